@@ -1,0 +1,69 @@
+package issuer
+
+// Cluster is what a kOps manifest says that bears on a migration.
+type Cluster struct {
+	Name string
+	// Cloud is the cloud provider as kOps names it, such as "aws".
+	Cloud string
+	// Region is the cluster's AWS region, or "" if the manifest doesn't tell.
+	Region string
+	// KubernetesVersion is the version as the manifest has it.
+	KubernetesVersion string
+	// StateStores are the URLs under which kOps keeps the cluster's state, keys and secrets.
+	StateStores []string
+	// IPv6Only clusters get the dual-stack form of a store's URL.
+	IPv6Only bool
+	// DefaultIssuer is the issuer that kOps derives when nothing is pinned and no store is set.
+	DefaultIssuer string
+	// Fields are the values that a migration changes.
+	Fields Fields
+	// JWKSURI is kubeAPIServer.serviceAccountJWKSURI.
+	JWKSURI string
+	// DiscoveryService is the URL of serviceAccountIssuerDiscovery.discoveryService.
+	DiscoveryService string
+	// APIAudiences is kubeAPIServer.apiAudiences.
+	APIAudiences []string
+	// Authenticators are the issuers of the API server's OIDC and JWT authenticators.
+	Authenticators []string
+	// FlagOverrides names the hooks and file assets that mention the issuer flag.
+	FlagOverrides []string
+	// ExternalPermissions is iam.useServiceAccountExternalPermissions.
+	ExternalPermissions bool
+	// RoleAccounts lists iam.serviceAccountExternalPermissions as NAMESPACE/NAME.
+	RoleAccounts []string
+	// PodIdentityWebhook is podIdentityWebhook.enabled.
+	PodIdentityWebhook bool
+	// Groups are the instance groups, as far as the input has them.
+	Groups []Group
+}
+
+// Group is a kOps instance group.
+type Group struct {
+	Name string
+	// ControlPlane groups run etcd as well as an API server.
+	ControlPlane bool
+	// APIServer is true for the roles ControlPlane (or Master) and APIServer.
+	APIServer bool
+	MinSize   int
+	// KeepsInstances is true where rollingUpdate.drainAndTerminate is false,
+	// on the group or inherited from the cluster.
+	KeepsInstances bool
+}
+
+// Fields are the parts of a Cluster spec that a migration changes. A zero
+// value stands for a field that is absent.
+type Fields struct {
+	// Issuer is kubeAPIServer.serviceAccountIssuer.
+	Issuer string `json:"serviceAccountIssuer,omitempty"`
+	// Additional is kubeAPIServer.additionalServiceAccountIssuers.
+	Additional []string `json:"additionalServiceAccountIssuers,omitempty"`
+	// Discovery is serviceAccountIssuerDiscovery.
+	Discovery *Discovery `json:"serviceAccountIssuerDiscovery,omitempty"`
+}
+
+// Discovery is the serviceAccountIssuerDiscovery block of a Cluster spec.
+type Discovery struct {
+	Store               string   `json:"discoveryStore,omitempty"`
+	EnableProvider      bool     `json:"enableAWSOIDCProvider,omitempty"`
+	AdditionalAudiences []string `json:"additionalAudiences,omitempty"`
+}

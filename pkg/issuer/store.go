@@ -1,0 +1,65 @@
+package issuer
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Store is the place in S3 that serves an issuer's discovery document and keys.
+type Store struct {
+	Bucket string `json:"bucket"`
+	// Prefix has no slash at either end, and may be empty.
+	Prefix string `json:"prefix,omitempty"`
+	// Region is the bucket's region.
+	Region string `json:"region,omitempty"`
+}
+
+// The documents that a store serves, relative to its prefix and to the issuer's URL.
+const (
+	DiscoveryPath = ".well-known/openid-configuration"
+	KeysPath      = "openid/v1/jwks"
+)
+
+// STSAudience is the audience that the AWS SDKs and most add-ons ask for. kOps
+// removes it from the IAM provider unless additionalAudiences lists it.
+const STSAudience = "sts.amazonaws.com"
+
+// ParseStore reads s3://BUCKET/PREFIX. The Region of the result is empty.
+func ParseStore(url string) (Store, error) {
+	rest, ok := strings.CutPrefix(url, "s3://")
+	bucket, prefix, _ := strings.Cut(rest, "/")
+	if !ok || bucket == "" {
+		return Store{}, fmt.Errorf("%q is not an S3 location: write it as s3://BUCKET or s3://BUCKET/PREFIX", url)
+	}
+	return Store{Bucket: bucket, Prefix: strings.Trim(prefix, "/")}, nil
+}
+
+// String returns the store as s3://BUCKET/PREFIX.
+func (s Store) String() string {
+	return strings.TrimSuffix("s3://"+s.Bucket+"/"+s.Prefix, "/")
+}
+
+// Key returns the object key of DiscoveryPath or KeysPath.
+func (s Store) Key(path string) string {
+	return strings.TrimPrefix(s.Prefix+"/"+path, "/")
+}
+
+// URL returns the issuer that kOps derives from the store. IPv6-only clusters
+// get the dual-stack form.
+func (s Store) URL(dualStack bool) string {
+	host := s.Bucket + ".s3."
+	if dualStack {
+		host += "dualstack."
+	}
+	host += s.Region + ".amazonaws.com"
+	if strings.HasPrefix(s.Region, "cn-") {
+		host += ".cn"
+	}
+	return strings.TrimSuffix("https://"+host+"/"+s.Prefix, "/")
+}
+
+// Overlaps reports whether one of the two stores lies within the other.
+func (s Store) Overlaps(other Store) bool {
+	a, b := s.Key(""), other.Key("")
+	return s.Bucket == other.Bucket && (strings.HasPrefix(a, b) || strings.HasPrefix(b, a))
+}
