@@ -1,0 +1,87 @@
+// Package verify reports what a running cluster shows: which issuers each API
+// server signs with and accepts, who holds tokens, and whether the system pods
+// authenticate. It changes nothing, but for short-lived probe pods and tokens.
+//
+// Methods that return only [issuer.Checks] turn their errors into checks with
+// the result [issuer.Unknown]: what could not be looked at is never a pass.
+package verify
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+// Cluster is a connection to a cluster. It is safe for concurrent use.
+type Cluster struct {
+	config   *rest.Config
+	http     *http.Client
+	client   kubernetes.Interface
+	progress func(string)
+}
+
+// New returns a Cluster that is reached through config. It makes no request.
+// If progress is not nil it is called with a short line for each slow step,
+// possibly from several goroutines.
+func New(config *rest.Config, progress func(string)) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	// Every loop here bounds its own parallelism, and the server's priority
+	// and fairness does the rest.
+	config.QPS, config.Burst = 200, 400
+	config.WarningHandler = rest.NoWarnings{}
+	if config.UserAgent == "" {
+		config.UserAgent = "issuer-migrate"
+	}
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("the kubeconfig can't be used: %w", err)
+	}
+	client, err := kubernetes.NewForConfigAndClient(config, httpClient)
+	if err != nil {
+		return nil, fmt.Errorf("the kubeconfig can't be used: %w", err)
+	}
+	return &Cluster{config: config, http: httpClient, client: client, progress: progress}, nil
+}
+
+// Now returns the time by the cluster's clock. The clock shows whole seconds,
+// and the result is rounded up: it is never earlier than the moment of the call.
+func (c *Cluster) Now(ctx context.Context) (time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	url := c.client.CoreV1().RESTClient().Get().AbsPath("/version").URL()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url.String(), nil)
+	if err != nil {
+		return time.Time{}, fmt.Errorf("reading the cluster's clock: %w", err)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return time.Time{}, fmt.Errorf("reading the cluster's clock: %w", err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	// An error page may come from a proxy, which has a clock of its own.
+	if response.StatusCode != http.StatusOK {
+		return time.Time{}, fmt.Errorf("reading the cluster's clock: %s answered %s", url.Host, response.Status)
+	}
+	date, err := http.ParseTime(response.Header.Get("Date"))
+	if err != nil {
+		return time.Time{}, fmt.Errorf("reading the cluster's clock: %s sent no usable Date header", url.Host)
+	}
+	return date.Add(time.Second).UTC(), nil
+}
+
+// requestTimeout bounds a single small request.
+const requestTimeout = 15 * time.Second
+
+// say reports progress.
+func (c *Cluster) say(format string, args ...any) {
+	if c.progress != nil {
+		c.progress(fmt.Sprintf(format, args...))
+	}
+}
