@@ -1,0 +1,9 @@
+//go:build !linux
+
+package testcluster
+
+import "syscall"
+
+func dieWithParent() *syscall.SysProcAttr {
+	return nil
+}
