@@ -9,7 +9,8 @@ type Cluster struct {
 	Region string
 	// KubernetesVersion is the version as the manifest has it.
 	KubernetesVersion string
-	// StateStores are the URLs under which kOps keeps the cluster's state, keys and secrets.
+	// StateStores are the URLs under which kOps keeps the cluster's state, keys
+	// and secrets. The first is configBase.
 	StateStores []string
 	// IPv6Only clusters get the dual-stack form of a store's URL.
 	IPv6Only bool
@@ -19,6 +20,9 @@ type Cluster struct {
 	Fields Fields
 	// JWKSURI is kubeAPIServer.serviceAccountJWKSURI.
 	JWKSURI string
+	// StoreRegion is the region of the bucket in Fields.Discovery. No manifest
+	// says it: left empty, it is taken to be Region.
+	StoreRegion string
 	// DiscoveryService is the URL of serviceAccountIssuerDiscovery.discoveryService.
 	DiscoveryService string
 	// APIAudiences is kubeAPIServer.apiAudiences.

@@ -21,6 +21,8 @@ type Server struct {
 	Audiences []string `json:"audiences,omitempty"`
 	// Ready is true if its node is Ready and it passes /readyz and /readyz/etcd.
 	Ready bool `json:"ready"`
+	// Serving is true if it passes /readyz/etcd, whatever its node's condition.
+	Serving bool `json:"serving"`
 	// Cordoned is true if its node is unschedulable: a replacement has begun.
 	Cordoned bool `json:"cordoned,omitempty"`
 	// Leaving is true if its Node is gone or being deleted, but it may still sign.
