@@ -1,6 +1,7 @@
 package issuer
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -66,4 +67,15 @@ func (cs Checks) Waiting() (until time.Time, waiting bool) {
 func (cs Checks) Open() bool {
 	_, waiting := cs.Waiting()
 	return !waiting && !cs.Blocked()
+}
+
+// Found returns a check with a formatted message and no remedy yet.
+func Found(id string, result Result, format string, args ...any) Check {
+	return Check{ID: id, Result: result, Message: fmt.Sprintf(format, args...)}
+}
+
+// WithRemedy returns the check with a formatted remedy.
+func (c Check) WithRemedy(format string, args ...any) Check {
+	c.Remedy = fmt.Sprintf(format, args...)
+	return c
 }

@@ -1,5 +1,11 @@
 package issuer
 
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
 // Cluster is what a kOps manifest says that bears on a migration.
 type Cluster struct {
 	Name string
@@ -70,4 +76,66 @@ type Discovery struct {
 	Store               string   `json:"discoveryStore,omitempty"`
 	EnableProvider      bool     `json:"enableAWSOIDCProvider,omitempty"`
 	AdditionalAudiences []string `json:"additionalAudiences,omitempty"`
+}
+
+// Equal reports whether two sets of fields are the same, value for value.
+func (f Fields) Equal(other Fields) bool {
+	a, b := f.Discovery, other.Discovery
+	if f.Issuer != other.Issuer || !slices.Equal(f.Additional, other.Additional) || (a == nil) != (b == nil) {
+		return false
+	}
+	return a == nil || a.Store == b.Store && a.EnableProvider == b.EnableProvider &&
+		slices.Equal(a.AdditionalAudiences, b.AdditionalAudiences)
+}
+
+// store returns the block's store, if there is a block and its store is in S3.
+func (d *Discovery) store() (Store, bool) {
+	if d == nil {
+		return Store{}, false
+	}
+	s, err := ParseStore(d.Store)
+	return s, err == nil
+}
+
+// Issuers returns the flags that kOps renders from the manifest. The signer is
+// the pinned issuer, else the store's URL, else the discovery service's, else
+// the default. That is why adding a store swaps the issuer in one step.
+func (c Cluster) Issuers() Issuers {
+	derived := ""
+	if store, ok := c.Fields.Discovery.store(); ok {
+		store.Region = cmp.Or(c.StoreRegion, c.Region)
+		derived = store.URL(c.IPv6Only)
+	} else if d := c.Fields.Discovery; d != nil && d.Store != "" {
+		derived = strings.TrimSuffix(strings.Replace(d.Store, "gs://", "https://storage.googleapis.com/", 1), "/")
+	}
+	return append(Issuers{cmp.Or(c.Fields.Issuer, derived, c.DiscoveryService, c.DefaultIssuer)}, c.Fields.Additional...)
+}
+
+// Audiences returns the API servers' --api-audiences, with kOps' default filled in.
+func (c Cluster) Audiences() []string {
+	if len(c.APIAudiences) == 0 {
+		return []string{"kubernetes.svc.default"}
+	}
+	return c.APIAudiences
+}
+
+// IRSAFeatures names the settings that make kOps' add-ons or workloads rely on
+// the issuer for their AWS access.
+func (c Cluster) IRSAFeatures() []string {
+	var features []string
+	if c.ExternalPermissions {
+		features = append(features, "iam.useServiceAccountExternalPermissions")
+	}
+	if len(c.RoleAccounts) > 0 {
+		features = append(features, "iam.serviceAccountExternalPermissions")
+	}
+	if c.PodIdentityWebhook {
+		features = append(features, "podIdentityWebhook")
+	}
+	return features
+}
+
+// isDefault reports whether kOps would derive the issuer from the cluster's own names.
+func (c Cluster) isDefault(issuer string) bool {
+	return issuer == c.DefaultIssuer || issuer == "https://api.internal."+c.Name
 }

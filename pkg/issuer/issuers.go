@@ -57,3 +57,8 @@ func (l Issuers) duplicate() (string, bool) {
 	}
 	return "", false
 }
+
+// Equivalent reports whether two lists sign with the same issuer and accept the same ones.
+func (l Issuers) Equivalent(other Issuers) bool {
+	return l.Signer() == other.Signer() && len(l.without(other...)) == 0 && len(other.without(l...)) == 0
+}

@@ -2,6 +2,7 @@ package issuer
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -62,4 +63,27 @@ func (s Store) URL(dualStack bool) string {
 func (s Store) Overlaps(other Store) bool {
 	a, b := s.Key(""), other.Key("")
 	return s.Bucket == other.Bucket && (strings.HasPrefix(a, b) || strings.HasPrefix(b, a))
+}
+
+var storeURL = regexp.MustCompile(`^https://([^/]+)\.s3\.(?:dualstack\.)?([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?(?:/(.*))?$`)
+
+// storeAt returns the store that an issuer's URL points to, if it points to S3.
+func storeAt(issuer string) (Store, bool) {
+	m := storeURL.FindStringSubmatch(issuer)
+	if m == nil {
+		return Store{}, false
+	}
+	return Store{Bucket: m[1], Region: m[2], Prefix: strings.Trim(m[3], "/")}, true
+}
+
+// same reports whether two stores are the same place. Bucket names are global,
+// so the region doesn't count.
+func (s Store) same(other Store) bool {
+	return s.Bucket == other.Bucket && s.Prefix == other.Prefix
+}
+
+// serves reports whether the issuer is this store's own URL, in any of its forms.
+func (s Store) serves(issuer string) bool {
+	at, ok := storeAt(issuer)
+	return ok && s.same(at)
 }

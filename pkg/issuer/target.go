@@ -1,0 +1,216 @@
+package issuer
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+)
+
+// Target is what the user asked for. Every field may be empty.
+type Target struct {
+	// From is the issuer that the cluster runs, where the manifest can't tell.
+	From string
+	// To is NEW, where it isn't the store's own URL.
+	To string
+	// Store is s3://BUCKET/PREFIX.
+	Store string
+	// BucketRegion is the store's region. The cluster's is assumed without it.
+	BucketRegion string
+}
+
+// ErrNoTarget is returned where neither the Target nor the manifest names NEW.
+var ErrNoTarget = errors.New("no target issuer: give --discovery-store s3://BUCKET/PREFIX to turn on IRSA, or --to URL for a plain rename")
+
+// Resolve works out the migration from a manifest and the user's wishes. running
+// has the issuers of each API server, and is empty offline. If the checks block,
+// the migration is filled in only as far as it is known.
+func Resolve(c Cluster, t Target, running []Issuers) (Migration, Checks, error) {
+	if unsupported := supported(c, t); unsupported.Blocked() {
+		return Migration{From: cmp.Or(t.From, c.Issuers().Signer()), To: t.To}, unsupported, nil
+	}
+	to, store, err := t.destination(c)
+	if err != nil {
+		return Migration{}, nil, err
+	}
+	var checks Checks
+	if store != nil {
+		checks = t.locate(c, store, to)
+		to = cmp.Or(to, store.URL(c.IPv6Only))
+		if own, ok := c.Fields.Discovery.store(); ok && own.Bucket == store.Bucket {
+			c.StoreRegion = store.Region
+		}
+	}
+	var from string
+	var found Checks
+	if len(running) > 0 {
+		from, found = t.liveOrigin(c, to, running)
+	} else {
+		from, found = t.offlineOrigin(c, to)
+	}
+	if checks = append(checks, found...); from == "" {
+		return Migration{To: to, Store: store}, checks, nil
+	}
+	return newMigration(c, from, to, store), checks, nil
+}
+
+// destination returns NEW and its store. NEW is empty where it is the store's URL.
+func (t Target) destination(c Cluster) (string, *Store, error) {
+	if t.Store != "" {
+		store, err := ParseStore(t.Store)
+		return t.To, &store, err
+	}
+	to := t.To
+	own, hasStore := c.Fields.Discovery.store()
+	if to == "" {
+		if hasStore && c.Fields.Issuer == "" && (t.From == "" || !own.serves(t.From)) && !listsStore(c.Fields.Additional) {
+			return "", &own, nil
+		}
+		if to = t.impliedByManifest(c); to == "" {
+			return "", nil, ErrNoTarget
+		}
+		if at, ok := storeAt(to); ok {
+			return to, &at, nil
+		}
+	}
+	if hasStore && (own.serves(to) || c.Fields.Issuer == to) {
+		return to, &own, nil
+	}
+	return to, nil, nil
+}
+
+func listsStore(issuers []string) bool {
+	return slices.ContainsFunc(issuers, func(issuer string) bool { _, ok := storeAt(issuer); return ok })
+}
+
+// impliedByManifest reads NEW from a manifest that is under way, or returns "".
+func (t Target) impliedByManifest(c Cluster) string {
+	list := c.Issuers()
+	signer, additional := list.Signer(), list[1:]
+	_, hasStore := c.Fields.Discovery.store()
+	switch {
+	case t.From != "" && signer != t.From:
+		return signer
+	case t.From != "" || c.isDefault(signer):
+		if len(additional) == 1 || listsStore(additional[:min(1, len(additional))]) {
+			return additional[0]
+		}
+	case slices.ContainsFunc(additional, c.isDefault):
+		return signer
+	case listsStore(additional):
+		// Between two stores, trust looks the same as switch.
+		if !hasStore {
+			return additional[slices.IndexFunc(additional, func(s string) bool { return listsStore([]string{s}) })]
+		}
+	case hasStore:
+		return signer
+	}
+	return ""
+}
+
+// locate fills in the store's region: as given, as an issuer's URL has it, or the cluster's.
+func (t Target) locate(c Cluster, store *Store, to string) Checks {
+	store.Region = cmp.Or(t.BucketRegion, store.Region)
+	for _, issuer := range append([]string{to, c.Fields.Issuer}, c.Fields.Additional...) {
+		if at, ok := storeAt(issuer); ok && at.Bucket == store.Bucket {
+			store.Region = cmp.Or(store.Region, at.Region)
+		}
+	}
+	if store.Region != "" {
+		return nil
+	}
+	store.Region = c.Region
+	switch {
+	case to != "":
+		return nil // behind a CDN the region is no part of the issuer
+	case c.Region == "":
+		return Checks{Found("discovery.region", Unknown, "the region of bucket %s is part of the issuer, and the manifest names no region", store.Bucket).
+			WithRemedy("Give --bucket-region.")}
+	}
+	return Checks{Found("discovery.region", Warn, "bucket %s is taken to be in the cluster's region, %s; the region is part of the issuer", store.Bucket, c.Region).
+		WithRemedy("If it is elsewhere, give --bucket-region.")}
+}
+
+// offlineOrigin finds OLD in the manifest alone.
+func (t Target) offlineOrigin(c Cluster, to string) (string, Checks) {
+	list := c.Issuers()
+	own, hasStore := c.Fields.Discovery.store()
+	derived := hasStore && c.Fields.Issuer == ""
+	switch {
+	case t.From != "":
+		if list.Signer() != to && list.Signer() != t.From && c.Fields.Issuer != "" {
+			return t.From, Checks{Found("issuer.from", Fail, "--from is %s, but the manifest pins %s", t.From, list.Signer()).
+				WithRemedy("Leave out --from, or correct the manifest. The two are compared byte for byte.")}
+		}
+		if c.Fields.Issuer == to && !list.Accepts(t.From) {
+			return t.From, Checks{Found("live.unchecked", Warn, "the manifest is past the drop; if the cluster still runs %s, applying it is an outage", t.From).
+				WithRemedy("Run `issuer-migrate guard -f FILE` against the live cluster before `kops update`.")}
+		}
+		return t.From, nil
+	case derived && list.Signer() != to:
+		return list.Signer(), Checks{Found("issuer.from", Warn, "the current issuer is taken to be %s, from the manifest's store %s and the cluster's region", list.Signer(), own).
+			WithRemedy("Compare it with `issuer-migrate status`, and give --from if it differs by as much as a byte.")}
+	case list.Signer() != to:
+		return list.Signer(), nil
+	case derived:
+		return "", Checks{Found("issuer.ambiguous", Unknown, "the manifest has the store %s and pins no issuer, so it doesn't tell whether the cluster runs %s yet", own, to).
+			WithRemedy("Give --from with the issuer that the cluster runs (before the store was added that was %s), or plan against the live cluster. Don't apply this manifest until you know.", c.DefaultIssuer)}
+	}
+	return outgoingAmong(c, to, list[1:])
+}
+
+// liveOrigin finds OLD among what the servers show.
+func (t Target) liveOrigin(c Cluster, to string, running []Issuers) (string, Checks) {
+	var signing, accepted Issuers
+	for _, list := range running {
+		signing = union(signing, list[:1])
+		accepted = union(accepted, list)
+	}
+	switch old := signing.without(to); {
+	case len(old) > 1:
+		return "", Checks{Found("issuer.ambiguous", Unknown, "the API servers sign with several issuers besides the target: %s", old).
+			WithRemedy("Bring them to one issuer first: migrate to one of these, with --to.")}
+	case len(old) == 1 && t.From != "" && t.From != old[0]:
+		return old[0], Checks{Found("issuer.from", Fail, "--from is %s, but the API servers sign with %s", t.From, old[0]).
+			WithRemedy("Leave out --from: the servers tell.")}
+	case len(old) == 1:
+		return old[0], nil
+	case t.From != "":
+		return t.From, nil
+	}
+	return outgoingAmong(c, to, accepted.without(to))
+}
+
+// outgoingAmong picks OLD from the additional issuers once NEW signs. Only the
+// cluster's own default is beyond doubt: any other may be there for good.
+func outgoingAmong(c Cluster, to string, additional Issuers) (string, Checks) {
+	if i := slices.IndexFunc(additional, c.isDefault); i >= 0 {
+		return additional[i], nil
+	}
+	if len(additional.without(to)) == 0 {
+		return to, nil
+	}
+	return "", Checks{Found("issuer.ambiguous", Unknown, "%s signs already, and it is not clear whether one of the other issuers is on its way out: %s", to, additional).
+		WithRemedy("Give --from with the issuer that signed before.")}
+}
+
+// supported refuses what only other tools can publish. A plain rename needs no publishing.
+func supported(c Cluster, t Target) Checks {
+	const id = "discovery.unsupported"
+	const rename = "Use an s3:// store, or rename the issuer with --to alone."
+	d := c.Fields.Discovery
+	switch {
+	case c.DiscoveryService != "":
+		return Checks{Found(id, Fail, "the manifest uses discoveryService, which is not supported").
+			WithRemedy("Only discoveryStore in S3 can be migrated to or from.")}
+	case d != nil && d.Store != "" && !strings.HasPrefix(d.Store, "s3://"):
+		return Checks{Found(id, Fail, "the manifest's store %s is not in S3, which is not supported", d.Store).
+			WithRemedy("Only discoveryStore in S3 can be migrated to or from.")}
+	case strings.Contains(t.Store, "://") && !strings.HasPrefix(t.Store, "s3://") && !strings.HasPrefix(t.Store, "http"):
+		return Checks{Found(id, Fail, "the store %s is not in S3, which is not supported", t.Store).WithRemedy(rename)}
+	case t.Store != "" && c.Cloud != "" && c.Cloud != "aws":
+		return Checks{Found(id, Fail, "the cluster runs on %s, and publishing is supported only on AWS", c.Cloud).
+			WithRemedy("Rename the issuer with --to alone.")}
+	}
+	return nil
+}

@@ -1,0 +1,183 @@
+package issuer
+
+import (
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+// Validate checks what can be told about a migration from the manifest alone.
+func (m Migration) Validate(c Cluster) Checks {
+	checks := Checks{CheckKubernetes("the manifest", c.KubernetesVersion, m.From)}
+	checks = append(checks, checkList(c, union(c.Issuers(), Issuers{m.To}))...)
+	checks = append(checks, checkOverrides(c)...)
+	if m.From != m.To {
+		checks = append(checks, checkURL(m.To, m.Store != nil))
+		checks = append(checks, m.checkStores(c)...)
+	}
+	stage := m.manifestStage(c)
+	if stage.Before(Switch) && m.From != "" {
+		checks = append(checks, m.checkBeforeSwitch(c)...)
+	} else {
+		checks = append(checks, checkAudience(c)...)
+	}
+	if stage != Drop {
+		checks = append(checks, checkGroups(c)...)
+	}
+	return checks
+}
+
+// CheckKubernetes holds a Kubernetes version against the floor of 1.22. where
+// says who has that version, and current is the issuer in use.
+func CheckKubernetes(where, kubernetes, current string) Check {
+	const id = "kubernetes.version"
+	// kOps also takes the URL of a build, whose last element is the version.
+	trimmed := strings.TrimSuffix(kubernetes, "/")
+	v, err := version.ParseGeneric(trimmed[strings.LastIndex(trimmed, "/")+1:])
+	if err != nil {
+		return Found(id, Unknown, "%s has no readable Kubernetes version: %q", where, kubernetes).
+			WithRemedy("Set spec.kubernetesVersion, as in 1.33.4.")
+	}
+	if v.LessThan(version.MajorMinor(1, 22)) {
+		if current == "" {
+			current = "the issuer that the cluster runs"
+		}
+		return Found(id, Fail, "%s has Kubernetes %s, which takes --service-account-issuer twice without complaint and keeps only the last, so no server can accept two issuers", where, v).
+			WithRemedy("Pin spec.kubeAPIServer.serviceAccountIssuer to %s, take out serviceAccountIssuerDiscovery, and replace any control-plane instance that has another issuer, one at a time, with `kops delete instance`. Upgrade to Kubernetes 1.22 or later and kOps 1.28.5 or later, then migrate.", current)
+	}
+	return Found(id, Pass, "%s has Kubernetes %s, which accepts several issuers", where, v)
+}
+
+// checkList finds what keeps an API server from starting. planned are the issuers that it will be given.
+func checkList(c Cluster, planned Issuers) Checks {
+	duplicate := Found("issuer.duplicate", Pass, "no issuer is listed twice")
+	if issuer, ok := c.Issuers().duplicate(); ok {
+		duplicate = Found(duplicate.ID, Fail, "the manifest lists %s twice, and an API server given that does not start", issuer).
+			WithRemedy("Remove the repeat from additionalServiceAccountIssuers. `kops edit --set` appends, so a retry does this.")
+	}
+	checks := Checks{duplicate}
+	for _, issuer := range planned {
+		if slices.Contains(c.Authenticators, issuer) {
+			checks = append(checks, Found("issuer.authenticator-clash", Fail, "%s is also the issuer of an OIDC or JWT authenticator, and from Kubernetes 1.30 an API server given both does not start", issuer).
+				WithRemedy("Choose another URL for service accounts."))
+		}
+	}
+	return checks
+}
+
+func checkOverrides(c Cluster) Checks {
+	var checks Checks
+	for _, name := range c.FlagOverrides {
+		checks = append(checks, Found("issuer.override", Fail, "%s sets --service-account-issuer behind kOps' back, so the spec doesn't tell what a server boots with", name).
+			WithRemedy("Put its issuers into serviceAccountIssuer and additionalServiceAccountIssuers, remove it, and roll the control plane first."))
+	}
+	return checks
+}
+
+// checkURL holds NEW against the rules of OIDC discovery, and of IAM where it gets a provider.
+func checkURL(issuer string, provider bool) Check {
+	const id = "issuer.url"
+	u, err := url.Parse(issuer)
+	var fault string
+	switch {
+	case err != nil || strings.ContainsFunc(issuer, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune("\"'`\\,<>", r) }):
+		fault = "is not a plain URL"
+	case !strings.HasPrefix(issuer, "https://") || u.Hostname() == "":
+		fault = "is not an https URL"
+	case u.User != nil || strings.ContainsAny(issuer, "?#"):
+		fault = "has a user, a query or a fragment"
+	case provider && u.Port() != "":
+		fault = "has a port, which IAM refuses"
+	case provider && strings.HasSuffix(issuer, "/"):
+		fault = "ends in a slash, from which kOps would make a key URL with two"
+	case provider && len(issuer) > 255:
+		fault = "is longer than the 255 characters that IAM allows"
+	default:
+		return Found(id, Pass, "%s is a valid issuer", issuer)
+	}
+	if u != nil && u.User != nil {
+		issuer = u.Redacted()
+	}
+	return Found(id, Fail, "the target %q %s", issuer, fault).WithRemedy("Use a URL of the form https://HOST/PATH.")
+}
+
+var bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{1,61}[a-z0-9]$`)
+
+func (m Migration) checkStores(c Cluster) Checks {
+	var checks Checks
+	if old, ok := m.Original.Discovery.store(); ok && (m.Store == nil || m.Store.same(old)) {
+		checks = append(checks, Found("discovery.same-store", Fail, "%s is served from %s, and its documents must stay there until the drop", m.From, old).
+			WithRemedy("Give the new issuer another bucket or prefix with --discovery-store. If nothing reads that store, take serviceAccountIssuerDiscovery out of the manifest."))
+	}
+	if m.Store == nil {
+		return checks
+	}
+	if !bucketName.MatchString(m.Store.Bucket) {
+		fault := "is not a valid bucket name"
+		if strings.Contains(m.Store.Bucket, ".") {
+			fault = "has dots, which S3's certificate doesn't cover and kOps refuses"
+		}
+		checks = append(checks, Found("discovery.bucket-name", Fail, "the bucket name %q %s", m.Store.Bucket, fault).
+			WithRemedy("Use a bucket whose name has 3 to 63 lower-case letters, digits and hyphens."))
+	}
+	if slices.ContainsFunc(strings.Split(m.Store.Key("x"), "/"), func(part string) bool {
+		return part == "" || part == "." || part == ".." || strings.ContainsAny(part, "*?$%#")
+	}) {
+		checks = append(checks, Found("discovery.bucket-name", Fail, "the prefix %q doesn't mean the same in a URL, an object key and a bucket policy", m.Store.Prefix).
+			WithRemedy("Use letters, digits, hyphens and single slashes."))
+	}
+	for _, location := range c.StateStores {
+		if state, err := ParseStore(location); err == nil && state.Overlaps(*m.Store) {
+			return append(checks, Found("discovery.state-store", Fail, "the store %s overlaps kOps' state in %s, which holds the cluster's private keys", m.Store, state).
+				WithRemedy("Use a bucket of its own for the discovery documents."))
+		}
+	}
+	return checks
+}
+
+func (m Migration) checkBeforeSwitch(c Cluster) Checks {
+	var checks Checks
+	if features := c.IRSAFeatures(); len(features) > 0 && !m.ServesOld() && m.Store != nil {
+		checks = append(checks, tooEarly(features))
+	}
+	return append(checks, Found("verifiers.outside", Warn, "whatever verifies this cluster's tokens from outside and pins %s (Vault, other clouds, IAM roles in other accounts) breaks at the switch, and can't be seen from here", m.From).
+		WithRemedy("Make each of them accept %s as well before the switch.", m.To))
+}
+
+func tooEarly(features []string) Check {
+	return Found("irsa.too-early", Fail, "%s takes AWS access away from the instance roles, or stops pods, before IRSA works", strings.Join(features, " and ")).
+		WithRemedy("Take it out, and turn it on after the migration.")
+}
+
+func checkAudience(c Cluster) Checks {
+	d := c.Fields.Discovery
+	if d == nil || !d.EnableProvider || slices.Contains(d.AdditionalAudiences, STSAudience) {
+		return nil
+	}
+	return Checks{Found("discovery.audience", Warn, "additionalAudiences lacks %s, which most AWS add-ons ask for; kOps removes it from the IAM provider", STSAudience).
+		WithRemedy("Add %s to serviceAccountIssuerDiscovery.additionalAudiences.", STSAudience)}
+}
+
+func checkGroups(c Cluster) Checks {
+	var checks Checks
+	controlPlane := 0
+	for _, g := range c.Groups {
+		if g.ControlPlane {
+			controlPlane += g.MinSize
+		}
+		if g.APIServer && g.KeepsInstances {
+			check := Found("groups.rollable", Fail, "group %s has drainAndTerminate: false, so `kops rolling-update` exits 0 and replaces nothing", g.Name).
+				WithRemedy("Set rollingUpdate.drainAndTerminate to true for the group, and apply that first.")
+			check.Subject = g.Name
+			checks = append(checks, check)
+		}
+	}
+	if controlPlane > 0 && controlPlane < 3 {
+		checks = append(checks, Found("control-plane.single", Warn, "with fewer than three control-plane instances, the API is down during each replacement").
+			WithRemedy("Running pods carry on. Pick a time at which some minutes without the API, three times over, do no harm."))
+	}
+	return checks
+}
