@@ -2,6 +2,8 @@ module issuer-migrate/test
 
 go 1.27.3
 
+require issuer-migrate v0.0.0
+
 require (
 	cel.dev/expr v0.25.2 // indirect
 	cloud.google.com/go v0.123.0 // indirect
@@ -56,6 +58,7 @@ require (
 	github.com/aws/aws-sdk-go-v2/service/pricing v1.34.3 // indirect
 	github.com/aws/aws-sdk-go-v2/service/route53 v1.65.8 // indirect
 	github.com/aws/aws-sdk-go-v2/service/s3 v1.107.2 // indirect
+	github.com/aws/aws-sdk-go-v2/service/s3control v1.71.1 // indirect
 	github.com/aws/aws-sdk-go-v2/service/signin v1.5.6 // indirect
 	github.com/aws/aws-sdk-go-v2/service/sqs v1.46.6 // indirect
 	github.com/aws/aws-sdk-go-v2/service/ssm v1.73.6 // indirect
@@ -249,3 +252,5 @@ require (
 )
 
 tool k8s.io/kops/cmd/kops
+
+replace issuer-migrate => ../
