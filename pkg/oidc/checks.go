@@ -1,0 +1,68 @@
+package oidc
+
+import (
+	"errors"
+	"fmt"
+
+	"issuer-migrate/pkg/issuer"
+)
+
+// The IDs of this package's checks. docs/checks.md has a section for each.
+const (
+	idPermissions = "permissions.aws"
+	idSite        = "discovery.site"
+	idStateStore  = "discovery.state-store"
+	idBucket      = "discovery.bucket"
+	idPublic      = "discovery.public"
+	idAccount     = "discovery.account"
+	idPolicy      = "discovery.policy"
+	idNeighbours  = "discovery.neighbours"
+	idEncryption  = "discovery.encryption"
+	idDocuments   = "discovery.documents"
+	idAdoption    = "discovery.adoption"
+	idServed      = "discovery.served"
+	idProvider    = "discovery.provider"
+	idOldServed   = "discovery.old-served"
+	idAssumeRole  = "sts.assume-role"
+	idTrust       = "roles.trust"
+	idAudiences   = "roles.audiences"
+	idOutside     = "roles.outside"
+	idRotation    = "keys.rotation"
+	idOmitted     = "keys.omitted"
+)
+
+func pass(id, format string, args ...any) issuer.Check {
+	return finding(id, issuer.Pass, "", format, args...)
+}
+
+func warn(id, remedy, format string, args ...any) issuer.Check {
+	return finding(id, issuer.Warn, remedy, format, args...)
+}
+
+func fail(id, remedy, format string, args ...any) issuer.Check {
+	return finding(id, issuer.Fail, remedy, format, args...)
+}
+
+func finding(id string, result issuer.Result, remedy, format string, args ...any) issuer.Check {
+	return issuer.Check{ID: id, Result: result, Message: fmt.Sprintf(format, args...), Remedy: remedy}
+}
+
+// unknown is the check that could not be made because of the error.
+func unknown(id string, err error) issuer.Check {
+	return finding(id, issuer.Unknown, remedyFor(err), "%v", err)
+}
+
+func remedyFor(err error) string {
+	var call *callError
+	if errors.As(err, &call) && isDenied(err) {
+		return "Allow " + call.action + " for these credentials; docs/aws.md has the whole policy. Then run the command again."
+	}
+	return "Check the AWS credentials, region and network, then run the command again."
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

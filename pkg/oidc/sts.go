@@ -1,0 +1,100 @@
+package oidc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"issuer-migrate/internal/awspolicy"
+	"issuer-migrate/pkg/issuer"
+)
+
+// shortestSession is the least that STS grants, in seconds.
+const shortestSession = 900
+
+// AssumeRole exchanges a token for a role as a pod would, and throws the
+// credentials away. A refusal that IAM's delay could explain is tried again for
+// as long as the Client's Patience. Without a role, the check warns that STS was
+// not tried.
+func (c *Client) AssumeRole(ctx context.Context, roleARN, token string) issuer.Checks {
+	if roleARN == "" {
+		return issuer.Checks{warn(idAssumeRole, "Run `issuer-migrate verify --role-arn ARN --service-account NAMESPACE/NAME`.", "STS was not tried: only assuming a real role proves IRSA")}
+	}
+	if role, err := arn.Parse(roleARN); err != nil || role.Service != "iam" || !strings.HasPrefix(role.Resource, "role/") {
+		return issuer.Checks{fail(idAssumeRole, "Write it as arn:aws:iam::ACCOUNT:role/NAME.", "%q is not the ARN of a role", roleARN)}
+	}
+	var claims jwt.Claims
+	if parsed, err := jwt.ParseSigned(token, signatureAlgorithms); err != nil || parsed.UnsafeClaimsWithoutVerification(&claims) != nil {
+		return issuer.Checks{finding(idAssumeRole, issuer.Unknown, "Use a token of a service account.", "the token for %s is not a JWT", roleARN)}
+	}
+	var check issuer.Check
+	c.await(ctx, "STS, in case IAM was changed a moment ago", func() bool {
+		_, err := c.sts.AssumeRoleWithWebIdentity(ctx, &sts.AssumeRoleWithWebIdentityInput{
+			RoleArn: &roleARN, WebIdentityToken: &token, RoleSessionName: aws.String("issuer-migrate"), DurationSeconds: aws.Int32(shortestSession),
+		})
+		var final bool
+		check, final = explainSTS(err, roleARN, claims)
+		return final
+	})
+	check.Message = strings.ReplaceAll(check.Message, token, "(the token)") // a validation error quotes its input
+	return issuer.Checks{check}
+}
+
+// explainSTS turns STS's answer into a cause and a remedy, and says whether waiting is of no use.
+func explainSTS(err error, role string, claims jwt.Claims) (check issuer.Check, final bool) {
+	code, message := apiError(err)
+	said := func(text string) bool { return strings.Contains(strings.ToLower(message), text) }
+	switch {
+	case err == nil:
+		return pass(idAssumeRole, "%s assumed %s with a token of %s", claims.Subject, role, claims.Issuer), true
+	case said("no openidconnect provider found"):
+		return fail(idAssumeRole, "If that is the old issuer, finish the switch first. Otherwise run `issuer-migrate publish --yes`; a role in another account needs a provider in that account.",
+			"the account of %s has no IAM OIDC provider for %s", role, claims.Issuer), false
+	case said("incorrect token audience"):
+		return fail(idAssumeRole, "List the audience in serviceAccountIssuerDiscovery.additionalAudiences, or kOps removes it, and run `issuer-migrate publish --yes`.",
+			"the IAM OIDC provider of %s lacks the audience %s", claims.Issuer, strings.Join(claims.Audience, ", ")), false
+	case said("retrieve verification key") || code == "IDPCommunicationError":
+		return fail(idAssumeRole, "Both documents must be readable from the whole internet within 5 s, with a publicly trusted certificate, and hold the signing key. "+runPublish,
+			"STS could not get the token's key from %s", claims.Issuer), false
+	case said("thumbprint"):
+		return fail(idAssumeRole, "Serve the issuer with a certificate from a well-known authority, and its whole chain: kOps resets the provider's thumbprints.",
+			"STS doesn't trust the TLS certificate of %s", claims.Issuer), true
+	case code == "ExpiredTokenException" || code == "ExpiredToken":
+		return fail(idAssumeRole, "Check the clocks of the control-plane instances.", "STS takes the token to have expired: %s", message), true
+	case isDenied(err):
+		return fail(idAssumeRole, fmt.Sprintf("Check the ARN. The role's trust policy must allow %s to the provider of %s, for the subject %s and the audience %s.",
+			awspolicy.WebIdentity, claims.Issuer, claims.Subject, strings.Join(claims.Audience, ", ")),
+			"%s doesn't exist, or doesn't trust %s of %s", role, claims.Subject, claims.Issuer), false
+	case code == "RegionDisabledException":
+		return fail(idAssumeRole, "Activate STS for the region in the account's IAM settings, or set AWS_REGION to another.", "STS is turned off in this region: %s", message), true
+	case code == "InvalidIdentityToken" || code == "IDPRejectedClaim" || code == "ValidationError":
+		return fail(idAssumeRole, "Run `issuer-migrate verify` without a role, to check the documents and the provider.", "STS refused the token of %s (%s): %s", claims.Issuer, code, message), true
+	}
+	return unknown(idAssumeRole, failed(awspolicy.WebIdentity, role, err)), true
+}
+
+// TrustPolicy returns a trust policy that lets one service account assume a role.
+// It takes the audience of kOps' webhook and that of the AWS add-ons.
+func (c *Client) TrustPolicy(ctx context.Context, issuerURL, namespace, account string) (string, error) {
+	if namespace == "" || account == "" {
+		return "", errors.New("a trust policy needs a namespace and a service account")
+	}
+	a, err := c.account(ctx)
+	if err != nil {
+		return "", err
+	}
+	provider := a.provider(issuerURL)
+	return awspolicy.Policy{}.With(awspolicy.Statement{
+		Effect: awspolicy.Allow, Principal: awspolicy.Principal{"Federated": {string(provider)}}, Action: awspolicy.Values{awspolicy.WebIdentity},
+		Condition: awspolicy.Conditions{"StringEquals": {
+			provider.Key("sub"): {"system:serviceaccount:" + namespace + ":" + account},
+			provider.Key("aud"): Site{}.audiences(),
+		}},
+	}).Indented(), nil
+}
