@@ -1,0 +1,97 @@
+// Package moto runs the AWS emulator moto on a loopback port, with the corrections that kOps needs.
+package moto
+
+import (
+	"context"
+	_ "embed" // for the corrections
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"time"
+)
+
+//go:embed sitecustomize.py
+var corrections []byte
+
+// Server is a running moto.
+type Server struct {
+	// URL is the endpoint of every AWS service.
+	URL string
+
+	process *os.Process
+	exited  chan struct{}
+}
+
+// Start runs moto_server from PATH and waits until it listens. The context bounds only that wait.
+// The request log goes to log, which may be nil.
+func Start(ctx context.Context, log io.Writer) (*Server, error) {
+	program, err := exec.LookPath("moto_server")
+	if err != nil {
+		return nil, errors.New("moto_server is not on PATH: run `make tools`, and run the tests through make")
+	}
+	dir, err := os.MkdirTemp("", "moto-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if err := os.WriteFile(filepath.Join(dir, "sitecustomize.py"), corrections, 0o600); err != nil {
+		return nil, err
+	}
+	address, err := freeAddress()
+	if err != nil {
+		return nil, err
+	}
+
+	cmd := exec.Command(program, "--host", address.IP.String(), "--port", strconv.Itoa(address.Port))
+	cmd.Env = append(os.Environ(), "PYTHONPATH="+dir, "AWS_EC2_METADATA_DISABLED=true")
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("starting moto: %w", err)
+	}
+	s := &Server{URL: "http://" + address.String(), process: cmd.Process, exited: make(chan struct{})}
+	go func() {
+		_ = cmd.Wait() // it only ends by being killed
+		close(s.exited)
+	}()
+	if err := s.await(ctx, address.String()); err != nil {
+		s.Stop()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Stop ends the server and waits for it.
+func (s *Server) Stop() {
+	_ = s.process.Kill()
+	<-s.exited
+}
+
+func (s *Server) await(ctx context.Context, address string) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
+	defer cancel()
+	for {
+		if conn, err := net.Dial("tcp", address); err == nil {
+			return conn.Close()
+		}
+		select {
+		case <-s.exited:
+			return errors.New("moto_server exited before it listened: see its log")
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for moto to listen on %s: %w", address, ctx.Err())
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+func freeAddress() (*net.TCPAddr, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	return listener.Addr().(*net.TCPAddr), listener.Close()
+}
