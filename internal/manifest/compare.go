@@ -1,0 +1,41 @@
+package manifest
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+)
+
+const contextLines = 2
+
+// Diff returns the unified diff between the files that hold the two Clusters,
+// in UTF-8, or "" if they are equal.
+func Diff(before, after *Manifest) string {
+	a, b := before.object.doc.file, after.object.doc.file
+	label := func(side string, f *file) string { return side + strings.TrimPrefix(f.name, "/") }
+	// The only error is for edits that don't fit the text, and these were made from it.
+	diff, _ := udiff.ToUnified(label("a/", a), label("b/", b), a.text, udiff.Lines(a.text, b.text), contextLines)
+	return diff
+}
+
+// SameBesidesFields reports whether the specs of the Clusters and of their
+// groups are equal but for the fields that a migration changes. Fields that
+// this version of kOps' types doesn't know count too.
+func SameBesidesFields(a, b *Manifest) bool {
+	return a.cluster.Name == b.cluster.Name &&
+		reflect.DeepEqual(a.besidesFields(), b.besidesFields()) &&
+		slices.EqualFunc(a.groups, b.groups, func(a, b group) bool {
+			return a.Name == b.Name && reflect.DeepEqual(a.spec, b.spec)
+		})
+}
+
+func (m *Manifest) besidesFields() any {
+	fields := m.object.fields
+	for _, s := range settings(m.Cluster().Fields) {
+		s.value = nil
+		fields = s.appliedTo(fields)
+	}
+	return fields["spec"]
+}

@@ -1,0 +1,177 @@
+package manifest
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+var (
+	yamlError     = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+	// action matches the start of a Go, Jinja, ERB or Terraform template's action.
+	action = regexp.MustCompile(`\{\{|\{%|<%|%\{`)
+	// placeholder also matches the variables of envsubst, make and Terraform.
+	placeholder = regexp.MustCompile(action.String() + `|\$[{(A-Z_]`)
+	// opensBlock matches a line after which a block scalar starts.
+	opensBlock = regexp.MustCompile(`[:-]\s+[|>][-+0-9]*\s*(#.*)?$`)
+)
+
+// syntaxError turns a parser's complaint into the likeliest cause, with its line in the file.
+func (d *document) syntaxError(err error) error {
+	if err := d.knownCause(); err != nil {
+		return err
+	}
+	parts := yamlError.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(parts[1]) // without a number, the document's first line
+	at, cause := d.lineOffset(line), parts[2]
+	if anchor := unknownAnchor.FindStringSubmatch(cause); anchor != nil {
+		at = max(strings.Index(d.text, "*"+anchor[1]), 0)
+		return d.file.errorAt(d.start+at, "the alias *%s has no anchor above it in the same document. Define &%[1]s there, or write the value out", anchor[1])
+	}
+	for offset, line := range structureLines(d.text) {
+		if offset >= at && strings.Contains(indentAt(line, 0), "\t") && !strings.HasPrefix(d.text, "{") {
+			return d.file.errorAt(d.start+offset, "this line is indented with a tab, which YAML forbids. Indent it with spaces")
+		}
+	}
+	return d.file.errorAt(d.start+at, "not valid YAML or JSON: %s. Check the indentation, quotes and brackets from this line on", cause)
+}
+
+// knownCause looks for the usual reasons why a file is no manifest yet.
+func (d *document) knownCause() error {
+	for at, line := range structureLines(d.text) {
+		switch {
+		case strings.HasPrefix(line, "<<<<<<<"):
+			return d.file.errorAt(d.start+at, "a merge conflict is not resolved. Resolve it first")
+		case action.MatchString(line):
+			return d.templateError(at)
+		}
+	}
+	return nil
+}
+
+func (d *document) templateError(at int) error {
+	return d.file.errorAt(d.start+at, "this is a template that has not been rendered. "+
+		"Render it, for example with `kops toolbox template`, and run `issuer-migrate plan` on the result: "+
+		"it lists the fields to set in the template at each stage")
+}
+
+// structureLines yields the lines that are neither comments nor inside a block
+// scalar, where scripts have braces and tabs of their own. It goes by the looks
+// of the lines, as it serves text that doesn't parse.
+func structureLines(text string) func(func(int, string) bool) {
+	return func(yield func(int, string) bool) {
+		block := -1 // the indentation of the line that opened a block scalar
+		for at, line := range lines(text) {
+			indent := len(line) - len(strings.TrimLeft(line, " -"))
+			if isBlank(line) || isComment(line) || block >= 0 && indent > block {
+				continue
+			}
+			if block = -1; opensBlock.MatchString(line) {
+				block = indent
+			}
+			if !yield(at, line) {
+				return
+			}
+		}
+	}
+}
+
+// decisive are the parts of a Cluster that a plan is made from. A placeholder
+// elsewhere, as in a hook's script, may well be meant.
+var decisive = []string{
+	"metadata.name", "spec.cloudProvider", "spec.configBase", "spec.kubernetesVersion", "spec.masterPublicName",
+	"spec.kubernetesApiAccess", "spec.nonMasqueradeCIDR", "spec.subnets", "spec.serviceAccountIssuerDiscovery",
+	"spec.kubeAPIServer.serviceAccountIssuer", "spec.kubeAPIServer.additionalServiceAccountIssuers",
+	"spec.kubeAPIServer.apiAudiences", "spec.kubeAPIServer.oidcIssuerURL",
+}
+
+// checkRendered finds the placeholders that are valid YAML.
+func (d *document) checkRendered(object *yaml.Node) error {
+	for _, path := range decisive {
+		n := object
+		for key := range strings.SplitSeq(path, ".") {
+			n = child(n, key)
+		}
+		if found := find(resolve(n), func(n *yaml.Node) bool { return placeholder.MatchString(resolve(n).Value) }); found != nil {
+			return d.templateError(d.offset(found))
+		}
+	}
+	return nil
+}
+
+// checkKeys refuses a key that is written twice, of which kOps would silently
+// take the last, and one that is no scalar, which is how YAML reads {{ this }}.
+func (d *document) checkKeys(n *yaml.Node) error {
+	if n.Kind == yaml.MappingNode {
+		seen := make(map[string]*yaml.Node, len(n.Content)/2)
+		for i := 0; i < len(n.Content); i += 2 {
+			key := n.Content[i]
+			name := resolve(key).Value
+			if resolve(key).Kind != yaml.ScalarNode {
+				if err := d.knownCause(); err != nil {
+					return err
+				}
+				return d.errorAt(key, "a list or mapping is used as a key. Put the value in quotes if it is meant as text")
+			}
+			if first := seen[name]; first != nil && !isMerge(key) {
+				return d.errorAt(key, "duplicate key %q, first at %s. kOps would silently drop the first: merge the two", name, d.place(first))
+			}
+			seen[name] = key
+		}
+	}
+	for _, item := range n.Content {
+		if err := d.checkKeys(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// maxExpansion limits what aliases may add to the input, in bytes; a node counts as nodeWeight.
+const (
+	maxExpansion = 4 << 20
+	nodeWeight   = 32
+)
+
+// expansion measures what aliases add without expanding them.
+type expansion struct {
+	added   int
+	weights map[*yaml.Node]int // of the anchors that are complete
+}
+
+// weigh returns the expanded size of n, or the alias at which it is too much.
+func (e *expansion) weigh(n *yaml.Node) (weight int, culprit *yaml.Node) {
+	if n.Kind == yaml.AliasNode {
+		weight, complete := e.weights[n.Alias]
+		if e.added += weight; !complete || e.added > maxExpansion {
+			return 0, n
+		}
+		return weight, nil
+	}
+	weight = nodeWeight + len(n.Value)
+	for _, item := range n.Content {
+		w, culprit := e.weigh(item)
+		if culprit != nil {
+			return 0, culprit
+		}
+		weight += w
+	}
+	if n.Anchor != "" {
+		if e.weights == nil {
+			e.weights = map[*yaml.Node]int{}
+		}
+		e.weights[n] = weight
+	}
+	return weight, nil
+}
+
+// checkAliases refuses an alias bomb, and an anchor that contains itself.
+func (d *document) checkAliases(e *expansion) error {
+	if _, alias := e.weigh(d.root); alias != nil {
+		return d.errorAt(alias, "the alias *%s contains itself, or with the others expands to more than %d MiB. No kOps manifest needs that: write the values out", alias.Value, maxExpansion>>20)
+	}
+	return nil
+}

@@ -1,0 +1,200 @@
+package manifest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	kjson "sigs.k8s.io/json"
+)
+
+// object is one Kubernetes object: a document, or an item of a list in one.
+type object struct {
+	doc    *document
+	path   path // within the document
+	fields map[string]any
+}
+
+// objects reads a document. Lists are what `kops get -o json` and kubectl print.
+func (d *document) objects(aliases *expansion) ([]object, error) {
+	if err := d.parse(); err != nil || d.root == nil {
+		return nil, err
+	}
+	if err := d.checkAliases(aliases); err != nil {
+		return nil, err
+	}
+	if err := d.checkKeys(d.root); err != nil {
+		return nil, err
+	}
+	value, err := d.value()
+	if err != nil {
+		return nil, err
+	}
+	return d.collect(nil, value)
+}
+
+func (d *document) collect(at path, value any) ([]object, error) {
+	fields, _ := value.(map[string]any)
+	o := object{doc: d, path: at, fields: fields}
+	items, isList := value.([]any)
+	switch {
+	case value == nil:
+		return nil, nil
+	case isList && len(at) == 0:
+	case strings.HasSuffix(o.text("kind"), "List"):
+		at = at.plus("items")
+		items, _ = fields["items"].([]any)
+	case o.text("kind") == "" || o.text("apiVersion") == "":
+		if err := d.knownCause(); err != nil {
+			return nil, err
+		}
+		return nil, d.errorAt(o.node(), "this is not a kOps manifest: it has no apiVersion or no kind. Check that this is the right file, and that no stray --- cuts a document in two")
+	default:
+		return []object{o}, nil
+	}
+	var all []object
+	for i, item := range items {
+		found, err := d.collect(at.plus(i), item)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+// node returns the node at a path within the object, or the nearest one above it.
+func (o object) node(steps ...any) *yaml.Node {
+	return o.path.plus(steps...).node(o.doc.root)
+}
+
+// text returns the string at a path within the object, or "".
+func (o object) text(steps ...any) string {
+	s, _ := path(steps).value(o.fields).(string)
+	return s
+}
+
+func (o object) name() string {
+	return o.text("metadata", "name")
+}
+
+// is reports whether the object is one of kOps, of that kind. Cluster API has a Cluster too.
+func (o object) is(kind string) bool {
+	group, _, _ := strings.Cut(o.text("apiVersion"), "/")
+	return o.text("kind") == kind && (group == "kops.k8s.io" || group == "kops")
+}
+
+// decode reads an object into its kOps type as kOps does: keys are case
+// sensitive, and unknown ones are ignored.
+func decode[T any](o object) (*T, error) {
+	if version := o.text("apiVersion"); !strings.HasSuffix(version, "/v1alpha2") {
+		return nil, o.doc.errorAt(o.node("apiVersion"), "apiVersion %q is not supported. Use kops.k8s.io/v1alpha2, as `kops get -o yaml` prints it", version)
+	}
+	typed, err := convert[T](o.fields)
+	if err == nil {
+		return typed, nil
+	}
+	at, err := narrow(nil, o.fields, err, func(v any) error {
+		_, err := convert[T](v)
+		return err
+	})
+	n := o.node(at...)
+	if placeholder.MatchString(n.Value) {
+		return nil, o.doc.templateError(o.doc.offset(n))
+	}
+	return nil, o.doc.errorAt(n, "%s %s", at, mismatch(at.value(o.fields), err))
+}
+
+func convert[T any](value any) (*T, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	typed := new(T)
+	return typed, kjson.UnmarshalCaseSensitivePreserveInts(data, typed)
+}
+
+// narrow finds the part of a value that try refuses, by trying each part alone.
+// The decoder's own errors have no list indexes, and no path at all for a bad
+// duration or quantity.
+func narrow(at path, value any, cause error, try func(any) error) (path, error) {
+	switch value := value.(type) {
+	case map[string]any:
+		if try(map[string]any{}) != nil {
+			break
+		}
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			alone := func(v any) error { return try(map[string]any{key: v}) }
+			if err := alone(value[key]); err != nil {
+				return narrow(at.plus(key), value[key], err, alone)
+			}
+		}
+	case []any:
+		if try([]any{}) != nil {
+			break
+		}
+		alone := func(v any) error { return try([]any{v}) }
+		for i, item := range value {
+			if err := alone(item); err != nil {
+				return narrow(at.plus(i), item, err, alone)
+			}
+		}
+	}
+	return at, cause
+}
+
+// mismatch says what is wrong with a value, without showing it: it could be a secret.
+func mismatch(value any, err error) string {
+	typeErr, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return "is not valid: " + err.Error()
+	}
+	want, got := typeName(typeErr.Type), typeName(reflect.TypeOf(value))
+	message := fmt.Sprintf("must be %s, but is %s", want, got)
+	scalar := func(name string) bool { return name != "a list" && name != "a mapping" }
+	switch {
+	case want == got:
+		return "is out of range"
+	case want == "a string" && scalar(got):
+		return message + ". Put it in quotes"
+	case want == "a list" && scalar(got):
+		return message + `. Write each item on a line of its own, after "- "`
+	case got == "a string" && scalar(want):
+		return message + ". Write it without quotes"
+	}
+	return message + ". Check the indentation around it"
+}
+
+func typeName(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.String:
+		return "a string"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Slice:
+		return "a list"
+	case reflect.Map, reflect.Struct:
+		return "a mapping"
+	case reflect.Float32, reflect.Float64:
+		return "a number"
+	}
+	return "a whole number"
+}
+
+// String writes the path as in spec.subnets[0].zone.
+func (p path) String() string {
+	var b strings.Builder
+	for _, step := range p {
+		if index, ok := step.(int); ok {
+			fmt.Fprintf(&b, "[%d]", index)
+		} else {
+			fmt.Fprintf(&b, ".%s", step)
+		}
+	}
+	return strings.TrimPrefix(b.String(), ".")
+}
