@@ -1,0 +1,253 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"issuer-migrate/pkg/issuer"
+)
+
+const (
+	indent     = "  "
+	labelWidth = 8 // fits "Restarts" and "Evidence"
+)
+
+var resultStyles = map[issuer.Result]style{
+	issuer.Pass: green, issuer.Warn: yellow, issuer.Waiting: cyan, issuer.Waived: yellow, issuer.Fail: red, issuer.Unknown: red,
+}
+
+var verdictStyles = map[issuer.Verdict]style{issuer.Clear: green, issuer.Likely: yellow, issuer.Holds: red, issuer.Unclear: red}
+
+// text lays reports out for a terminal or a log. What matters most comes last,
+// where the cursor is.
+type text struct{ page }
+
+func (t *text) heading(title string) {
+	t.gap()
+	t.prose(span{}, bold, title)
+}
+
+func (t *text) plan(plan issuer.Plan, f Footer) {
+	n := names{plan.From, plan.To}
+	t.heading("Plan for " + plan.Cluster)
+	t.facts(indent, 0, n.legend())
+	t.track(plan.Stage)
+	for i, step := range plan.Steps {
+		t.heading(fmt.Sprintf("%d. %s: API servers sign with %s and accept %s", i+1, step.Name, n.of(step.Issuers.Signer()), n.all(step.Issuers)))
+		for _, flag := range step.Flags {
+			t.line(span{cyan, indent + flag})
+		}
+		t.gap()
+		if step.Diff != "" {
+			t.verbatim(indent, "diff", hunks(step.Diff))
+			t.gap()
+		}
+		t.facts(indent, labelWidth, stepFacts(step))
+	}
+	if len(plan.AWS) > 0 {
+		t.heading("In AWS, before the switch")
+	}
+	for _, object := range plan.AWS {
+		t.prose(span{green, indent + "+ "}, regular, object.Kind+" "+object.Name)
+		if object.Detail != "" {
+			t.prose(span{text: indent + indent}, faint, object.Detail)
+		}
+	}
+	t.findings(plan.Checks, false)
+	t.footer(f)
+}
+
+func stepFacts(step issuer.Step) [][]string {
+	var rows [][]string
+	add := func(label string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				rows = append(rows, []string{label, value})
+				label = ""
+			}
+		}
+	}
+	add("Gate", step.Gate)
+	add("Restarts", step.Restarts...)
+	add("Waits", step.Waits...)
+	return rows
+}
+
+// hunks drops the two lines with which a unified diff names its files.
+func hunks(diff string) string {
+	if at := strings.Index(diff, "\n@@ "); at >= 0 && strings.HasPrefix(diff, "--- ") {
+		return diff[at+1:]
+	}
+	return diff
+}
+
+// track shows the stages in a row, with the current one in brackets.
+func (t *text) track(current issuer.Stage) {
+	if current == "" {
+		return
+	}
+	line := []span{{faint, indent + "Now  "}}
+	if current == issuer.Mixed {
+		t.line(append(line, span{red, "[mixed]"})...)
+		return
+	}
+	for _, stage := range []issuer.Stage{issuer.Initial, issuer.Trust, issuer.Switch, issuer.Drop} {
+		if stage != issuer.Initial {
+			line = append(line, span{faint, " -> "})
+		}
+		if stage == current {
+			line = append(line, span{bold, "[" + string(stage) + "]"})
+		} else {
+			line = append(line, span{regular, string(stage)})
+		}
+	}
+	t.line(line...)
+}
+
+func (t *text) status(status issuer.Status, f Footer) {
+	n := names{status.From, status.To}
+	t.heading("Status of " + status.Cluster)
+	t.facts(indent, 0, n.legend())
+	t.track(status.Stage)
+	t.gap()
+	if len(status.Servers) > 0 {
+		t.table(indent, serverRows(status))
+	}
+	for _, server := range status.Servers {
+		if server.Problem != "" {
+			t.prose(span{red, indent + "! "}, regular, server.Node+": "+server.Problem)
+		}
+	}
+	t.gap()
+	t.facts(indent, 0, statusFacts(status))
+	for _, sentence := range status.Explanation {
+		t.gap()
+		t.prose(span{text: indent}, regular, sentence)
+	}
+	t.findings(status.Checks, false)
+	t.footer(f)
+}
+
+func serverRows(status issuer.Status) [][]string {
+	n := names{status.From, status.To}
+	rows := [][]string{{"API server", "Group", "Signs", "Accepts", "State"}}
+	for _, s := range status.Servers {
+		row := []string{s.Node, s.Group, n.of(s.Issuers.Signer()), n.all(s.Issuers), serverState(s)}
+		if s.Issuers.Signer() != "" && row[2] == s.Issuers.Signer() {
+			row[2] = "the first" // a URL twice wouldn't fit
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (t *text) holders(holders []issuer.Holder, checks issuer.Checks, f Footer) {
+	groups := verdictGroups(holders)
+	t.heading("Token holders: " + verdictTally(groups))
+	for _, g := range groups {
+		label := span{verdictStyles[g.verdict], indent + pad(string(g.verdict), labelWidth+1)}
+		margin := strings.Repeat(" ", len(label.text))
+		t.gap()
+		for _, w := range g.workloads {
+			if g.verdict == issuer.Clear {
+				t.prose(label, regular, fmt.Sprintf("%s (%s): %s", w.title, count(len(w.members)), w.Evidence))
+				continue
+			}
+			t.prose(label, bold, w.title)
+			t.facts(margin, labelWidth, w.facts())
+		}
+		if g.omitted > 0 {
+			t.prose(span{text: margin}, faint, omittedNote(g.omitted))
+		}
+	}
+	t.findings(checks, false)
+	t.footer(f)
+}
+
+func (t *text) checks(title string, checks issuer.Checks, f Footer) {
+	if title != "" {
+		t.heading(title)
+	}
+	t.findings(checks, true)
+	t.footer(f)
+}
+
+// findings shows the passes, by id alone or in detail, and then each problem with its remedy.
+func (t *text) findings(checks issuer.Checks, detail bool) {
+	if len(checks) == 0 {
+		return
+	}
+	t.heading("Checks: " + tally(checks))
+	var passed []string
+	var problems []section
+	for _, s := range sections(checks) {
+		switch {
+		case s.result != issuer.Pass:
+			problems = append(problems, s)
+		case detail:
+			t.prose(resultLabel(s.result), regular, s.id+": "+s.findings[0].message)
+			s.findings = s.findings[1:]
+			t.section(s)
+		default:
+			passed = append(passed, s.id)
+		}
+	}
+	if len(passed) > 0 {
+		t.prose(resultLabel(issuer.Pass), regular, strings.Join(passed, ", "))
+	}
+	for _, s := range problems {
+		t.gap()
+		t.line(resultLabel(s.result), span{bold, s.id})
+		t.section(s)
+	}
+}
+
+func resultLabel(result issuer.Result) span {
+	label := string(result)
+	if (issuer.Check{Result: result}).Blocks() {
+		label = strings.ToUpper(label) // stands out without colour too
+	}
+	return span{resultStyles[result], indent + pad(label, labelWidth+1)}
+}
+
+func (t *text) section(s section) {
+	margin := indent + pad("", labelWidth+1)
+	bullet := margin
+	if len(s.findings) > 1 {
+		bullet = margin[len("- "):] + "- "
+	}
+	for _, f := range s.findings {
+		t.prose(span{faint, bullet}, regular, f.message)
+		if f.remedy != "" && s.result != issuer.Pass {
+			t.prose(span{cyan, margin + "-> "}, regular, f.remedy)
+		}
+	}
+	if s.omitted > 0 {
+		t.prose(span{text: margin}, faint, omittedNote(s.omitted))
+	}
+}
+
+func (t *text) footer(f Footer) {
+	for _, block := range f.Blocks {
+		if t.gap(); block.Title != "" {
+			t.heading(block.Title)
+		}
+		t.verbatim(indent, block.Language, block.Text)
+	}
+	if f.Summary != "" {
+		t.heading(f.Summary)
+	}
+	if len(f.Notes) > 0 {
+		t.gap()
+	}
+	for _, note := range f.Notes {
+		t.prose(span{faint, "- "}, regular, note)
+	}
+	if len(f.Next) > 0 {
+		t.heading("Next:")
+	}
+	for _, command := range f.Next {
+		// A line end within quotes is part of the command, so no indentation may follow it.
+		t.out.WriteString(indent + t.paint(cyan, clean(command)) + "\n")
+	}
+}
