@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -70,6 +71,7 @@ func Start(t testing.TB, servers ...Options) *Cluster {
 		server.awaitReady(t)
 		server.register(t)
 	}
+	c.AddAccount(t, metav1.NamespacePublic, "default")
 	return c
 }
 

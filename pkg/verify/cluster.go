@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"issuer-migrate/internal/apiserver"
 )
 
 // Cluster is a connection to a cluster. It is safe for concurrent use.
@@ -22,6 +24,7 @@ type Cluster struct {
 	config   *rest.Config
 	http     *http.Client
 	client   kubernetes.Interface
+	fleet    *apiserver.Fleet
 	progress func(string)
 }
 
@@ -47,33 +50,43 @@ func New(config *rest.Config, progress func(string)) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig can't be used: %w", err)
 	}
-	return &Cluster{config: config, http: httpClient, client: client, progress: progress}, nil
+	c := &Cluster{config: config, http: httpClient, client: client, progress: progress}
+	c.fleet = apiserver.New(config, client, c.Now)
+	return c, nil
 }
 
 // Now returns the time by the cluster's clock. The clock shows whole seconds,
 // and the result is rounded up: it is never earlier than the moment of the call.
 func (c *Cluster) Now(ctx context.Context) (time.Time, error) {
+	response, err := c.ping(ctx)
+	if err != nil {
+		return time.Time{}, err
+	}
+	// An error page may come from a proxy, which has a clock of its own.
+	if response.StatusCode != http.StatusOK {
+		return time.Time{}, fmt.Errorf("the cluster at %s answered %s: check the kubeconfig's credentials", c.config.Host, response.Status)
+	}
+	date, err := http.ParseTime(response.Header.Get("Date"))
+	if err != nil {
+		return time.Time{}, fmt.Errorf("the cluster at %s sent no usable Date header, so its clock can't be read", c.config.Host)
+	}
+	return date.Add(time.Second).UTC(), nil
+}
+
+// ping makes the cheapest of requests, and returns the response with its body closed.
+func (c *Cluster) ping(ctx context.Context) (*http.Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	url := c.client.CoreV1().RESTClient().Get().AbsPath("/version").URL()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url.String(), nil)
 	if err != nil {
-		return time.Time{}, fmt.Errorf("reading the cluster's clock: %w", err)
+		return nil, err
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
-		return time.Time{}, fmt.Errorf("reading the cluster's clock: %w", err)
+		return nil, fmt.Errorf("the cluster can't be reached: %w", err)
 	}
-	defer func() { _ = response.Body.Close() }()
-	// An error page may come from a proxy, which has a clock of its own.
-	if response.StatusCode != http.StatusOK {
-		return time.Time{}, fmt.Errorf("reading the cluster's clock: %s answered %s", url.Host, response.Status)
-	}
-	date, err := http.ParseTime(response.Header.Get("Date"))
-	if err != nil {
-		return time.Time{}, fmt.Errorf("reading the cluster's clock: %s sent no usable Date header", url.Host)
-	}
-	return date.Add(time.Second).UTC(), nil
+	return response, response.Body.Close()
 }
 
 // requestTimeout bounds a single small request.
