@@ -1,0 +1,236 @@
+package probe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
+
+	"issuer-migrate/internal/claims"
+)
+
+const (
+	pollInterval = 500 * time.Millisecond
+	// requestTimeout bounds the requests that must go through even after a cancel.
+	requestTimeout = 15 * time.Second
+	maxOutput      = 8 << 20
+	// collectWithin is how long a run that is alive leaves a probe that it no longer waits for.
+	collectWithin = 10 * time.Second
+)
+
+// ErrNoNetwork marks the failure of a sandbox probe that the node's CNI caused.
+var ErrNoNetwork = errors.New("a new pod gets no network")
+
+var errVanished = errors.New("the probe pod was deleted before it finished")
+
+// Runner starts probes and collects them. All fields must be set.
+type Runner struct {
+	Client           kubernetes.Interface
+	Image, Namespace string
+	// Parallel is how many probes exist at a time.
+	Parallel int
+	// Timeout is how long one probe may take, image pull included. It is also
+	// the pod's own deadline, which ends it if we are killed.
+	Timeout time.Duration
+	// Progress is told how many nodes are done, after each.
+	Progress func(done, total int)
+}
+
+// Read runs the node probe on each of the nodes. The result has an entry for each.
+func (r Runner) Read(ctx context.Context, nodes []string) map[string]Reading {
+	return each(r, nodes, func(node string) Reading {
+		output, err := r.run(ctx, r.nodePod(node))
+		if err != nil {
+			return Reading{Err: err}
+		}
+		return parse(output)
+	})
+}
+
+// Sandboxes runs the sandbox probe on each of the nodes. The result has an entry for each.
+func (r Runner) Sandboxes(ctx context.Context, nodes []string) map[string]error {
+	return each(r, nodes, func(node string) error {
+		_, err := r.run(ctx, r.sandboxPod(node))
+		return err
+	})
+}
+
+func each[T any](r Runner, nodes []string, probe func(node string) T) map[string]T {
+	results := make(map[string]T, len(nodes))
+	var mu sync.Mutex
+	var group errgroup.Group
+	group.SetLimit(r.Parallel)
+	for _, node := range nodes {
+		group.Go(func() error {
+			result := probe(node)
+			mu.Lock()
+			defer mu.Unlock()
+			results[node] = result
+			r.Progress(len(results), len(nodes))
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in the results
+	return results
+}
+
+// run sees a probe through. It starts a second one if the first is deleted
+// under it, as a drain or another run's Sweep may do.
+func (r Runner) run(ctx context.Context, pod *corev1.Pod) (string, error) {
+	output, err := r.runOnce(ctx, pod)
+	if errors.Is(err, errVanished) {
+		return r.runOnce(ctx, pod)
+	}
+	return output, err
+}
+
+func (r Runner) runOnce(ctx context.Context, pod *corev1.Pod) (string, error) {
+	if err := ctx.Err(); err != nil {
+		return "", err
+	}
+	// We choose the name and let the request finish, so that a cancel leaves no pod that we don't know of.
+	pod.Name = fmt.Sprintf("issuer-migrate-%s-probe-%s", pod.Labels[Label], rand.String(8))
+	defer func() { _ = r.remove(ctx, pod.Name) }() // what stays has a deadline, and Sweep finds it
+	createCtx, cancelCreate := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancelCreate()
+	if _, err := r.Client.CoreV1().Pods(r.Namespace).Create(createCtx, pod, metav1.CreateOptions{}); err != nil {
+		return "", fmt.Errorf("the probe pod was refused: %w", err)
+	}
+
+	deadline := time.NewTimer(r.Timeout)
+	defer deadline.Stop()
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	pending := errors.New("the probe pod did not start")
+	for polls := 1; ; polls++ {
+		select {
+		case <-ctx.Done():
+			return "", ctx.Err()
+		case <-deadline.C:
+			return "", fmt.Errorf("%w (waited %s)", pending, r.Timeout)
+		case <-ticker.C:
+		}
+		output, final, err := r.poll(ctx, pod.Name, polls%4 == 0)
+		if final {
+			return output, err
+		}
+		if err != nil {
+			pending = err
+		}
+	}
+}
+
+// poll looks at a probe once. An error that isn't final says what it is waiting for.
+func (r Runner) poll(ctx context.Context, name string, withEvents bool) (output string, final bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	pods := r.Client.CoreV1().Pods(r.Namespace)
+	pod, err := pods.Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return "", true, errVanished
+	case err != nil:
+		return "", apierrors.IsForbidden(err), fmt.Errorf("looking at the probe pod: %w", err)
+	}
+
+	var state corev1.ContainerState
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == "probe" {
+			state = status.State
+		}
+	}
+	switch {
+	case state.Terminated != nil && state.Terminated.ExitCode == 0:
+		if !pod.Spec.HostNetwork {
+			return "", true, nil
+		}
+		log, err := pods.GetLogs(name, &corev1.PodLogOptions{Container: "probe", LimitBytes: ptr.To[int64](maxOutput)}).DoRaw(ctx)
+		if err != nil {
+			return "", apierrors.IsForbidden(err), fmt.Errorf("reading the probe's log: %w", err)
+		}
+		return string(log), true, nil
+	case pod.Status.Reason == "DeadlineExceeded":
+		return "", false, nil // our own deadline follows, and gives the cause
+	case pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "":
+		return "", true, fmt.Errorf("kubelet refused the probe pod: %s: %s", pod.Status.Reason, pod.Status.Message)
+	case state.Terminated != nil:
+		return "", true, fmt.Errorf("the probe exited with status %d: %s", state.Terminated.ExitCode,
+			claims.Redact(cmp.Or(state.Terminated.Message, state.Terminated.Reason)))
+	case state.Running != nil:
+		return "", false, errors.New("the probe did not finish")
+	case state.Waiting != nil && state.Waiting.Reason != "ContainerCreating":
+		// A first ErrImagePull may be a hiccup of the registry.
+		return "", state.Waiting.Reason != "ErrImagePull",
+			fmt.Errorf("the probe pod can't start: %s: %s", state.Waiting.Reason, state.Waiting.Message)
+	case withEvents:
+		final, err := r.complaint(ctx, pod)
+		return "", final, err
+	}
+	return "", false, nil
+}
+
+// complaint returns what kubelet's events say about a pod that doesn't start,
+// which is the only place where a CNI plugin's error shows. A plugin that is
+// not authenticated won't recover by itself, so that is final.
+func (r Runner) complaint(ctx context.Context, pod *corev1.Pod) (final bool, complaint error) {
+	events, err := r.Client.CoreV1().Events(r.Namespace).List(ctx, metav1.ListOptions{
+		FieldSelector: "type=Warning,involvedObject.uid=" + string(pod.UID),
+	})
+	if err != nil {
+		return false, fmt.Errorf("the probe pod did not start, and its events can't be read: %w", err)
+	}
+	for _, event := range events.Items {
+		message := claims.Redact(event.Message)
+		if !pod.Spec.HostNetwork && (event.Reason == "FailedCreatePodSandBox" || event.Reason == "NetworkNotReady") {
+			return strings.HasSuffix(message, "Unauthorized"), fmt.Errorf("%w: %s", ErrNoNetwork, message)
+		}
+		complaint = fmt.Errorf("the probe pod did not start: %s: %s", event.Reason, message)
+	}
+	return false, complaint
+}
+
+func (r Runner) remove(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	err := r.Client.CoreV1().Pods(r.Namespace).Delete(ctx, name, *metav1.NewDeleteOptions(0))
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("removing the probe pod %s/%s: %w", r.Namespace, name, err)
+	}
+	return nil
+}
+
+// Sweep removes the probes that killed runs left behind. now is the cluster's time.
+func (r Runner) Sweep(ctx context.Context, now time.Time) error {
+	list, err := r.Client.CoreV1().Pods(r.Namespace).List(ctx, metav1.ListOptions{LabelSelector: Label})
+	if err != nil {
+		return fmt.Errorf("looking for leftover probe pods in %s: %w", r.Namespace, err)
+	}
+	var errs []error
+	for i := range list.Items {
+		if pod := &list.Items[i]; abandoned(pod, now) && ctx.Err() == nil {
+			errs = append(errs, r.remove(ctx, pod.Name))
+		}
+	}
+	return errors.Join(append(errs, ctx.Err())...)
+}
+
+// abandoned reports whether no run can be waiting for the pod. A run that was
+// just about to collect it starts another.
+func abandoned(pod *corev1.Pod, now time.Time) bool {
+	age := now.Sub(pod.CreationTimestamp.Time) - collectWithin
+	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return age > 0
+	}
+	return age > time.Duration(ptr.Deref(pod.Spec.ActiveDeadlineSeconds, 0))*time.Second
+}
