@@ -1,0 +1,120 @@
+// Package holders decides who may still hold a token of the outgoing issuer.
+// It is pure: Facts go in, verdicts and the gate's checks come out.
+package holders
+
+import (
+	"time"
+
+	"issuer-migrate/internal/audit"
+	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/kube"
+	"issuer-migrate/internal/probe"
+	"issuer-migrate/pkg/issuer"
+)
+
+// Question is what is asked, and how strictly.
+type Question struct {
+	// Outgoing may be empty in a forecast: then every issuer is outgoing.
+	Outgoing string
+	// Accepted is what any server accepts. Empty means not known.
+	Accepted issuer.Issuers
+	// SwitchTime is zero in a forecast.
+	SwitchTime time.Time
+	Strict     bool
+	Window     time.Duration
+	// NodeProbe, ScanSecrets and AuditLogs say which sources were consulted.
+	NodeProbe, ScanSecrets, AuditLogs bool
+}
+
+// Facts is what was seen. Each error says why the fields before it are incomplete.
+type Facts struct {
+	// Now is the cluster's time, from before anything else was looked at.
+	Now time.Time
+	// Pods are all that are neither finished nor mirror pods.
+	Pods []*Pod
+	// Finished has the UIDs of the other pods. Tokens that are bound to them are still valid.
+	Finished map[string]bool
+	// Nodes has every Node that exists, by name.
+	Nodes map[string]*Node
+	// HasAccount reports whether the ServiceAccount NAMESPACE/NAME exists.
+	HasAccount func(account string) bool
+
+	// Mints reports whether an account may create tokens.
+	Mints    func(account string) bool
+	MintsErr error
+
+	// Objects are the Secrets and ConfigMaps that have a token in them.
+	Objects    []Object
+	ObjectsErr error
+
+	// Opened is the reading that opened the stale-token window, if any.
+	Opened, Counters []issuer.Counters
+	CountersErr      error
+
+	Audit    audit.Log
+	AuditErr error
+}
+
+// Pod is the little that is kept of a pod.
+type Pod struct {
+	issuer.PodRef
+	Node string
+	// Workload is KIND/NAME, and Account is NAMESPACE/NAME.
+	Workload, Account string
+	// Born is a time before which the pod had no token and ran nothing.
+	Born time.Time
+	// Deleted is the end of a terminating pod's grace period.
+	Deleted time.Time
+	// Tokens are the projected tokens that its containers mount.
+	Tokens []Token
+	// Uses lists the Secrets and ConfigMaps that it mounts or takes variables from.
+	Uses []Reference
+	// Obstacle is why it would not come back if it were evicted.
+	Obstacle *kube.Obstacle
+	System   bool
+	// Ours is true for a pod of the product's own verify Job.
+	Ours bool
+}
+
+// Token is a token that a pod asks kubelet for.
+type Token struct {
+	// Path is where a container sees it.
+	Path     string
+	Audience string
+	Life     time.Duration
+	// SubPath is true if a container mounts it with subPath, and so never sees it renewed.
+	SubPath bool
+}
+
+// Reference names a Secret or ConfigMap in a pod's namespace.
+type Reference struct {
+	Kind, Name string
+}
+
+// Node is the little that is kept of a node.
+type Node struct {
+	Name    string
+	Created time.Time
+	// Unready says why the node is not Ready.
+	Unready string
+	// OnlyNetwork is true if all that it lacks is its CNI, so that it still runs host-network pods.
+	OnlyNetwork bool
+	Windows     bool
+	// Reading is nil if the node needed no probe.
+	Reading *probe.Reading
+}
+
+// Object is a Secret or ConfigMap with tokens in it.
+type Object struct {
+	Reference
+	Namespace string
+	// Changed is when its data was last written, as far as it tells.
+	Created, Changed time.Time
+	Tokens           []Pasted
+}
+
+// Pasted is a token under one key of an Object.
+type Pasted struct {
+	Key string
+	claims.Claims
+}

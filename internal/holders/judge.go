@@ -1,0 +1,215 @@
+package holders
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"issuer-migrate/internal/claims"
+	"issuer-migrate/pkg/issuer"
+)
+
+// The ids of the gate's checks, in the order in which they are reported.
+const (
+	checkPods    = "holders.pods"
+	checkNodes   = "holders.nodes"
+	checkHost    = "holders.host"
+	checkSecrets = "holders.secrets"
+	checkStale   = "holders.stale"
+	checkOutside = "holders.outside"
+)
+
+const (
+	// leeway is how long API servers still accept a token after it has
+	// expired, or after its pod's grace period has ended.
+	leeway = time.Minute
+	// patience is the longest wait that is reported as waiting and not as a failure.
+	patience = 25 * time.Hour
+
+	refreshCommand = "`issuer-migrate refresh --yes`"
+)
+
+// Answer is the outcome of Judge.
+type Answer struct {
+	// Holders is sorted by kind, namespace, workload and name.
+	Holders []issuer.Holder
+	Checks  issuer.Checks
+	// Opened is the reading that the stale-token window counts from, to be passed to the next Judge.
+	Opened []issuer.Counters
+}
+
+type judge struct {
+	Question
+	Facts
+	holders  []issuer.Holder
+	findings map[string]issuer.Checks
+	byUID    map[string]*Pod
+	// stored has the Objects by namespace and reference.
+	stored map[string]map[Reference]*Object
+	// caught has the last time at which the audit logs show a pod, by UID, using an outgoing token.
+	caught map[string]time.Time
+	window window
+	// leaning counts the pods whose verdict depends on the window.
+	leaning int
+	// texts lets thousands of pods share a sentence.
+	texts map[string]string
+}
+
+// Judge gives every holder its verdict, and returns the checks of the gate.
+// Without a switch time it forecasts: whatever has a token holds, the checks
+// say only what could not be seen, and the gate is never open.
+func Judge(q Question, f Facts) Answer {
+	j := &judge{
+		Question: q, Facts: f,
+		holders:  make([]issuer.Holder, 0, len(f.Pods)+len(f.Objects)),
+		findings: map[string]issuer.Checks{},
+		byUID:    make(map[string]*Pod, len(f.Pods)),
+		stored:   map[string]map[Reference]*Object{},
+		caught:   map[string]time.Time{},
+		window:   staleWindow(q, f),
+		texts:    map[string]string{},
+	}
+	for _, pod := range f.Pods {
+		j.byUID[pod.UID] = pod
+	}
+	// The pods' verdicts build on what the first two find.
+	j.judgeObjects()
+	j.judgeCallers()
+	j.judgePods()
+	j.judgeNodes()
+	j.judgeWindow()
+
+	slices.SortStableFunc(j.holders, func(a, b issuer.Holder) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Name, b.Name))
+	})
+	return Answer{Holders: j.holders, Checks: j.checks(), Opened: j.window.opened}
+}
+
+func (j *judge) checks() issuer.Checks {
+	var checks issuer.Checks
+	for _, row := range []struct{ id, pass string }{
+		{checkPods, "No pod holds a token of the outgoing issuer."},
+		{checkNodes, "Every node from before the switch time was probed."},
+		{checkHost, "No node's CNI configuration has a token of the outgoing issuer."},
+		{checkSecrets, "No Secret or ConfigMap has a token of the outgoing issuer."},
+		{checkStale, "No pod depends on the stale-token counter."},
+		{checkOutside, "The audit logs show no caller with a token of the outgoing issuer."},
+	} {
+		found := j.findings[row.id]
+		if len(found) == 0 && !j.forecast() {
+			found = issuer.Checks{{ID: row.id, Result: issuer.Pass, Message: row.pass}}
+		}
+		slices.SortStableFunc(found, func(a, b issuer.Check) int { return cmp.Compare(a.Subject, b.Subject) })
+		checks = append(checks, found...)
+	}
+	return checks
+}
+
+func (j *judge) forecast() bool {
+	return j.SwitchTime.IsZero()
+}
+
+// note records a finding that is about a source of evidence, not about one holder.
+func (j *judge) note(check issuer.Check) {
+	j.findings[check.ID] = append(j.findings[check.ID], check)
+}
+
+// add records a holder and, unless result is Pass, its finding.
+func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
+	if h.Verdict == issuer.Holds && j.Outgoing != "" && j.refused(j.Outgoing) {
+		result, h.ClearsAt = issuer.Warn, time.Time{}
+		h.Evidence += "; no API server accepts that issuer any more"
+	}
+	h.Evidence, h.Remedy = j.shared(h.Evidence), j.shared(h.Remedy)
+	j.holders = append(j.holders, h)
+	if result == issuer.Pass || j.forecast() && result != issuer.Warn {
+		return
+	}
+	check := issuer.Check{ID: id, Result: result, Remedy: h.Remedy, Subject: h.Name}
+	if h.Namespace != "" {
+		check.Subject = h.Namespace + "/" + h.Name
+	}
+	if _, workload, ok := strings.Cut(h.Workload, "/"); ok {
+		check.Owner = h.Namespace + "/" + workload
+	}
+	if result == issuer.Waiting {
+		check.Until = h.ClearsAt
+	}
+	verb := map[issuer.Verdict]string{
+		issuer.Holds:   " holds a token of the outgoing issuer",
+		issuer.Unclear: " may hold a token of the outgoing issuer",
+	}[h.Verdict]
+	check.Message = fmt.Sprintf("%s %s%s: %s.", h.Kind, check.Subject, verb, h.Evidence)
+	j.note(check)
+}
+
+func (j *judge) shared(text string) string {
+	if known, ok := j.texts[text]; ok {
+		return known
+	}
+	j.texts[text] = text
+	return text
+}
+
+func (j *judge) refused(iss string) bool {
+	return len(j.Accepted) > 0 && !j.Accepted.Accepts(iss)
+}
+
+func (j *judge) outgoing(c claims.Claims) bool {
+	return c.Issuer == j.Outgoing || j.Outgoing == "" && !c.Legacy()
+}
+
+// dead says why API servers refuse a token already, or "" if they may accept it.
+// A token of the outgoing issuer is not dead for its issuer alone: add sees to that.
+func (j *judge) dead(c claims.Claims) string {
+	switch {
+	case c.Legacy():
+		return ""
+	case !j.outgoing(c) && j.refused(c.Issuer):
+		return "is of the issuer " + c.Issuer + ", which this cluster doesn't accept"
+	case !c.Expires.IsZero() && j.Now.After(c.Expires.Add(leeway)):
+		return "expired at " + stamp(c.Expires)
+	case !j.HasAccount(c.Account) && c.Issued.Before(j.Now.Add(-leeway)): // a newer account may have missed our list
+		return "is refused already, as its ServiceAccount no longer exists"
+	case c.PodUID != "" && j.outgoing(c) && j.podGone(c.PodUID):
+		return "is refused already, as the pod that it is bound to is gone"
+	}
+	return ""
+}
+
+// podGone reports whether a pod's object is gone. The tokens of a pod that has
+// only finished are still valid, and someone may have copied one.
+func (j *judge) podGone(uid string) bool {
+	return j.byUID[uid] == nil && !j.Finished[uid]
+}
+
+// live reports whether a token is one that the drop would break.
+func (j *judge) live(c claims.Claims) bool {
+	return j.outgoing(c) && j.dead(c) == ""
+}
+
+// describe completes the phrase "a token …".
+func describe(c claims.Claims) string {
+	if c.Expires.IsZero() {
+		return "of account " + c.Account + " that never expires"
+	}
+	return "of account " + c.Account + " that is valid until " + stamp(c.Expires)
+}
+
+func stamp(t time.Time) string {
+	return t.UTC().Format(time.RFC3339)
+}
+
+// span prints a duration without the zeros at its end: 24h, not 24h0m0s.
+func span(d time.Duration) string {
+	text := d.String()
+	if strings.HasSuffix(text, "m0s") {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	if strings.HasSuffix(text, "h0m") {
+		text = strings.TrimSuffix(text, "0m")
+	}
+	return text
+}

@@ -1,0 +1,245 @@
+package holders
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"issuer-migrate/internal/audit"
+	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/kube"
+	"issuer-migrate/internal/probe"
+	"issuer-migrate/pkg/issuer"
+)
+
+const (
+	isClear, likely, holds, unclear     = issuer.Clear, issuer.Likely, issuer.Holds, issuer.Unclear
+	pass, warn, waits, fails, isUnknown = issuer.Pass, issuer.Warn, issuer.Waiting, issuer.Fail, issuer.Unknown
+)
+
+var errDenied = errors.New("denied")
+
+func TestPods(t *testing.T) {
+	early := func(s *scene) { s.Now = at(time.Minute); s.file(oldIssuer) }
+	custom := func(s *scene) { s.pod.Tokens = append(s.pod.Tokens, Token{Path: "/vault", Life: day}) }
+	cases{
+		"renewed, counters flat":   {func(*scene) {}, outcome{likely, pass, "no stale token", false}},
+		"born at the switch time":  {func(s *scene) { s.pod.Born, s.Strict = switched, true }, outcome{isClear, pass, "newer", false}},
+		"born a second before":     {func(s *scene) { s.pod.Born, s.Strict = at(-time.Second), true }, outcome{holds, fails, "--strict", true}},
+		"new, yet its file is old": {func(s *scene) { s.pod.Born = at(1); s.file(oldIssuer) }, outcome{holds, fails, "though", true}},
+		"tokenless":                {func(s *scene) { s.pod.Tokens, s.pod.Account = nil, "shop/minter" }, outcome{"", pass, "", false}},
+		"system":                   {func(s *scene) { s.pod.System = true }, outcome{holds, fails, "system pod", true}},
+		"just after the switch":    {early, outcome{holds, waits, "token file", true}},
+		"renewal failed":           {func(s *scene) { s.file(oldIssuer) }, outcome{holds, fails, "should have renewed", true}},
+		"file not seen":            {func(s *scene) { s.file() }, outcome{unclear, isUnknown, "did not see", true}},
+		"one of two files seen":    {func(s *scene) { s.pod.Tokens = slices.Repeat(s.pod.Tokens, 2) }, outcome{unclear, isUnknown, "did not see", true}},
+		"another pod's file":       {func(s *scene) { s.reading.Pods["uid"][0].PodUID = "x" }, outcome{unclear, isUnknown, "did not see", true}},
+		"no node probe":            {func(s *scene) { s.NodeProbe = false; s.file() }, outcome{likely, warn, "not read", false}},
+		"counter rose":             {func(s *scene) { s.Counters[1].Stale++ }, outcome{holds, fails, "may be this one", true}},
+		"counter rose, pod is new": {func(s *scene) { s.Counters[1].Stale++; s.pod.Born = at(1) }, outcome{isClear, pass, "", false}},
+		"counters unread":          {func(s *scene) { s.CountersErr = errDenied }, outcome{unclear, isUnknown, "could not be read", true}},
+		"24 h token":               {custom, outcome{holds, fails, "24h token at /vault", true}},
+		"24 h token, a day later": {
+			func(s *scene) { custom(s); s.Now = at(day + time.Hour); s.file(newIssuer, newIssuer) }, outcome{likely, pass, "", false},
+		},
+		"only a 10 min token": {func(s *scene) { s.pod.Tokens[0].Life = 10 * time.Minute }, outcome{isClear, warn, "has expired", false}},
+		"3607 s, own audience, a week later": {
+			func(s *scene) { s.pod.Tokens[0].Audience, s.Now = "api", at(7*day) }, outcome{holds, fails, "no counter", true},
+		},
+		"subPath":     {func(s *scene) { s.pod.Tokens[0].SubPath = true }, outcome{holds, fails, "subPath", true}},
+		"minter":      {func(s *scene) { s.pod.Account = "shop/minter" }, outcome{holds, fails, "may mint", true}},
+		"new minter":  {func(s *scene) { s.pod.Account, s.pod.Born = "shop/minter", at(1) }, outcome{isClear, pass, "", false}},
+		"RBAC unread": {func(s *scene) { s.Mints, s.MintsErr = nil, errDenied }, outcome{likely, isUnknown, "", false}},
+		"minter by a legacy Secret": {
+			func(s *scene) {
+				s.pod.Tokens, s.pod.Uses = nil, []Reference{{"Secret", "ci"}}
+				s.secret(at(-day), claims.Claims{Issuer: claims.LegacyIssuer, Account: "shop/minter"})
+			},
+			outcome{holds, fails, "may mint", true},
+		},
+		"bare": {
+			func(s *scene) { early(s); s.pod.Obstacle = &kube.Obstacle{Cause: "it is bare", Remedy: "Delete it."} },
+			outcome{holds, waits, "because it is bare. Delete it.", true},
+		},
+		"account deleted":   {func(s *scene) { s.pod.Account, s.Strict = "shop/gone", true }, outcome{isClear, warn, "Recreate the account", false}},
+		"unscheduled":       {func(s *scene) { s.pod.Node, s.Strict = "", true }, outcome{isClear, pass, "not scheduled", false}},
+		"node deleted":      {func(s *scene) { s.pod.Node = "gone" }, outcome{holds, waits, "Node is gone", false}},
+		"terminating":       {func(s *scene) { s.pod.Deleted = s.Now.Add(-leeway) }, outcome{holds, waits, "terminating", false}},
+		"stuck terminating": {func(s *scene) { s.pod.Deleted = at(time.Hour) }, outcome{isClear, warn, "refused already", false}},
+		"stuck minter":      {func(s *scene) { s.pod.Deleted, s.pod.Account = at(time.Hour), "shop/minter" }, outcome{holds, fails, "finalizer", false}},
+		"our Job":           {func(s *scene) { early(s); s.pod.Ours, s.pod.System, s.pod.Account = true, true, "shop/minter" }, outcome{likely, pass, "own Job", false}},
+		"after the drop":    {func(s *scene) { s.Accepted, s.Strict = s.Accepted[:1], true }, outcome{holds, warn, "any more", true}},
+		"forecast":          {func(s *scene) { s.SwitchTime, s.pod.Born = time.Time{}, s.Now }, outcome{holds, waits, "without a restart", true}},
+		"forecast, empty":   {func(s *scene) { s.SwitchTime, s.Pods = time.Time{}, nil }, outcome{"", waits, "", false}},
+		"named in the audit log": {
+			func(s *scene) { s.Audit.Uses = []audit.Use{{PodUID: "uid", Issued: at(-time.Minute), Last: s.Now}} }, outcome{holds, fails, "audit logs", true},
+		},
+		"stale, but of the new issuer": {
+			func(s *scene) { s.Audit.Uses = []audit.Use{{PodUID: "uid", Issued: at(time.Minute), Last: s.Now}} }, outcome{likely, pass, "", false},
+		},
+	}.run(t, "Pod")
+}
+
+func TestUsersOfAReplacedToken(t *testing.T) {
+	user := func(born, changed time.Duration, c claims.Claims) func(*scene) {
+		return func(s *scene) {
+			s.pod.Born, s.pod.Uses = at(born), []Reference{{"Secret", "ci"}}
+			s.secret(at(changed), c)
+		}
+	}
+	good := token(newIssuer, year)
+	cases{
+		"older than the change":   {user(time.Minute, time.Hour, good), outcome{holds, fails, "Secret shop/ci", true}},
+		"in the same second":      {user(time.Hour, time.Hour, good), outcome{holds, fails, "Secret shop/ci", true}},
+		"newer than the change":   {user(time.Hour, time.Minute, good), outcome{isClear, pass, "", false}},
+		"not yet replaced":        {user(time.Minute, time.Hour, token(oldIssuer, year)), outcome{isClear, fails, "", false}},
+		"legacy beside its token": {user(time.Minute, time.Hour, claims.Claims{Issuer: claims.LegacyIssuer}), outcome{isClear, pass, "", false}},
+		"made together": {
+			func(s *scene) { user(time.Hour, time.Hour, good)(s); s.Objects[0].Created = at(time.Hour) }, outcome{isClear, pass, "", false},
+		},
+		"no record of the change": {
+			func(s *scene) { user(time.Minute, -year, good)(s); s.Objects[0].Tokens[0].Issued = at(time.Hour) }, outcome{holds, fails, "", true},
+		},
+	}.run(t, "Pod")
+}
+
+func TestSecrets(t *testing.T) {
+	with := func(tokens ...claims.Claims) func(*scene) { return func(s *scene) { s.secret(at(-day), tokens...) } }
+	boundTo := func(uid string) claims.Claims { c := token(oldIssuer, year); c.PodUID = uid; return c }
+	cases{
+		"one year":           {with(token(oldIssuer, year)), outcome{holds, fails, "key kubeconfig", false}},
+		"some hours":         {with(token(oldIssuer, 8*time.Hour)), outcome{holds, waits, "", false}},
+		"expired":            {with(token(oldIssuer, time.Hour)), outcome{isClear, warn, "expired", false}},
+		"only just expired":  {with(token(oldIssuer, 2*time.Hour-time.Second)), outcome{holds, waits, "", false}},
+		"never expires":      {with(token(oldIssuer, 8*time.Hour), claims.Claims{Issuer: oldIssuer}), outcome{holds, fails, "never expires", false}},
+		"the worst of three": {with(token(newIssuer, 2*year), token(oldIssuer, year), token(oldIssuer, 0)), outcome{holds, fails, "", false}},
+		"new issuer":         {with(token(newIssuer, year)), outcome{isClear, pass, "stays", false}},
+		"trailing slash":     {with(token(oldIssuer+"/", year)), outcome{isClear, warn, "doesn't accept", false}},
+		"legacy":             {with(claims.Claims{Issuer: claims.LegacyIssuer}), outcome{isClear, pass, "legacy", false}},
+		"account deleted":    {with(claims.Claims{Issuer: oldIssuer, Account: "shop/gone"}), outcome{isClear, warn, "no longer exists", false}},
+		"of a running pod":   {with(boundTo("uid")), outcome{holds, fails, "", false}},
+		"of a deleted pod":   {with(boundTo("other")), outcome{isClear, warn, "is gone", false}},
+		"of a finished pod":  {func(s *scene) { with(boundTo("other"))(s); s.Finished = map[string]bool{"other": true} }, outcome{holds, fails, "", false}},
+		"not searched":       {func(s *scene) { s.ScanSecrets = false }, outcome{"", warn, "", false}},
+		"not readable":       {func(s *scene) { s.ObjectsErr = errDenied }, outcome{"", isUnknown, "", false}},
+		"forecast with no issuer known": {
+			func(s *scene) { with(token("https://any", year))(s); s.Question = Question{ScanSecrets: true} }, outcome{holds, waits, "", false},
+		},
+	}.run(t, "Secret")
+}
+
+func TestNodes(t *testing.T) {
+	copyOf := func(c claims.Claims, writer bool) func(*scene) {
+		return func(s *scene) {
+			s.reading.Copies = []probe.Copy{{Path: "/etc/cni/net.d/kubeconfig", Claims: c}}
+			s.pod.CNI, s.pod.Born = writer, at(1)
+		}
+	}
+	cases{
+		"stalled":      {copyOf(token(oldIssuer, 8*time.Hour), true), outcome{holds, fails, "shop/web-0", true}},
+		"no writer":    {copyOf(token(oldIssuer, year), false), outcome{holds, fails, "Remove it", false}},
+		"renewed":      {copyOf(token(newIssuer, day), true), outcome{isClear, pass, "stays", false}},
+		"expired":      {copyOf(token(oldIssuer, time.Hour), true), outcome{isClear, warn, "expired", false}},
+		"legacy":       {copyOf(claims.Claims{Issuer: claims.LegacyIssuer}, true), outcome{isClear, pass, "legacy", false}},
+		"probe failed": {func(s *scene) { s.reading.Err = errDenied }, outcome{unclear, isUnknown, "denied", false}},
+	}.run(t, "Node")
+}
+
+func TestWritersOf(t *testing.T) {
+	calico := &Pod{PodRef: issuer.PodRef{UID: "c"}, Account: "kube-system/calico-node", Workload: "DaemonSet/calico-node"}
+	multus := &Pod{PodRef: issuer.PodRef{UID: "m"}, Account: "kube-system/multus", Workload: "DaemonSet/kube-multus-ds"}
+	for c, want := range map[claims.Claims][]*Pod{
+		{Account: "kube-system/calico-cni-plugin"}: {calico},
+		{Account: "kube-system/multus"}:            {multus},
+		{Account: "a/b", PodUID: "m"}:              {multus},
+		{Account: "a/unheard-of"}:                  {calico, multus},
+	} {
+		if got := writersOf(probe.Copy{Claims: c}, []*Pod{calico, multus}); !slices.Equal(got, want) {
+			t.Errorf("%+v: got %v, want %v", c, got, want)
+		}
+	}
+}
+
+func TestCallers(t *testing.T) {
+	use := func(issued time.Time, first, last time.Duration) audit.Use {
+		return audit.Use{Account: "shop/web", Agent: "deploy/1", Address: "192.0.2.7", Issued: issued, First: at(first), Last: at(last)}
+	}
+	with := func(uses ...audit.Use) func(*scene) { return func(s *scene) { s.Audit.Uses = uses } }
+	var undated time.Time
+	fresh := use(at(time.Hour), time.Hour, 2*time.Hour)
+	stranger := fresh
+	stranger.Agent = "other"
+	cases{
+		"issued before":            {with(use(at(-day), time.Minute, time.Minute)), outcome{holds, fails, `"deploy/1" called from 192.0.2.7`, false}},
+		"used before and after":    {with(use(undated, -time.Hour, time.Hour)), outcome{holds, fails, "", false}},
+		"issued after":             {with(fresh), outcome{"", pass, "", false}},
+		"undated":                  {with(use(undated, time.Minute, time.Hour)), outcome{unclear, isUnknown, "don't show", false}},
+		"silent since":             {with(use(undated, -day, -time.Hour)), outcome{unclear, warn, "not since", false}},
+		"moved on":                 {with(use(at(-day), 0, time.Hour), fresh), outcome{likely, pass, "", false}},
+		"uses both":                {with(use(at(-day), 0, 119*time.Minute), fresh), outcome{holds, fails, "", false}},
+		"another client moved on":  {with(use(at(-day), 0, time.Hour), stranger), outcome{holds, fails, "", false}},
+		"legacy":                   {with(audit.Use{Account: "shop/web", Legacy: true, Last: at(1)}), outcome{isClear, pass, "legacy", false}},
+		"account deleted":          {with(audit.Use{Account: "shop/gone", Last: at(1)}), outcome{isClear, warn, "", false}},
+		"token of a deleted pod":   {with(audit.Use{Account: "shop/web", PodUID: "other", Last: at(1)}), outcome{"", pass, "", false}},
+		"no logs":                  {func(s *scene) { s.AuditLogs = false }, outcome{"", warn, "", false}},
+		"unreadable":               {func(s *scene) { s.AuditErr = errDenied }, outcome{"", isUnknown, "", false}},
+		"logs end with the switch": {func(s *scene) { s.Audit.End = switched }, outcome{"", isUnknown, "", false}},
+	}.run(t, "Caller")
+}
+
+func TestWindow(t *testing.T) {
+	now, opens := at(2*time.Hour), at(audit.StaleAfter)
+	again := now.Add(15 * time.Minute)
+	for name, test := range map[string]struct {
+		change func(*scene)
+		result issuer.Result
+		until  time.Time
+	}{
+		"flat":                  {func(*scene) {}, pass, at(105 * time.Minute)},
+		"not yet open":          {func(s *scene) { s.Now = opens.Add(-time.Second) }, waits, opens.Add(15 * time.Minute)},
+		"a second short":        {func(s *scene) { s.Window = 30*time.Minute + time.Second }, waits, now.Add(time.Second)},
+		"first reading":         {func(s *scene) { s.Opened = nil }, waits, again},
+		"opened too early":      {func(s *scene) { s.Opened[0].At = opens.Add(-time.Second) }, waits, again},
+		"restart, same count":   {func(s *scene) { s.Counters[0].Started = at(100 * time.Minute) }, waits, again},
+		"count fell":            {func(s *scene) { s.Counters[0].Stale = 0 }, waits, again},
+		"server replaced":       {func(s *scene) { s.Counters[0].Server = "other" }, waits, again},
+		"server gone":           {func(s *scene) { s.Counters = s.Counters[:1] }, waits, again},
+		"rose on one":           {func(s *scene) { s.Counters[0].Stale++; s.Counters[1].Stale = 0 }, fails, time.Time{}},
+		"no servers":            {func(s *scene) { s.Counters = nil }, isUnknown, time.Time{}},
+		"always zero":           {func(s *scene) { s.Opened, s.Counters = nil, counters(now, 0, 0) }, pass, opens.Add(15 * time.Minute)},
+		"zero on only one":      {func(s *scene) { s.Opened, s.Counters = nil, counters(now, 0, 1) }, waits, again},
+		"zero since a restart":  {func(s *scene) { s.Opened, s.Counters = nil, counters(now, 0); s.Counters[0].Started = now }, waits, again},
+		"zero, start not known": {func(s *scene) { s.Opened, s.Counters = nil, []issuer.Counters{{At: now}} }, waits, again},
+	} {
+		s := newScene()
+		test.change(s)
+		if w := staleWindow(s.Question, s.Facts); w.result != test.result || !w.until.Equal(test.until) {
+			t.Errorf("%s: got %s until %s, want %s until %s", name, w.result, w.until, test.result, test.until)
+		}
+	}
+}
+
+func TestWindowReopensAfterARise(t *testing.T) {
+	s := newScene()
+	for _, step := range []struct {
+		after time.Duration
+		want  issuer.Result
+	}{{0, fails}, {14 * time.Minute, waits}, {time.Minute, pass}} {
+		s.Now = s.Now.Add(step.after)
+		s.Counters = counters(s.Now, 8, 3)
+		answer := Judge(s.Question, s.Facts)
+		if got := worst(answer.Checks); got != step.want {
+			t.Fatalf("at %s: got %s, want %s", s.Now, got, step.want)
+		}
+		s.Opened = answer.Opened
+	}
+}
+
+func TestFindingCanBeWaivedByPodOrWorkload(t *testing.T) {
+	s := newScene()
+	s.Strict = true
+	if c := Judge(s.Question, s.Facts).Checks[0]; c.ID != checkPods || c.Subject != "shop/web-0" || c.Owner != "shop/web" {
+		t.Errorf("got %+v", c)
+	}
+}

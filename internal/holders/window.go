@@ -1,0 +1,110 @@
+package holders
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"issuer-migrate/internal/audit"
+	"issuer-migrate/pkg/issuer"
+)
+
+// window is the state of the watch on serviceaccount_stale_tokens_total.
+//
+// From 3607 s after the switch time, every default pod token of the outgoing
+// issuer is stale, and each use of one is counted. If no server counts any for
+// a while, then no pod that calls the API in that while still uses one.
+type window struct {
+	result  issuer.Result
+	until   time.Time
+	message string
+	opened  []issuer.Counters
+}
+
+// WindowOpens returns when the stale-token counter starts to mean something.
+func (q Question) WindowOpens() time.Time {
+	return q.SwitchTime.Add(audit.StaleAfter)
+}
+
+func staleWindow(q Question, f Facts) window {
+	opens := q.WindowOpens()
+	switch {
+	case q.SwitchTime.IsZero():
+		return window{result: issuer.Waiting}
+	case f.Now.Before(opens):
+		return window{result: issuer.Waiting, until: opens.Add(q.Window), message: "The stale-token window opens at " + stamp(opens) + "."}
+	case f.CountersErr != nil:
+		return window{result: issuer.Unknown, opened: f.Opened, message: fmt.Sprintf("The stale-token counters could not be read: %v.", f.CountersErr)}
+	case len(f.Counters) == 0:
+		return window{result: issuer.Unknown, opened: f.Opened, message: "There is no API server whose stale-token counter could be read."}
+	}
+
+	// A reading from before the window opens belongs to an earlier switch.
+	from := f.Opened
+	if slices.ContainsFunc(from, func(c issuer.Counters) bool { return c.At.Before(opens) }) {
+		from = nil
+	}
+	var rise float64
+	unbroken := len(from) == len(f.Counters)
+	for _, now := range f.Counters {
+		i := slices.IndexFunc(from, func(c issuer.Counters) bool { return c.Server == now.Server })
+		if i < 0 || from[i].Started.Sub(now.Started).Abs() > 2*time.Second || now.Stale < from[i].Stale {
+			unbroken = false
+			continue
+		}
+		rise += now.Stale - from[i].Stale
+	}
+	switch {
+	case rise > 0:
+		return window{
+			result: issuer.Fail, opened: f.Counters,
+			message: fmt.Sprintf("The stale-token counter rose by %.0f since %s: some pod uses a token that is over an hour old.", rise, stamp(from[0].At)),
+		}
+	case len(from) == 0:
+		from = sinceStart(f.Counters, opens)
+	case !unbroken:
+		from = f.Counters
+	}
+
+	w := window{result: issuer.Pass, opened: from}
+	var start time.Time
+	for _, c := range from {
+		start = later(start, c.At)
+	}
+	w.until = start.Add(q.Window)
+	w.message = fmt.Sprintf("No API server has counted a stale token since %s.", stamp(start))
+	if slices.ContainsFunc(f.Counters, func(c issuer.Counters) bool { return c.At.Before(w.until) }) {
+		w.result = issuer.Waiting
+		w.message = fmt.Sprintf("The stale-token counters must stay flat on all API servers, with no restart, for %s from %s.", span(q.Window), stamp(start))
+	}
+	return w
+}
+
+// sinceStart backdates the counters that are at zero, since they always were.
+// So a cluster that has never seen a stale token needs no earlier reading.
+func sinceStart(counters []issuer.Counters, opens time.Time) []issuer.Counters {
+	from := slices.Clone(counters)
+	for i, c := range from {
+		if c.Stale == 0 && !c.Started.IsZero() {
+			from[i].At = later(opens, c.Started)
+		}
+	}
+	return from
+}
+
+func (j *judge) judgeWindow() {
+	if j.leaning == 0 {
+		return
+	}
+	check := issuer.Check{ID: checkStale, Result: j.window.result, Message: j.window.message}
+	switch check.Result {
+	case issuer.Waiting:
+		check.Until = j.window.until
+		check.Remedy = "Come back then, or stay with `issuer-migrate apply --yes --wait DURATION`. Replacing the pods needs no wait: " + refreshCommand + "."
+	case issuer.Fail:
+		check.Remedy = "The counter names no pod. `issuer-migrate tokens --audit-log FILE` does; else replace them all: " + refreshCommand + "."
+	case issuer.Unknown:
+		check.Remedy = "Make /metrics readable on every API server, or replace the pods: " + refreshCommand + "."
+	}
+	j.note(check)
+}

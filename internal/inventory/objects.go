@@ -1,0 +1,74 @@
+package inventory
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/holders"
+	"issuer-migrate/internal/kube"
+)
+
+// objectPage is small because a Secret or ConfigMap can have a megabyte.
+const objectPage = 200
+
+// Objects returns the Secrets and ConfigMaps that have a service-account token
+// in them. With an error it also returns those that it could search.
+func Objects(ctx context.Context, client kubernetes.Interface) ([]holders.Object, error) {
+	// Helm's records of releases are large and compressed, and nothing authenticates with them.
+	options := metav1.ListOptions{Limit: objectPage, FieldSelector: "type!=helm.sh/release.v1"}
+	secrets, secretsErr := kube.Collect(ctx, client.CoreV1().Secrets("").List, options, func(s *corev1.Secret) (holders.Object, bool) {
+		return object("Secret", &s.ObjectMeta, search(s.Data))
+	})
+	if secretsErr != nil {
+		secretsErr = fmt.Errorf("listing Secrets: %w", secretsErr)
+	}
+	options = metav1.ListOptions{Limit: objectPage}
+	configMaps, err := kube.Collect(ctx, client.CoreV1().ConfigMaps("").List, options, func(m *corev1.ConfigMap) (holders.Object, bool) {
+		return object("ConfigMap", &m.ObjectMeta, append(search(m.Data), search(m.BinaryData)...))
+	})
+	if err != nil {
+		err = fmt.Errorf("listing ConfigMaps: %w", err)
+	}
+	return append(secrets, configMaps...), errors.Join(secretsErr, err)
+}
+
+func search[V string | []byte](data map[string]V) []holders.Pasted {
+	var found []holders.Pasted
+	for key, value := range data {
+		for _, c := range claims.Find([]byte(value)) {
+			found = append(found, holders.Pasted{Key: key, Claims: c})
+		}
+	}
+	slices.SortStableFunc(found, func(a, b holders.Pasted) int { return cmp.Compare(a.Key, b.Key) })
+	return found
+}
+
+func object(kind string, meta *metav1.ObjectMeta, tokens []holders.Pasted) (holders.Object, bool) {
+	if len(tokens) == 0 {
+		return holders.Object{}, false
+	}
+	o := holders.Object{
+		Reference: holders.Reference{Kind: kind, Name: meta.Name}, Namespace: meta.Namespace,
+		Created: meta.CreationTimestamp.Time, Changed: meta.CreationTimestamp.Time, Tokens: tokens,
+	}
+	for _, entry := range meta.ManagedFields {
+		if entry.Time == nil || entry.FieldsV1 == nil || !entry.Time.After(o.Changed) {
+			continue
+		}
+		// "f:data", "f:stringData" or "f:binaryData", but not "f:metadata".
+		fields := entry.FieldsV1.GetRawBytes()
+		if bytes.Contains(fields, []byte(`"f:data"`)) || bytes.Contains(fields, []byte(`Data"`)) {
+			o.Changed = entry.Time.Time
+		}
+	}
+	return o, true
+}

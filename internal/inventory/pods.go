@@ -1,0 +1,198 @@
+// Package inventory lists a cluster page by page, and keeps only what bears on
+// who holds a token. It makes no request per object.
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
+
+	"issuer-migrate/internal/holders"
+	"issuer-migrate/internal/kube"
+	"issuer-migrate/pkg/issuer"
+)
+
+// clockSkew is the allowance for times that a node's clock may have set.
+const clockSkew = time.Minute
+
+// Pods returns the pods that run or may yet run, and the UIDs of the others.
+func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventory, systemNamespaces []string) ([]*holders.Pod, map[string]bool, error) {
+	type item struct {
+		pod *holders.Pod
+		uid string
+	}
+	items, err := kube.Collect(ctx, client.CoreV1().Pods("").List, metav1.ListOptions{}, func(pod *corev1.Pod) (item, bool) {
+		if kube.IsMirror(pod) || kube.IsFinished(pod) {
+			return item{uid: string(pod.UID)}, true
+		}
+		kept := slim(pod, systemNamespaces)
+		kept.Obstacle = known.Obstacle(pod)
+		return item{pod: kept}, true
+	})
+	if err != nil {
+		return nil, nil, fmt.Errorf("listing pods: %w", err)
+	}
+	pods, finished := make([]*holders.Pod, 0, len(items)), map[string]bool{}
+	for _, item := range items {
+		if item.pod == nil {
+			finished[item.uid] = true
+		} else {
+			pods = append(pods, item.pod)
+		}
+	}
+	return pods, finished, nil
+}
+
+// AWSUsers returns the unfinished pods that mount a token meant for STS.
+func AWSUsers(ctx context.Context, client kubernetes.Interface) ([]issuer.PodRef, error) {
+	options := metav1.ListOptions{FieldSelector: kube.Unfinished}
+	users, err := kube.Collect(ctx, client.CoreV1().Pods("").List, options, func(pod *corev1.Pod) (issuer.PodRef, bool) {
+		kept := slim(pod, nil)
+		return kept.PodRef, slices.ContainsFunc(kept.Tokens, func(t holders.Token) bool {
+			return t.Audience == "amazonaws.com" || t.Audience == issuer.STSAudience
+		})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listing pods: %w", err)
+	}
+	return users, nil
+}
+
+func slim(pod *corev1.Pod, systemNamespaces []string) *holders.Pod {
+	_, cni := kube.CNI(pod)
+	kept := &holders.Pod{
+		PodRef:   issuer.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID), CNI: cni},
+		Node:     pod.Spec.NodeName,
+		Workload: kube.Workload(pod),
+		Account:  pod.Namespace + "/" + kube.Account(pod),
+		Born:     born(pod),
+		System:   kube.IsSystem(pod, systemNamespaces),
+	}
+	kept.Ours = pod.Labels["app.kubernetes.io/name"] == "issuer-migrate" && strings.HasPrefix(kept.Workload, "Job/")
+	if pod.DeletionTimestamp != nil {
+		kept.Deleted = pod.DeletionTimestamp.Time
+	}
+	all := containers(pod)
+	for i := range pod.Spec.Volumes {
+		addVolume(kept, &pod.Spec.Volumes[i], all)
+	}
+	for _, c := range all {
+		addVariables(kept, c)
+	}
+	return kept
+}
+
+// born returns when a pod was created or, if it waited long for a node, when it got one.
+func born(pod *corev1.Pod) time.Time {
+	created := pod.CreationTimestamp.Time
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type != corev1.PodScheduled || condition.Status != corev1.ConditionTrue {
+			continue
+		}
+		placed := condition.LastTransitionTime.Time
+		if start := pod.Status.StartTime; start != nil && start.Time.Before(placed) {
+			placed = start.Time
+		}
+		if placed = placed.Add(-clockSkew); placed.After(created) {
+			return placed
+		}
+	}
+	return created
+}
+
+func containers(pod *corev1.Pod) []*corev1.Container {
+	all := make([]*corev1.Container, 0, 4)
+	for i := range pod.Spec.Containers {
+		all = append(all, &pod.Spec.Containers[i])
+	}
+	for i := range pod.Spec.InitContainers {
+		all = append(all, &pod.Spec.InitContainers[i])
+	}
+	for i := range pod.Spec.EphemeralContainers {
+		all = append(all, (*corev1.Container)(&pod.Spec.EphemeralContainers[i].EphemeralContainerCommon))
+	}
+	return all
+}
+
+func addVolume(kept *holders.Pod, volume *corev1.Volume, all []*corev1.Container) {
+	switch {
+	case volume.Secret != nil:
+		use(kept, "Secret", volume.Secret.SecretName)
+	case volume.ConfigMap != nil:
+		use(kept, "ConfigMap", volume.ConfigMap.Name)
+	case volume.Projected != nil:
+		for _, source := range volume.Projected.Sources {
+			switch {
+			case source.Secret != nil:
+				use(kept, "Secret", source.Secret.Name)
+			case source.ConfigMap != nil:
+				use(kept, "ConfigMap", source.ConfigMap.Name)
+			case source.ServiceAccountToken != nil:
+				if token, ok := mounted(volume.Name, source.ServiceAccountToken, all); ok {
+					kept.Tokens = append(kept.Tokens, token)
+				}
+			}
+		}
+	}
+}
+
+// mounted returns false for a token that no container can see.
+func mounted(volume string, source *corev1.ServiceAccountTokenProjection, all []*corev1.Container) (holders.Token, bool) {
+	const longest = 1 << 32 // seconds; validation allows no more
+	token := holders.Token{Audience: source.Audience, Life: time.Duration(min(ptr.Deref(source.ExpirationSeconds, 3600), longest)) * time.Second}
+	for _, c := range all {
+		for _, mount := range c.VolumeMounts {
+			switch {
+			case mount.Name != volume:
+			case mount.SubPathExpr != "" || mount.SubPath != "" && covers(mount.SubPath, source.Path):
+				token.Path, token.SubPath = mount.MountPath, true
+				return token, true
+			case mount.SubPath == "" && token.Path == "":
+				token.Path = path.Join(mount.MountPath, source.Path)
+			}
+		}
+	}
+	return token, token.Path != ""
+}
+
+// covers reports whether a subPath leads to the file, directly or through kubelet's ..data link.
+func covers(subPath, file string) bool {
+	subPath = path.Clean(subPath)
+	return strings.HasPrefix(subPath, ".") || strings.HasPrefix(path.Clean(file)+"/", subPath+"/")
+}
+
+func addVariables(kept *holders.Pod, c *corev1.Container) {
+	for _, from := range c.EnvFrom {
+		if from.SecretRef != nil {
+			use(kept, "Secret", from.SecretRef.Name)
+		}
+		if from.ConfigMapRef != nil {
+			use(kept, "ConfigMap", from.ConfigMapRef.Name)
+		}
+	}
+	for _, variable := range c.Env {
+		switch from := variable.ValueFrom; {
+		case from == nil:
+		case from.SecretKeyRef != nil:
+			use(kept, "Secret", from.SecretKeyRef.Name)
+		case from.ConfigMapKeyRef != nil:
+			use(kept, "ConfigMap", from.ConfigMapKeyRef.Name)
+		}
+	}
+}
+
+func use(kept *holders.Pod, kind, name string) {
+	// Every pod mounts the CA bundle, which has no token in it.
+	reference := holders.Reference{Kind: kind, Name: name}
+	if reference != (holders.Reference{Kind: "ConfigMap", Name: "kube-root-ca.crt"}) && !slices.Contains(kept.Uses, reference) {
+		kept.Uses = append(kept.Uses, reference)
+	}
+}
