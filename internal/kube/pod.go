@@ -146,26 +146,3 @@ func Owner(pod *corev1.Pod) string {
 	_, name, _ := strings.Cut(Workload(pod), "/")
 	return pod.Namespace + "/" + name
 }
-
-// Trouble says in a few words why a pod is not Ready.
-func Trouble(pod *corev1.Pod) string {
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if waiting := status.State.Waiting; waiting != nil && waiting.Reason != "PodInitializing" {
-			return "container " + status.Name + " is waiting (" + waiting.Reason + ")"
-		}
-		if ended := status.State.Terminated; ended != nil && ended.ExitCode != 0 {
-			return "container " + status.Name + " has ended (" + ended.Reason + ")"
-		}
-	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			return "it can't be scheduled (" + condition.Message + ")"
-		}
-	}
-	for _, status := range pod.Status.ContainerStatuses {
-		if !status.Ready && status.State.Running != nil {
-			return "container " + status.Name + " runs but is not ready"
-		}
-	}
-	return "its phase is " + string(pod.Status.Phase)
-}

@@ -1,0 +1,196 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"issuer-migrate/internal/kube"
+	"issuer-migrate/pkg/issuer"
+)
+
+const (
+	idSystemCNI           = "system.cni"
+	idSystemReady         = "system.ready"
+	idSystemRestarts      = "system.restarts"
+	idSystemAuthenticates = "system.authenticates"
+	idSystemLogs          = "system.logs"
+
+	// maxBaselineRestarts keeps a baseline small enough for a ConfigMap.
+	maxBaselineRestarts = 1000
+)
+
+// Baseline records how the system pods behave now, for [Cluster.System] to
+// compare with. A log that can't be read counts as one without rejections,
+// which can only make the comparison stricter.
+func (c *Cluster) Baseline(ctx context.Context, systemNamespaces []string) (issuer.Baseline, error) {
+	view, err := c.viewSystem(ctx, systemNamespaces, nil)
+	if err != nil {
+		return issuer.Baseline{}, err
+	}
+	c.readLogs(ctx, view)
+	if err := ctx.Err(); err != nil {
+		return issuer.Baseline{}, err
+	}
+	baseline := issuer.Baseline{At: view.now, Restarts: map[string]int{}, Rejections: view.rejectionRates()}
+	// Those that restarted last are the likeliest to do so again.
+	restarted := slices.DeleteFunc(slices.Clone(view.pods), func(p *systemPod) bool { return kube.Restarts(p.Pod) == 0 })
+	slices.SortStableFunc(restarted, func(a, b *systemPod) int { return b.lastRestart().Compare(a.lastRestart()) })
+	for _, p := range restarted[:min(len(restarted), maxBaselineRestarts)] {
+		baseline.Restarts[string(p.UID)] = kube.Restarts(p.Pod)
+	}
+	return baseline, nil
+}
+
+// System checks the CNI and the other system pods: those with a system priority
+// class, and those in kube-system or systemNamespaces. Restarts and logged
+// rejections are compared with since, or if that is nil, looked for in the last
+// minutes. The checks are system.cni, system.ready, system.restarts,
+// system.authenticates and system.logs. It mints short-lived tokens.
+func (c *Cluster) System(ctx context.Context, servers []issuer.Server, systemNamespaces []string, since *issuer.Baseline) issuer.Checks {
+	c.say("checking the system pods, with a short-lived token for each account")
+	view, err := c.viewSystem(ctx, systemNamespaces, since)
+	if err != nil {
+		var checks issuer.Checks
+		for _, id := range []string{idSystemCNI, idSystemReady, idSystemRestarts, idSystemAuthenticates, idSystemLogs} {
+			checks = append(checks, unknown(id, "look at the system pods", err))
+		}
+		return checks
+	}
+	c.readLogs(ctx, view)
+	ready := view.notReady()
+	absent, err := c.absentAgents(ctx, systemNamespaces, view)
+	if err != nil {
+		absent = issuer.Checks{unknown(idSystemReady, "list the DaemonSets", err)}
+	}
+	return slices.Concat(
+		view.cni(),
+		orPass(idSystemReady, append(ready, absent...), fmt.Sprintf("all of %s are Ready", plural(len(view.pods), "system pod"))),
+		orPass(idSystemRestarts, view.restarts(), "no system pod has restarted, but for those of nodes that were booting"),
+		c.authenticates(ctx, servers, view),
+		view.logChecks(),
+	)
+}
+
+func (v *systemView) cni() issuer.Checks {
+	agents := map[string]int{}
+	for _, p := range v.pods {
+		if p.cni != "" {
+			agents[p.cni]++
+		}
+	}
+	if len(agents) == 0 {
+		return issuer.Checks{{
+			ID: idSystemCNI, Result: issuer.Warn,
+			Message: "no network plugin's pods were found",
+			Remedy:  "That is right for kubenet. Otherwise name the plugin's namespace with --system-namespace.",
+		}}
+	}
+	var found []string
+	for _, name := range slices.Sorted(maps.Keys(agents)) {
+		found = append(found, fmt.Sprintf("%s (%s)", name, plural(agents[name], "pod")))
+	}
+	return orPass(idSystemCNI, nil, "found "+strings.Join(found, ", "))
+}
+
+func (v *systemView) notReady() (findings issuer.Checks) {
+	for _, p := range v.pods {
+		if kube.IsReady(p.Pod) || isJob(p.Pod) {
+			continue
+		}
+		check := podNotReady(idSystemReady, p.Pod, v.now)
+		if p.Spec.NodeName == "" {
+			// A spare replica with nowhere to go has no token, and is not a migration's doing.
+			check = podFinding(idSystemReady, issuer.Warn, p.Pod, "has no node: "+kube.Trouble(p.Pod), "It holds no token. See whether its workload needs it.")
+		}
+		findings = append(findings, check)
+	}
+	return findings
+}
+
+// absentAgents finds the system DaemonSets that lack pods, which no list of pods shows.
+func (c *Cluster) absentAgents(ctx context.Context, namespaces []string, v *systemView) (issuer.Checks, error) {
+	nodeBooting := slices.ContainsFunc(v.pods, func(p *systemPod) bool { return p.booted.After(v.now) })
+	return kube.Collect(ctx, c.client.AppsV1().DaemonSets("").List, metav1.ListOptions{}, func(set *appsv1.DaemonSet) (issuer.Check, bool) {
+		template := &corev1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
+		template.Namespace = set.Namespace
+		template.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
+		lacking := int(set.Status.DesiredNumberScheduled - set.Status.CurrentNumberScheduled)
+		if lacking <= 0 || !kube.IsSystem(template, namespaces) {
+			return issuer.Check{}, false
+		}
+		name := set.Namespace + "/" + set.Name
+		check := issuer.Check{
+			ID: idSystemReady, Result: issuer.Fail, Subject: name, Owner: name,
+			Message: fmt.Sprintf("the DaemonSet %s has no pod on %s", name, plural(lacking, "node")),
+			Remedy:  fmt.Sprintf("Find the cause with `kubectl -n %s describe daemonset %s`.", set.Namespace, set.Name),
+		}
+		if nodeBooting {
+			check.Result, check.Until = issuer.Waiting, v.now.Add(lookAgain)
+		}
+		return check, true
+	})
+}
+
+// restarts fails a restart unless something shows that it had another cause.
+// Controllers do exit in a roll, when their API server goes and they lose their lease.
+func (v *systemView) restarts() (findings issuer.Checks) {
+	for _, p := range v.pods {
+		count := v.newRestarts(p)
+		if count == 0 {
+			continue
+		}
+		last, ready := p.lastRestart(), kube.IsReady(p.Pod)
+		problem := "has restarted " + plural(count, "time")
+		if !v.hasSince {
+			problem = "has restarted in the last minutes"
+		}
+		check := podFinding(idSystemRestarts, issuer.Fail, p.Pod, problem,
+			fmt.Sprintf("Find the cause with `kubectl -n %s logs %s --all-containers --previous`.", p.Namespace, p.Name))
+		read, rejected := p.exitLog()
+		switch {
+		case last.Before(p.booted) && ready:
+			continue
+		case last.Before(p.booted) && !rejected && !kube.IsStuck(p.Pod):
+			continue // system.ready waits for it
+		case !ready:
+			check.Message += ", and is not Ready"
+		case rejected && v.now.Sub(last) < logQuiet:
+			check.Message += ", having logged that its token was rejected"
+			check.Result, check.Until = issuer.Waiting, last.Add(logQuiet)
+		case rejected:
+			check.Message += ", having logged that its token was rejected, but has stayed up since"
+			check.Result = issuer.Warn
+		case !read && v.now.Sub(last) < logWindow:
+			check.Message += ", and its earlier log was not read"
+			check.Result = issuer.Unknown
+		default:
+			check.Message += ", with no sign of a rejected token, and is Ready again"
+			check.Result = issuer.Warn
+		}
+		findings = append(findings, check)
+	}
+	return findings
+}
+
+// bySuspicion puts first the pods that are not Ready, then those that have
+// restarted, then the oldest, whose tokens are the oldest too.
+func (v *systemView) bySuspicion(a, b *systemPod) int {
+	rank := func(p *systemPod) int {
+		switch {
+		case !kube.IsReady(p.Pod):
+			return 0
+		case v.newRestarts(p) > 0:
+			return 1
+		}
+		return 2
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.CreationTimestamp.Compare(b.CreationTimestamp.Time))
+}
