@@ -26,7 +26,7 @@ func Guard(state State, base, next Cluster) (Checks, Issuers) {
 	changed := slices.ContainsFunc(state.Running, func(a Acceptor) bool { return !a.Issuers.Equivalent(list) })
 
 	checks := append(Checks{CheckStep(added)}, checkList(next, list)...)
-	checks = append(checks, checkSameAudiences(base, next))
+	checks = append(checks, CheckAudiences(base.Audiences(), next.Audiences()))
 	if !slices.Equal(base.FlagOverrides, next.FlagOverrides) || changed {
 		overridden := next
 		overridden.FlagOverrides = union(next.FlagOverrides, base.FlagOverrides)
@@ -75,9 +75,10 @@ func CheckLifecycle() Check {
 		WithRemedy("Until the drop, every `kops update` of yours must carry --lifecycle-overrides %s. When it does, say so with --waive roles.lifecycle.", LifecycleOverride)
 }
 
-func checkSameAudiences(base, next Cluster) Check {
+// CheckAudiences fails if the API servers' audiences change.
+func CheckAudiences(running, next []string) Check {
 	const id = "audiences.changed"
-	before, after := Issuers(base.Audiences()), Issuers(next.Audiences())
+	before, after := Issuers(running), Issuers(next)
 	if len(before.without(after...)) == 0 && len(after.without(before...)) == 0 {
 		return Found(id, Pass, "apiAudiences stays as it is")
 	}

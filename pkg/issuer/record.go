@@ -79,6 +79,9 @@ func ParseRecord(data []byte) (*Record, error) {
 	if err := json.Unmarshal(data, &r); err != nil {
 		return nil, fmt.Errorf("it has a wrong value: %w", err)
 	}
+	if _, err := ParseStage(string(r.RollbackTo)); err != nil && r.RollbackTo != "" {
+		return nil, fmt.Errorf("it has a wrong value: %w", err)
+	}
 	if r.Version < 1 || r.From == "" || r.To == "" {
 		return nil, errors.New("it lacks its version, from or to")
 	}

@@ -92,15 +92,17 @@ func (t Target) impliedByManifest(c Cluster) string {
 	case t.From != "" && signer != t.From:
 		return signer
 	case t.From != "" || c.isDefault(signer):
-		if len(additional) == 1 || listsStore(additional[:min(1, len(additional))]) {
+		// The stage trust pins OLD and puts NEW first. An additional issuer that
+		// isn't a store's may well be there for good.
+		if c.Fields.Issuer != "" && listsStore(additional[:min(1, len(additional))]) {
 			return additional[0]
 		}
 	case slices.ContainsFunc(additional, c.isDefault):
 		return signer
 	case listsStore(additional):
 		// Between two stores, trust looks the same as switch.
-		if !hasStore {
-			return additional[slices.IndexFunc(additional, func(s string) bool { return listsStore([]string{s}) })]
+		if !hasStore && listsStore(additional[:1]) {
+			return additional[0]
 		}
 	case hasStore:
 		return signer
