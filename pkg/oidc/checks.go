@@ -54,10 +54,15 @@ func unknown(id string, err error) issuer.Check {
 
 func remedyFor(err error) string {
 	var call *callError
-	if errors.As(err, &call) && isDenied(err) {
+	switch code, _ := apiError(err); {
+	case errors.As(err, &call) && isDenied(err):
 		return "Allow " + call.action + " for these credentials; docs/aws.md has the whole policy. Then run the command again."
+	case hasCode(err, "ExpiredToken", "InvalidClientTokenId", "InvalidAccessKeyId", "SignatureDoesNotMatch"):
+		return "Renew the AWS credentials, then run the command again."
+	case call != nil && code == "":
+		return "Check the AWS credentials, region and network, then run the command again."
 	}
-	return "Check the AWS credentials, region and network, then run the command again."
+	return "Run the command again; it carries on where it stopped."
 }
 
 func count(n int, noun string) string {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -59,6 +60,10 @@ func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
 	default:
 		if old, ok := f.staleView(name); ok && !old.exists && c.action == "GetOpenIDConnectProvider" {
 			return noSuchEntity(name)
+		}
+		if size := f.current().RolesPerPage; size > 0 && c.action == "ListRoles" {
+			c.form.Set("MaxItems", strconv.Itoa(size))
+			c.body = []byte(c.form.Encode())
 		}
 		f.iamLock.RLock()
 		defer f.iamLock.RUnlock()

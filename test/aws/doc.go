@@ -1,0 +1,2 @@
+// Package aws tests pkg/oidc against moto behind awsfront, on loopback.
+package aws

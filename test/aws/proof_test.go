@@ -1,0 +1,154 @@
+package aws
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
+	"issuer-migrate/test/lab/awsfront"
+)
+
+func providerARN(s oidc.Site) string {
+	return "arn:aws:iam::" + awsfront.Account + ":oidc-provider/" + strings.TrimPrefix(s.Issuer, "https://")
+}
+
+func (w *world) published() {
+	w.openBucket()
+	w.publish(w.site)
+}
+
+func (w *world) removeAudience() {
+	must(w.iam.RemoveClientIDFromOpenIDConnectProvider(w.Context(), &iam.RemoveClientIDFromOpenIDConnectProviderInput{
+		OpenIDConnectProviderArn: aws.String(providerARN(w.site)), ClientID: aws.String(issuer.STSAudience),
+	}))
+}
+
+// Each breakage must be seen twice over: by our own proof, and in STS's refusal.
+func TestBreakageIsExplained(t *testing.T) {
+	for name, c := range map[string]struct {
+		damage         func(*world)
+		id, proof, sts string
+	}{
+		"made private": {func(w *world) {
+			must(w.s3.DeleteBucketPolicy(w.Context(), &s3.DeleteBucketPolicyInput{Bucket: w.name()}))
+		}, "discovery.served", "403 Forbidden", "could not get the token's key"},
+		"another issuer named": {func(w *world) {
+			key := w.site.Store.Key(issuer.DiscoveryPath)
+			w.put(key, strings.Replace(w.read(key), w.site.Issuer, w.site.Issuer+"/", 1), "")
+		}, "discovery.served", "names the issuer", "could not get the token's key"},
+		"another key under the same ID": {func(w *world) {
+			other := w.site
+			other.Keys = keySet(strangerKey)
+			other.Keys.Keys[0].KeyID = clusterKey.KeyID
+			w.put(w.site.Store.Key(issuer.KeysPath), string(must(oidc.Files(other))[issuer.KeysPath]), "")
+		}, "discovery.served", "doesn't serve the signing key " + clusterKey.KeyID, "could not get the token's key"},
+		"audience removed": {(*world).removeAudience, "discovery.provider", "lacks the audience sts.amazonaws.com", "additionalAudiences"},
+		"provider deleted": {func(w *world) {
+			must(w.iam.DeleteOpenIDConnectProvider(w.Context(), &iam.DeleteOpenIDConnectProviderInput{OpenIDConnectProviderArn: aws.String(providerARN(w.site))}))
+		}, "discovery.provider", "no IAM OIDC provider", "no IAM OIDC provider"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.published()
+			_, role := w.role(must(w.client.TrustPolicy(t.Context(), w.site.Issuer, "shop", "web")))
+			c.damage(w)
+			w.expect(w.client.Prove(t.Context(), w.site, token(w.site.Issuer)), c.id, issuer.Fail, c.proof)
+			w.expect(w.client.AssumeRole(t.Context(), role, token(w.site.Issuer)), "sts.assume-role", issuer.Fail, c.sts)
+			if c.id == "discovery.served" {
+				w.expect(w.client.Served(t.Context(), w.site.Issuer, w.site.Keys), "discovery.old-served", issuer.Fail, c.proof)
+			}
+		})
+	}
+}
+
+func TestTokensThatSTSRefuses(t *testing.T) {
+	w := newWorld(t)
+	w.published()
+	iss, ctx := w.site.Issuer, t.Context()
+	_, role := w.role(must(w.client.TrustPolicy(ctx, iss, "shop", "web")))
+	for _, c := range []struct {
+		role, token string
+		result      issuer.Result
+		text        string
+	}{
+		{role, sign(clusterKey, iss, subject, "amazonaws.com", time.Hour), issuer.Pass, subject},
+		{role, sign(clusterKey, iss, subject+"2", issuer.STSAudience, time.Hour), issuer.Fail, "doesn't trust " + subject + "2"},
+		{role, sign(clusterKey, iss, subject, issuer.STSAudience, -time.Hour), issuer.Fail, "clocks"},
+		{role + "-gone", token(iss), issuer.Fail, "doesn't exist"},
+		{"web", token(iss), issuer.Fail, "not the ARN of a role"},
+		{role, "not-a.to.ken", issuer.Unknown, "not a JWT"},
+		{"", token(iss), issuer.Warn, "STS was not tried"},
+	} {
+		checks := w.client.AssumeRole(ctx, c.role, c.token)
+		w.expect(checks, "sts.assume-role", c.result, c.text)
+		if strings.Contains(show(checks), c.token[strings.LastIndex(c.token, "."):]) {
+			t.Errorf("the signature is in %s", show(checks))
+		}
+	}
+	w.expect(w.client.Prove(ctx, w.site, sign(strangerKey, iss, subject, "x", time.Hour)), "discovery.served", issuer.Fail, "verifies a fresh token")
+	w.expect(w.client.Prove(ctx, w.site, ""), "discovery.served", issuer.Warn, "no token")
+
+	w.front.Set(faults(awsfront.Fault{Kind: awsfront.ServerError, Call: "*"}))
+	checks := append(w.client.Prove(ctx, w.site, token(iss)), w.client.AssumeRole(ctx, role, token(iss))...)
+	for _, id := range []string{"discovery.served", "discovery.provider", "sts.assume-role"} {
+		w.expect(checks, id, issuer.Unknown, "")
+	}
+}
+
+func TestEveryTrustedKeyIsPublished(t *testing.T) {
+	w := newWorld(t)
+	w.published()
+	one := w.site
+	w.site.Keys = keySet(secondKey, clusterKey)
+	w.expect(w.client.Prove(t.Context(), w.site, token("x")), "discovery.served", issuer.Fail, secondKey.KeyID)
+	w.publish(w.site)
+	w.expect(w.client.Prove(t.Context(), w.site, sign(secondKey, "x", subject, "x", time.Hour)), "discovery.served", issuer.Pass, "2 keys")
+
+	// kOps publishes a staged key before any server has it.
+	w.readOnly(awsfront.Settings{}, func() { w.publish(one) })
+	w.expect(w.client.Preflight(t.Context(), one), "discovery.documents", issuer.Warn, secondKey.KeyID)
+}
+
+func TestExistingProviderIsReused(t *testing.T) {
+	w := newWorld(t)
+	w.openBucket()
+	must(w.iam.CreateOpenIDConnectProvider(t.Context(), &iam.CreateOpenIDConnectProviderInput{Url: &w.site.Issuer, ClientIDList: []string{"vault"}}))
+	w.expect(w.client.Preflight(t.Context(), w.site), "discovery.adoption", issuer.Warn, "remove the audiences vault")
+	w.publish(w.site)
+	provider := must(w.iam.GetOpenIDConnectProvider(t.Context(), &iam.GetOpenIDConnectProviderInput{OpenIDConnectProviderArn: aws.String(providerARN(w.site))}))
+	if !slices.Equal(provider.ClientIDList, []string{"vault", "amazonaws.com", issuer.STSAudience}) {
+		t.Errorf("audiences: %q", provider.ClientIDList)
+	}
+	w.site.Audiences = []string{"vault"}
+	w.expect(w.client.Preflight(t.Context(), w.site), "discovery.adoption", issuer.Pass, "")
+}
+
+func TestFilesAppliedByOthersNeedNothingMore(t *testing.T) {
+	w := newWorld(t)
+	w.openBucket()
+	files := must(oidc.Files(w.site))
+	w.setPolicy(statementsOf(string(files["bucket-policy.json"]))...)
+	for _, path := range []string{issuer.DiscoveryPath, issuer.KeysPath} {
+		w.put(w.site.Store.Key(path), string(files[path]), "")
+	}
+	must(w.iam.CreateOpenIDConnectProvider(t.Context(), &iam.CreateOpenIDConnectProviderInput{Url: &w.site.Issuer, ClientIDList: []string{"amazonaws.com", issuer.STSAudience}}))
+	w.readOnly(faults(awsfront.Fault{Kind: awsfront.Deny, Call: "s3:GetAccountPublicAccessBlock"}), func() { w.publish(w.site) })
+	w.works(w.site)
+	if status := w.anonymous(w.site.Store.Key(issuer.KeysPath)); status != http.StatusOK {
+		t.Errorf("status %d", status)
+	}
+
+	w.site.Cluster = "1.prod.example.com"
+	want := "import {\n  to = aws_iam_openid_connect_provider.prefix_1-prod-example-com\n  id = \"" + providerARN(w.site) + "\"\n}\n"
+	if got := must(w.client.ImportBlock(t.Context(), w.site)); got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
