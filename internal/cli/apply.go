@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"issuer-migrate/internal/report"
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/rollout"
+)
+
+func newApply(in *invocation) *cobra.Command {
+	s := newSettings()
+	var until string
+	var detailed bool
+	cmd := &cobra.Command{
+		Use:   "apply",
+		Short: "Run the stages that are left",
+		Long: `Run the stages that are left. For each: pass its gate, change the spec, run
+kops update, and replace the API servers one at a time. Workers are not rolled.
+
+Without --yes it runs the preflight checks and says what it would do. It can be
+killed at any point, and the same command carries on. It also repairs a cluster
+on which IRSA was turned on the plain way.`,
+		Example: `  # The whole migration, restarting every pod that has an old token
+  issuer-migrate apply --discovery-store s3://my-oidc/prod --owner kops \
+    --refresh all --yes
+
+  # Restart system pods only, and wait for the others' tokens to be renewed
+  issuer-migrate apply --wait 26h --yes`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			last, err := issuer.ParseStage(until)
+			if err != nil {
+				return fmt.Errorf("--until: %w", err)
+			}
+			if last == issuer.Initial {
+				return errors.New("--until initial leaves nothing to apply: to go back, use `issuer-migrate rollback --to-stage initial`")
+			}
+			var r rollout.Report
+			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
+				r, err = m.Apply(ctx, rollout.ApplyOptions{Until: last, Refresh: rollout.Refresh(s.refresh)})
+				return err
+			}); err != nil {
+				return err
+			}
+			if !s.config.Yes && len(r.Changes) > 0 {
+				return in.finish(r, in.dryRun(r), detailed)
+			}
+			return in.finish(r, in.applied(r), false)
+		},
+	}
+	f := cmd.Flags()
+	s.addYes(f, "make the changes")
+	s.addTarget(f)
+	f.StringVar(&until, "until", string(issuer.Drop), "the last `stage` to run: trust, switch or drop")
+	complete(cmd, "until", "trust", "switch", "drop")
+	s.addRolling(cmd)
+	s.addSoak(f, "how long to watch for rejected tokens after the drop")
+	s.addRecording(f)
+	f.BoolVar(&detailed, "detailed-exitcode", false, "without --yes, exit 2 if any stage is left")
+	s.addWaive(f)
+	s.addAWS(f)
+	s.addEvidence(f)
+	s.addCluster(f)
+	return cmd
+}
+
+// dryRun is the footer of a command that would have changed something.
+func (in *invocation) dryRun(r rollout.Report) report.Footer {
+	return report.Footer{Summary: "Nothing was changed.", Blocks: listed("With --yes", r.Changes), Next: []string{in.again("--yes")}}
+}
+
+func (in *invocation) applied(r rollout.Report) report.Footer {
+	footer := report.Footer{Summary: describe(r.Stage, r.Migration), Next: []string{in.command("apply", "--yes")}}
+	if len(r.Changes) == 0 {
+		footer.Summary = "Nothing to do. " + footer.Summary
+	}
+	if r.Stage != issuer.Drop || !r.Checks.Open() {
+		return footer
+	}
+	footer.Next = []string{in.command("verify")}
+	if r.Migration.Store != nil && len(r.Changes) > 0 {
+		footer.Notes = []string{
+			"1. Make a role with the trust policy below, and prove it with the command at the end.",
+			"2. Set iam.useServiceAccountExternalPermissions, in an update of its own: it takes the add-ons' permissions from the instance roles at once.",
+			"3. Then turn on podIdentityWebhook (it needs certManager), to give your own pods their roles. It fails closed, so watch it come up.",
+		}
+		footer.Next = []string{in.command("verify", "--role-arn", "ARN", "--service-account", "NAMESPACE/NAME")}
+	}
+	return footer
+}

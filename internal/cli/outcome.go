@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"issuer-migrate/internal/report"
+	"issuer-migrate/internal/shell"
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/rollout"
+)
+
+// outcome maps checks to the exit code. pending is true if --detailed-exitcode has changes to report.
+func outcome(checks issuer.Checks, pending bool) error {
+	switch _, waiting := checks.Waiting(); {
+	case checks.Blocked():
+		return exit(exitBlocked)
+	case waiting:
+		return exit(exitWaiting)
+	case pending:
+		return exit(exitPending)
+	}
+	return nil
+}
+
+// finish prints a report. footer is what to say if the checks are open; if they
+// aren't, it says why not and what to run next.
+func (in *invocation) finish(r rollout.Report, footer report.Footer, pending bool) error {
+	if !r.Checks.Open() {
+		footer.Summary, footer.Next = heldUp(r.Checks), in.remedies(r.Checks)
+	}
+	for _, s := range r.Snippets {
+		footer.Blocks = append(footer.Blocks, report.Block(s))
+	}
+	if err := in.printer.Checks(in.cmd.Name(), r.Stage, r.Checks, footer); err != nil {
+		return err
+	}
+	return outcome(r.Checks, pending)
+}
+
+// heldUp is the summary of checks that aren't open.
+func heldUp(checks issuer.Checks) string {
+	var ids []string
+	for _, c := range checks {
+		if c.Blocks() && !slices.Contains(ids, c.ID) {
+			ids = append(ids, c.ID)
+		}
+	}
+	if len(ids) > 0 {
+		return "Blocked by " + strings.Join(ids, ", ") + "."
+	}
+	until, _ := checks.Waiting()
+	return fmt.Sprintf("Waiting: nothing is wrong. Come back at %s.", until.UTC().Format(time.RFC3339))
+}
+
+// remedies are the commands most likely to open the checks, ending with this one again.
+func (in *invocation) remedies(checks issuer.Checks) []string {
+	holds := func(prefix string) bool {
+		return slices.ContainsFunc(checks, func(c issuer.Check) bool {
+			return strings.HasPrefix(c.ID, prefix) && (c.Blocks() || c.Result == issuer.Waiting)
+		})
+	}
+	name := in.cmd.Name()
+	rolls := name == "apply" || name == "rollback"
+	var next []string
+	switch {
+	case holds("spec.owner"):
+		return []string{in.again("--owner", "kops")}
+	case holds("holders.unproven"):
+	case holds("holders.") && rolls && in.cmd.Flag("refresh").Value.String() != string(rollout.RefreshAll):
+		return []string{in.again("--refresh", "all")}
+	case !rolls && name != "refresh" && (holds("holders.") || holds("switch.time") && !checks.Blocked()):
+		next = append(next, in.command("refresh", "--yes"))
+	case !rolls && name != "publish" && (holds("discovery.served") || holds("discovery.provider")):
+		next = append(next, in.command("publish", "--yes"))
+	}
+	return append(next, in.again())
+}
+
+// again is this command line once more, with extra arguments.
+func (in *invocation) again(extra ...string) string {
+	return shell.Join(slices.Concat([]string{program}, in.args, extra)...)
+}
+
+// carried are the flags that say which cluster and which migration, and so belong on the next command too.
+var carried = []string{
+	"discovery-store", "to", "from", "bucket-region", "name", "state", "kops", "kubeconfig", "context", "cluster-only",
+	"create-bucket", "allow-public-policy", "allow-role-edits", "probe-image", "probe-namespace", "back",
+}
+
+// command is another of our commands, for the same cluster and migration.
+func (in *invocation) command(name string, args ...string) string {
+	words := []string{program, name}
+	next, _, _ := in.cmd.Root().Find([]string{name})
+	for _, f := range in.typed {
+		if slices.Contains(carried, f.Name) && next.Flag(f.Name) != nil && !slices.Contains(args, "--"+f.Name) {
+			words = append(words, spell(f)...)
+		}
+	}
+	return shell.Join(append(words, args...)...)
+}
+
+func spell(f *pflag.Flag) []string {
+	switch value := f.Value.String(); {
+	case f.Value.Type() != "bool":
+		return []string{"--" + f.Name, value}
+	case value == "true":
+		return []string{"--" + f.Name}
+	}
+	return nil
+}
+
+// describe names a stage's issuers in a sentence.
+func describe(stage issuer.Stage, m issuer.Migration) string {
+	switch stage {
+	case issuer.Initial:
+		return fmt.Sprintf("Every API server signs with %s, and doesn't accept the new issuer.", m.From)
+	case issuer.Trust:
+		return fmt.Sprintf("Every API server signs with %s, and accepts %s too.", m.From, m.To)
+	case issuer.Switch:
+		return fmt.Sprintf("Every API server signs with %s, and still accepts %s. The cluster can stay like this for good.", m.To, m.From)
+	case issuer.Drop:
+		return fmt.Sprintf("Every API server signs with %s, and the old issuer is gone.", m.To)
+	}
+	return "The API servers are not all at one stage."
+}
+
+// listed is a block with one change a line.
+func listed(title string, changes []string) []report.Block {
+	if len(changes) == 0 {
+		return nil
+	}
+	return []report.Block{{Title: title, Text: strings.Join(changes, "\n") + "\n"}}
+}

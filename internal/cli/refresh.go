@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"issuer-migrate/internal/report"
+	"issuer-migrate/pkg/rollout"
+)
+
+func newRefresh(in *invocation) *cobra.Command {
+	s := newSettings()
+	var o rollout.HolderOptions
+	cmd := &cobra.Command{
+		Use:   "refresh",
+		Short: "Replace the pods that hold a token of the old issuer",
+		Long: `Replace the pods that hold a token of the outgoing issuer, by eviction: the CNI
+first, within disruption budgets, stopping at the first replacement that doesn't
+become Ready. No pod template changes, so GitOps sees no drift. A pod that would
+not come back is named and left alone.
+
+Without --yes it lists the pods. With --yes it also records the switch time.`,
+		Example: `  issuer-migrate refresh -n kube-system --yes
+  issuer-migrate refresh -l app=web`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := labels.Parse(o.Selector); err != nil {
+				return fmt.Errorf("--selector: %w", err)
+			}
+			var r rollout.Report
+			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
+				r, err = m.Refresh(ctx, o)
+				return err
+			}); err != nil {
+				return err
+			}
+			if !s.config.Yes && len(r.Changes) > 0 {
+				return in.finish(r, in.dryRun(r), false)
+			}
+			footer := report.Footer{Summary: "No pod needs replacing.", Blocks: listed("Done", r.Changes), Next: []string{in.command("tokens")}}
+			if len(r.Changes) > 0 {
+				footer.Summary = fmt.Sprintf("Replaced %d pod(s).", len(r.Changes))
+			}
+			return in.finish(r, footer, false)
+		},
+	}
+	f := cmd.Flags()
+	s.addYes(f, "evict the pods")
+	f.StringVarP(&o.Namespace, "namespace", "n", "", "only pods of this `namespace`")
+	f.StringVarP(&o.Selector, "selector", "l", "", "only pods with these `labels`")
+	addBack(f, &o)
+	s.addTarget(f)
+	s.addTimeout(f)
+	s.addRecording(f)
+	s.addWaive(f)
+	s.addEvidence(f)
+	s.addCluster(f)
+	s.addClusterOnly(f)
+	return cmd
+}

@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"issuer-migrate/internal/report"
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/rollout"
+)
+
+func newVerify(in *invocation) *cobra.Command {
+	s := newSettings()
+	var o rollout.VerifyOptions
+	var account string
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Run the checks for the current stage",
+		Long: `Run the checks for the current stage: each API server accepts every other's
+tokens, the CNI and the other system pods authenticate, a new pod starts on every
+node and, from the switch on, the new issuer's documents are served.
+
+It uses probes, which are short-lived pods and tokens, and changes nothing else.`,
+		Example: `  # Could the next stage begin?
+  issuer-migrate verify --gate
+
+  # Does IRSA work?
+  issuer-migrate verify --service-account shop/web \
+    --role-arn arn:aws:iam::123456789012:role/web`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			o.Namespace, o.Account, _ = strings.Cut(account, "/")
+			if (o.RoleARN != "" || account != "") && (o.RoleARN == "" || o.Namespace == "" || o.Account == "") {
+				return errors.New("to assume a role, give both --role-arn ARN and --service-account NAMESPACE/NAME")
+			}
+			var r rollout.Report
+			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
+				r, err = m.Verify(ctx, o)
+				return err
+			}); err != nil {
+				return err
+			}
+			footer := report.Footer{Summary: "No check stands in the way. " + describe(r.Stage, r.Migration), Next: []string{in.command("status")}}
+			if o.Gate && r.Stage != issuer.Drop {
+				footer.Summary = "The gate before the next stage is open."
+			}
+			return in.finish(r, footer, false)
+		},
+	}
+	f := cmd.Flags()
+	f.BoolVar(&o.Gate, "gate", false, "also run the checks of the next stage's gate")
+	f.StringVar(&o.RoleARN, "role-arn", "", "assume the role with this `ARN`, to prove IRSA")
+	f.StringVar(&account, "service-account", "", "the account to assume it as, `NAMESPACE/NAME`")
+	s.addYes(f, "record the switch time, and any waivers")
+	s.addTarget(f)
+	s.addSoak(f, "half way through the drop, watch for rejected tokens this long, up to 1m")
+	s.addRecording(f)
+	s.addWaive(f)
+	s.addEvidence(f)
+	s.addCluster(f)
+	s.addClusterOnly(f)
+	return cmd
+}

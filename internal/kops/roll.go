@@ -1,0 +1,79 @@
+package kops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// RollGroupArgs are the arguments that roll one instance group.
+func (k *CLI) RollGroupArgs(group string) []string {
+	return append([]string{"rolling-update", "cluster", "--instance-group", group, "--yes"}, k.RollArgs...)
+}
+
+// RollGroup runs a rolling update of one group, with kOps' validation. It
+// returns false if kops found no instance to replace, which it exits 0 for.
+func (k *CLI) RollGroup(ctx context.Context, group string) (bool, error) {
+	terminated := false
+	_, err := k.run(ctx, call{args: k.RollGroupArgs(group), lines: func(line string) {
+		terminated = terminated || strings.HasPrefix(line, "Stopping instance")
+		k.relay(line)
+	}})
+	return terminated, err
+}
+
+// DeleteInstance drains and terminates the instance of one node. For a
+// control-plane instance kops validates nothing, before or after; any other
+// gets a surge instance first, if surge is set. It returns false if kops doesn't
+// list the instance, as it doesn't those that are terminating already.
+func (k *CLI) DeleteInstance(ctx context.Context, node string, surge bool) (bool, error) {
+	args := []string{"delete", "instance", node, "--yes", fmt.Sprintf("--surge=%t", surge)}
+	for _, arg := range k.RollArgs {
+		if slices.Contains(deleteFlags, flagName(arg)) {
+			args = append(args, arg)
+		}
+	}
+	_, err := k.run(ctx, call{args: args, lines: k.relay})
+	if failed, ok := errors.AsType[*Error](err); ok && strings.Contains(failed.Output, "could not find instance") {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// deleteFlags are the flags of rolling-update that `delete instance` has too.
+var deleteFlags = []string{
+	"validation-timeout", "validate-count", "post-drain-delay",
+	"fail-on-drain-error", "fail-on-validate-error", "api-server", "use-kubeconfig",
+}
+
+// reservedFlags would take the choice of what is replaced, and when, out of our hands.
+var reservedFlags = []string{"instance-group", "instance-group-roles", "force", "interactive", "yes", "name", "state", "cloudonly"}
+
+// CheckRollArgs refuses arguments that aren't single --flag=value words, or that we set ourselves.
+func CheckRollArgs(args []string) error {
+	for _, arg := range args {
+		if !strings.HasPrefix(arg, "--") || arg == "--" {
+			return fmt.Errorf("--roll-arg %q is not a long flag: write each as --roll-arg=--flag=value", arg)
+		}
+		if slices.Contains(reservedFlags, flagName(arg)) {
+			return fmt.Errorf("--roll-arg %s is refused: servers are chosen by their issuers, and drained and replaced one at a time", arg)
+		}
+	}
+	return nil
+}
+
+func flagName(arg string) string {
+	name, _, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
+	return name
+}
+
+// milestones start the lines of kops' log that are worth a line of progress.
+var milestones = []string{"Draining the node", "Stopping instance", "Detaching instance", "Cluster did not", "Cluster validated.", "error when evicting"}
+
+func (k *CLI) relay(line string) {
+	if k.Progress != nil && slices.ContainsFunc(milestones, func(m string) bool { return strings.HasPrefix(line, m) }) {
+		k.Progress("kops: " + line)
+	}
+}

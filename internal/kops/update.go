@@ -1,0 +1,152 @@
+package kops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"issuer-migrate/pkg/issuer"
+)
+
+// UpdateArgs are the arguments of `kops update`, less --yes. With keepRoles it
+// leaves IAM roles alone.
+func UpdateArgs(keepRoles bool) []string {
+	args := []string{"update", "cluster", "--create-kube-config=false"}
+	if keepRoles {
+		args = append(args, "--lifecycle-overrides", issuer.LifecycleOverride)
+	}
+	return args
+}
+
+// Update applies the spec. From then on any instance that starts boots with it.
+func (k *CLI) Update(ctx context.Context, keepRoles bool) error {
+	_, err := k.read(ctx, append(UpdateArgs(keepRoles), "--yes")...)
+	return err
+}
+
+// Pending is what `kops update` would change, by the names of kOps' tasks. The
+// changes themselves are not kept: they can hold secrets.
+type Pending struct {
+	// Issuer are the changes that follow from the fields of a migration.
+	Issuer []string
+	// Unrelated are all others.
+	Unrelated []string
+}
+
+// Preview asks kops what it would change. values are the issuers and audiences
+// that a migration's own changes may mention.
+func (k *CLI) Preview(ctx context.Context, keepRoles bool, groups []issuer.Group, values []string) (Pending, error) {
+	out, err := k.read(ctx, UpdateArgs(keepRoles)...)
+	if err != nil {
+		return Pending{}, err
+	}
+	pending, err := parsePreview(string(out), groups, values)
+	if err != nil {
+		return Pending{}, fmt.Errorf("reading the output of `%s`: %w", k.Command(UpdateArgs(keepRoles)...), err)
+	}
+	return pending, nil
+}
+
+// change is one task of a preview.
+type change struct {
+	verb, task string
+	fields     []string
+	// lines are the added and removed lines of its diffs, trimmed and without the sign.
+	lines []string
+}
+
+// parsePreview goes by the closing line, since kops exits 0 with or without changes.
+func parsePreview(out string, groups []issuer.Group, values []string) (Pending, error) {
+	if strings.Contains(out, "\nNo changes need to be applied") || strings.HasPrefix(out, "No changes need to be applied") {
+		return Pending{}, nil
+	}
+	changes := splitChanges(out)
+	if !strings.Contains(out, "Must specify --yes to apply changes") || len(changes) == 0 {
+		return Pending{}, errors.New("it says neither that nothing would change, nor what would")
+	}
+	var p Pending
+	for _, c := range changes {
+		switch {
+		case c.verb == "deferred":
+			// Left for --prune, which we never pass.
+		case c.followsFromIssuer(groups, values):
+			p.Issuer = append(p.Issuer, c.task)
+		default:
+			p.Unrelated = append(p.Unrelated, c.task)
+		}
+	}
+	return p, nil
+}
+
+var headings = map[string]string{
+	"Will create resources":                            "create",
+	"Will modify resources":                            "modify",
+	"Will delete items":                                "delete",
+	"Items will be deleted during update":              "delete",
+	"Items will be deleted only when the --prune flag": "deferred",
+}
+
+func splitChanges(out string) []change {
+	var changes []change
+	verb := ""
+	for line := range strings.Lines(out) {
+		line = strings.TrimRight(line, "\r\n")
+		detail, isDetail := strings.CutPrefix(line, "  \t")
+		switch {
+		case line == "":
+		case !strings.HasPrefix(line, " "):
+			verb = ""
+			for heading, v := range headings {
+				if strings.HasPrefix(line, heading) {
+					verb = v
+				}
+			}
+		case verb == "":
+		case !isDetail || len(changes) == 0:
+			changes = append(changes, change{verb: verb, task: strings.Join(strings.Fields(line), " ")})
+		default:
+			c := &changes[len(changes)-1]
+			field, text, _ := strings.Cut(detail, "\t")
+			if field = strings.TrimSpace(field); field != "" {
+				c.fields = append(c.fields, field)
+			} else if strings.HasPrefix(text, "+ ") || strings.HasPrefix(text, "- ") {
+				c.lines = append(c.lines, strings.TrimSpace(text[2:]))
+			}
+		}
+	}
+	return changes
+}
+
+// issuerLine matches the lines of a completed spec or a nodeup configuration
+// that our fields decide, in the spelling of either.
+var issuerLine = regexp.MustCompile(`(?i)^(generation|creationTimestamp|serviceAccountIssuer|serviceAccountJWKSURI|additionalServiceAccountIssuers|serviceAccountIssuerDiscovery|discoveryStore|enableAWSOIDCProvider|additionalAudiences):`)
+
+// followsFromIssuer errs towards false: a change that isn't recognised is unrelated.
+func (c change) followsFromIssuer(groups []issuer.Group, values []string) bool {
+	kind, name, _ := strings.Cut(c.task, "/")
+	only := func(field string, ours func(line string) bool) bool {
+		return c.verb == "modify" && slices.Equal(c.fields, []string{field}) &&
+			!slices.ContainsFunc(c.lines, func(line string) bool { return line != "" && !ours(line) })
+	}
+	runsAPIServer := func(named func(group string) bool) bool {
+		return slices.ContainsFunc(groups, func(g issuer.Group) bool { return g.APIServer && named(g.Name) })
+	}
+	switch {
+	case kind == "IAMOIDCProvider", c.task == "ManagedFile/discovery.json", c.task == "ManagedFile/keys.json":
+		return true
+	case c.task == "ManagedFile/cluster-completed.spec",
+		kind == "ManagedFile" && runsAPIServer(func(group string) bool { return name == "nodeupconfig-"+group }):
+		return only("Contents", func(line string) bool {
+			item, isItem := strings.CutPrefix(line, "- ")
+			return issuerLine.MatchString(line) || isItem && slices.Contains(values, item)
+		})
+	case kind == "LaunchTemplate" && runsAPIServer(func(group string) bool { return strings.HasPrefix(name, group+".") }):
+		return only("UserData", func(line string) bool { return strings.HasPrefix(line, "NodeupConfigHash:") })
+	case kind == "IAMRole" && slices.ContainsFunc(c.lines, func(line string) bool { return strings.Contains(line, ":oidc-provider/") }):
+		return only("RolePolicyDocument", func(string) bool { return true })
+	}
+	return false
+}

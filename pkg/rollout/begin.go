@@ -1,0 +1,232 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
+)
+
+// kopsUse says how much a command depends on kOps' state.
+type kopsUse int
+
+const (
+	kopsRequired kopsUse = iota // it is an error to be without
+	kopsChecked                 // being without is an unknown check
+	kopsHelpful                 // being without is a warning
+	kopsUnused
+)
+
+// begin takes the first look: at the API servers, kOps' state and the record.
+// It returns the checks that say whether what was seen can be trusted.
+func (r *run) begin(ctx context.Context, use kopsUse) (issuer.Checks, error) {
+	if err := r.retry(ctx, "find the API servers", func() error { return r.lookAtServers(ctx) }); err != nil {
+		return nil, fmt.Errorf("%w\nCheck --kubeconfig and --context; `kops export kubeconfig --admin` renews kOps' credentials", err)
+	}
+	checks, err := r.openKops(ctx, use)
+	if err != nil {
+		return nil, err
+	}
+	found, err := r.resolve(ctx)
+	return append(checks, found...), err
+}
+
+func (r *run) openKops(ctx context.Context, use kopsUse) (issuer.Checks, error) {
+	const id = "kops.state"
+	var err error
+	switch {
+	case use == kopsUnused:
+		return nil, nil
+	case r.config.ClusterOnly && use != kopsRequired:
+		return issuer.Checks{issuer.Found(id, issuer.Warn, "with --cluster-only, kOps' state and AWS were not looked at").
+			WithRemedy("Run without it, where kops and AWS credentials are at hand, before you change the spec.")}, nil
+	case r.config.ClusterOnly:
+		err = errClusterOnly
+	case r.config.Kops.Name == "":
+		err = errors.New("no cluster name: give --name or set KOPS_CLUSTER_NAME")
+	default:
+		err = r.lookAtSpec(ctx)
+	}
+	if err != nil && use == kopsRequired {
+		return nil, err
+	}
+	if err != nil {
+		result := map[kopsUse]issuer.Result{kopsChecked: issuer.Unknown, kopsHelpful: issuer.Warn}[use]
+		return issuer.Checks{issuer.Found(id, result, "what a new instance would boot with is not known: %v", err).
+			WithRemedy("Give kops, --name and --state. With only a kubeconfig, use --cluster-only.")}, nil
+	}
+	var ca []byte
+	if err := r.retry(ctx, "get the cluster's CA from kops", func() (err error) { ca, err = r.kops.CA(ctx); return err }); err != nil {
+		return issuer.Checks{unknown("cluster.identity", "tell whether the kubeconfig and --name are the same cluster", err)}, nil
+	}
+	return r.inspect.Identify(ctx, ca), nil
+}
+
+// resolve settles which migration this is: the recorded one, or one worked out
+// from the flags, the manifest and the servers. Without a target, To stays empty.
+func (r *run) resolve(ctx context.Context) (issuer.Checks, error) {
+	r.record = &issuer.Record{}
+	if known := r.known(); len(known) > 0 {
+		r.record.From = known[0].Issuers.Signer()
+	}
+	stored, checks, err := r.loadRecord(ctx)
+	if err != nil || checks.Blocked() {
+		return checks, err
+	}
+	target := r.config.Target
+	if stored != nil {
+		r.record = stored
+		low, high := r.span(r.running().Running...)
+		_, furthest := r.fullSpan()
+		untouched := low == issuer.Initial && furthest == issuer.Initial
+		over := low == issuer.Mixed && len(r.known()) > 0 || untouched || low == issuer.Drop && stored.Canary == nil
+		switch wanted := wants(target, stored.Migration); {
+		case wanted && untouched && r.spec != nil:
+			// Nothing of ours is in the spec, so its present values are the original ones.
+			if target.From, target.To = stored.From, stored.To; stored.Store != nil {
+				target.Store, target.BucketRegion = stored.Store.String(), stored.Store.Region
+			}
+		case wanted && (low != issuer.Mixed || len(r.known()) == 0):
+			return nil, nil
+		case !over:
+			return issuer.Checks{issuer.Found("record.target", issuer.Fail, "the cluster is at %s of a migration from %s to %s, and the flags ask for another", high, stored.From, stored.To).
+				WithRemedy("Leave out --discovery-store, --to and --from to finish it, or end it with `issuer-migrate rollback --to-stage initial`.")}, nil
+		}
+	}
+	m, checks, err := r.workOut(ctx, target)
+	if errors.Is(err, issuer.ErrNoTarget) {
+		r.record = &issuer.Record{Migration: issuer.Migration{From: r.cluster().Issuers().Signer()}}
+		if known := r.known(); len(known) > 0 {
+			r.record.From = known[0].Issuers.Signer()
+		}
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if stored != nil && stored.From == m.From && stored.To == m.To {
+		stored.Migration = m
+		return checks, nil
+	}
+	owner := r.record.Owner
+	r.record = issuer.NewRecord(r.cluster().Name, m)
+	r.record.Owner = owner
+	return checks, nil
+}
+
+// wants reports whether the flags agree with a migration, as far as they are given.
+func wants(t issuer.Target, m issuer.Migration) bool {
+	if t.Store != "" {
+		store, err := issuer.ParseStore(t.Store)
+		if err != nil || m.Store == nil || store.String() != m.Store.String() {
+			return false
+		}
+	}
+	return cmp.Or(t.To, m.To) == m.To && cmp.Or(t.From, m.From) == m.From
+}
+
+// workOut resolves a migration with the bucket's real region, where it can be had.
+func (r *run) workOut(ctx context.Context, target issuer.Target) (issuer.Migration, issuer.Checks, error) {
+	var running []issuer.Issuers
+	for _, s := range r.known() {
+		running = append(running, s.Issuers)
+	}
+	m, checks, err := issuer.Resolve(r.cluster(), target, running)
+	if errors.Is(err, issuer.ErrNoTarget) && r.file != nil {
+		m, checks, err = issuer.Resolve(*r.file, target, running)
+		if target.To = m.To; m.Store != nil {
+			target.Store = m.Store.String()
+		}
+	}
+	if err != nil || m.Store == nil || target.BucketRegion != "" || r.config.ClusterOnly {
+		return m, checks, err
+	}
+	region, err := r.bucketRegion(ctx, m.Store.Bucket)
+	switch {
+	case errors.Is(err, oidc.ErrNoBucket):
+		return m, checks, nil // publishing says so, or creates it
+	case err != nil:
+		checks = slices.DeleteFunc(checks, func(c issuer.Check) bool { return c.ID == "discovery.region" })
+		return m, append(checks, unknown("discovery.region", "find the region of bucket "+m.Store.Bucket, err)), nil
+	}
+	if target.BucketRegion = region; target.Store == "" && r.config.Target.To == "" && m.Store.URL(r.cluster().IPv6Only) == m.To {
+		target.To = "" // derived from a guessed region
+	}
+	return issuer.Resolve(r.cluster(), target, running)
+}
+
+// requireTarget fails where there is no migration to speak of.
+func (r *run) requireTarget(checks issuer.Checks) error {
+	if r.record.To == "" && !checks.Blocked() {
+		return issuer.ErrNoTarget
+	}
+	if r.record.To == "" || r.record.From == "" {
+		r.note("", checks)
+		return errHalt
+	}
+	return nil
+}
+
+// lockOut takes the lock, staying for it as long as Wait allows, and looks again:
+// its last holder may have changed anything. The context ends if the lock is lost.
+func (r *run) lockOut(ctx context.Context) (context.Context, issuer.Checks, error) {
+	giveUp := r.clock.now().Add(r.config.Wait)
+	for said := false; r.held == nil; said = true {
+		held, release, refusal, err := r.lock(ctx)
+		switch {
+		case err != nil:
+			return nil, nil, fmt.Errorf("could not take the lock: %w", err)
+		case len(refusal) == 0:
+			r.held, r.locked, r.cleanup = held, true, append(r.cleanup, release)
+			continue
+		case !r.clock.now().Before(giveUp):
+			r.note("", refusal)
+			return nil, nil, errHalt
+		case !said:
+			r.say("waiting for the lock: %s", refusal[0].Message)
+		}
+		if err := r.clock.sleep(ctx, 5*time.Second); err != nil {
+			return nil, nil, err
+		}
+	}
+	ctx = r.held
+	if err := r.retry(ctx, "find the API servers", func() error { return r.lookAtServers(ctx) }); err != nil {
+		return nil, nil, err
+	}
+	if r.spec != nil {
+		if err := r.lookAtSpec(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	checks, err := r.resolve(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	if checks.Blocked() {
+		r.locked = false // what is in hand must not replace the record
+		r.note("", checks)
+		return nil, nil, errHalt
+	}
+	return ctx, checks, nil
+}
+
+// beginWriting is the start of the commands that only keep the record up to
+// date: with Yes, they take the lock and record the switch time if they see it.
+func (r *run) beginWriting(ctx context.Context, use kopsUse) (context.Context, issuer.Checks, error) {
+	checks, err := r.begin(ctx, use)
+	if err != nil {
+		return nil, nil, err
+	}
+	if r.config.Yes && r.record.To != "" && r.record.From != "" && !r.lift(r.upcoming(), checks).Blocked() {
+		if ctx, _, err = r.lockOut(ctx); err != nil {
+			return nil, nil, err
+		}
+		r.asked = slices.Clone(r.config.Waivers) // the record was read anew
+	}
+	return ctx, checks, r.track(ctx)
+}

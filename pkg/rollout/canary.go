@@ -1,0 +1,145 @@
+package rollout
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/verify"
+)
+
+// canaryWindow is how long the rate before the drop is measured, and each server is watched.
+func (r *run) canaryWindow() time.Duration {
+	return min(r.config.Soak, time.Minute)
+}
+
+func (r *run) counters(ctx context.Context) (reading []issuer.Counters, err error) {
+	again := false
+	err = r.retry(ctx, "read the API servers' metrics", func() (err error) {
+		if again {
+			// A server may have been replaced since.
+			if err := r.lookAtServers(ctx); err != nil {
+				return err
+			}
+		}
+		again = true
+		reading, err = r.api.Counters(ctx, r.servers)
+		return err
+	})
+	return reading, err
+}
+
+// sample returns two readings that lie a window apart.
+func (r *run) sample(ctx context.Context) (first, second []issuer.Counters, err error) {
+	if first, err = r.counters(ctx); err != nil {
+		return nil, nil, err
+	}
+	if err := r.clock.sleep(ctx, r.canaryWindow()); err != nil {
+		return nil, nil, err
+	}
+	second, err = r.counters(ctx)
+	return first, second, err
+}
+
+// armCanary measures the rate of authentication errors before the drop.
+func (r *run) armCanary(ctx context.Context) error {
+	r.say("measuring the rate of authentication errors for %s", r.canaryWindow())
+	first, second, err := r.sample(ctx)
+	if err != nil {
+		return err
+	}
+	r.record.Canary, r.record.Tripped = &issuer.Canary{Rate: verify.ErrorRate(first, second), Since: second}, ""
+	return nil
+}
+
+// dropped lists the servers that no longer accept OLD.
+func (r *run) dropped() []string {
+	var ids []string
+	for _, s := range r.known() {
+		if !s.Issuers.Accepts(r.record.From) {
+			ids = append(ids, s.ID)
+		}
+	}
+	return ids
+}
+
+// watch holds the rate of authentication errors against the one before the drop.
+// If it has risen, it records that OLD is to be restored, and returns errLookAgain.
+func (r *run) watch(ctx context.Context, span time.Duration) error {
+	canary := r.record.Canary
+	if canary == nil {
+		return errLookAgain
+	}
+	if len(r.dropped()) == 0 {
+		return nil
+	}
+	r.say("watching for rejected tokens for %s", span)
+	var checks issuer.Checks
+	var reading []issuer.Counters
+	for end, over := r.clock.now().Add(span), false; !over; {
+		if err := r.clock.sleep(ctx, min(15*time.Second, end.Sub(r.clock.now()))); err != nil {
+			return err
+		}
+		over = !r.clock.now().Before(end)
+		var err error
+		if reading, err = r.counters(ctx); err != nil {
+			return err
+		}
+		checks = r.lift(issuer.Drop, verify.Canary(canary.Rate, canary.Since, reading, r.dropped()))
+		if i := slices.IndexFunc(checks, func(c issuer.Check) bool { return c.Result == issuer.Fail }); i >= 0 {
+			return r.trip(ctx, checks, checks[i].Message)
+		}
+	}
+	if err := r.require(issuer.Drop, checks...); err != nil {
+		return err
+	}
+	canary.Since = reading
+	return r.save(ctx)
+}
+
+func (r *run) trip(ctx context.Context, checks issuer.Checks, why string) error {
+	r.say("the canary has tripped, restoring %s: %s", r.record.From, why)
+	r.note(issuer.Drop, checks)
+	r.record.Canary, r.record.Tripped, r.record.RollbackTo = nil, why, issuer.Switch
+	r.spend(issuer.Drop)
+	if err := r.save(ctx); err != nil {
+		return err
+	}
+	r.records.event(ctx, true, "CanaryTripped", "Restoring "+r.record.From+": "+why)
+	return errLookAgain
+}
+
+// restoring reports whether the canary has tripped and OLD is not back on every server yet.
+func (r *run) restoring() bool {
+	return r.record.Tripped != "" && r.record.RollbackTo == issuer.Switch
+}
+
+// checkRetry keeps a pipeline from repeating a drop that got tokens rejected.
+func (r *run) checkRetry() issuer.Checks {
+	if r.record.Tripped == "" {
+		return nil
+	}
+	return issuer.Checks{issuer.Found("drop.retry", issuer.Fail, "the last drop was undone, and %s is accepted again: %s", r.record.From, r.record.Tripped).
+		WithRemedy("Something that can't be seen from inside holds an old token: a CI system, a kubeconfig from `kubectl create token`, another cluster. `issuer-migrate tokens --audit-log FILE` names callers. Once it has a new token, run again with --waive drop.retry.")}
+}
+
+// compareServers is the canary for a drop that someone else rolls: the servers
+// that have dropped OLD are held against those that haven't.
+func (r *run) compareServers(ctx context.Context) issuer.Checks {
+	dropped := r.dropped()
+	keeping := len(r.known()) - len(dropped)
+	if len(dropped) == 0 || keeping == 0 || r.signs(r.record.From) {
+		return nil
+	}
+	r.say("watching for rejected tokens for %s", r.canaryWindow())
+	first, second, err := r.sample(ctx)
+	if err != nil {
+		return issuer.Checks{unknown("drop.canary", "watch for rejected tokens", err)}
+	}
+	others := func(reading []issuer.Counters) []issuer.Counters {
+		return slices.DeleteFunc(slices.Clone(reading), func(c issuer.Counters) bool { return slices.Contains(dropped, c.Server) })
+	}
+	usual := verify.ErrorRate(others(first), others(second)) * float64(len(r.known())) / float64(keeping)
+	return verify.Canary(usual, first, second, dropped)
+}

@@ -1,0 +1,103 @@
+package rollout
+
+import (
+	"context"
+	"slices"
+
+	"issuer-migrate/internal/refresh"
+	"issuer-migrate/pkg/issuer"
+)
+
+// HolderOptions are the options of Tokens and Refresh.
+type HolderOptions struct {
+	// Back makes NEW the outgoing issuer, as it is on the way back from Trust to
+	// Initial. That is the default while such a rollback is unfinished.
+	Back bool
+	// Namespace and Selector narrow what Refresh replaces.
+	Namespace, Selector string
+}
+
+func (r *run) outgoing(back bool) (string, issuer.Stage) {
+	if back || r.record.RollbackTo == issuer.Initial && r.signs(r.record.From) {
+		return r.record.To, issuer.Initial
+	}
+	return r.record.From, issuer.Drop
+}
+
+// Tokens finds who holds a token of the outgoing issuer. While that issuer
+// still signs the result is a forecast, in which holders only warn.
+func (m *Migrator) Tokens(ctx context.Context, o HolderOptions) (Report, error) {
+	return m.do(ctx, func(r *run) error {
+		checks, err := r.begin(ctx, kopsUnused)
+		if err != nil {
+			return err
+		}
+		if o.Back {
+			if err := r.requireTarget(checks); err != nil {
+				return err
+			}
+		}
+		// The bucket's region is beside the point here.
+		checks = slices.DeleteFunc(checks, func(c issuer.Check) bool { return c.ID == "discovery.region" })
+		if err := r.track(ctx); err != nil {
+			return err
+		}
+		outgoing, stage := r.outgoing(o.Back)
+		if !r.config.Evidence.SkipNodeProbe {
+			r.removeLeftovers(ctx)
+		}
+		evidence, err := r.search(ctx, outgoing, true)
+		if err != nil {
+			return err
+		}
+		r.report.Holders = evidence.Holders
+		if r.record.To == "" || r.signs(outgoing) {
+			for i, c := range evidence.Checks {
+				if c.Result == issuer.Fail || c.Result == issuer.Waiting {
+					evidence.Checks[i].Result = issuer.Warn
+				}
+			}
+		} else if r.accepted().Accepts(outgoing) {
+			checks = append(checks, r.checkKnown(), r.checkSwitchTime(ctx, outgoing, false))
+		}
+		return r.require(stage, append(checks, evidence.Checks...)...)
+	})
+}
+
+// Refresh replaces, by eviction, the pods that hold a token of the outgoing issuer.
+// Without Yes it lists them, going by their age, and starts no pod.
+func (m *Migrator) Refresh(ctx context.Context, o HolderOptions) (Report, error) {
+	return m.do(ctx, func(r *run) error {
+		ctx, checks, err := r.beginWriting(ctx, kopsHelpful)
+		if err != nil {
+			return err
+		}
+		if err := r.requireTarget(checks); err != nil {
+			return err
+		}
+		outgoing, stage := r.outgoing(o.Back)
+		if outgoing == r.record.To && r.record.From == r.record.To {
+			return r.require(stage, checks...)
+		}
+		// A pod that starts before the switch time might get a token of the outgoing issuer again.
+		since := r.checkSwitchTime(ctx, outgoing, r.locked)
+		if since.Result == issuer.Waiting && !r.config.Yes {
+			since.Result, since.Remedy = issuer.Warn, "With --yes it is recorded and waited for."
+		}
+		if err := r.require(stage, append(checks, r.checkKnown(), since)...); err != nil || r.neverSigned(outgoing) {
+			return err
+		}
+		if r.locked {
+			r.removeLeftovers(ctx)
+		}
+		evidence, err := r.search(ctx, outgoing, r.locked)
+		if err != nil {
+			return err
+		}
+		_, found, err := r.replace(ctx, r.replaceable(stage, evidence, RefreshAll), refresh.Options{Namespace: o.Namespace, Selector: o.Selector})
+		if err != nil {
+			return err
+		}
+		return r.require(stage, found...)
+	})
+}
