@@ -76,7 +76,7 @@ func (v *survey) chooseAccess(ctx context.Context, set settings) {
 	case err != nil:
 		v.add(unknown(idAccount, err))
 	case !v.access.acl && (account.restrict || v.access.grant && account.blockPolicy):
-		v.add(fail(idAccount, "This tool never changes an account's settings. Have BlockPublicPolicy and RestrictPublicBuckets turned off for the account, or "+orCDN,
+		v.add(fail(idAccount, "This tool never changes an account's settings. Have BlockPublicPolicy and RestrictPublicBuckets turned off for the account (or its organization), or "+orCDN,
 			"Block Public Access of account %s keeps the documents private", v.account.id))
 	default:
 		v.add(pass(idAccount, "Block Public Access of account %s lets the documents be public", v.account.id))

@@ -92,7 +92,7 @@ func (v *survey) steps() (steps []step) {
 }
 
 func (v *survey) createBucket(ctx context.Context) error {
-	input := &s3.CreateBucketInput{Bucket: v.bucket.name, ObjectOwnership: types.ObjectOwnershipBucketOwnerEnforced}
+	input := &s3.CreateBucketInput{Bucket: v.bucket.name} // ACLs are off by default, and saying so would take another permission
 	if region := v.site.Store.Region; region != "us-east-1" { // which S3 refuses to have named
 		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(region)}
 	}
@@ -168,7 +168,7 @@ func (v *survey) addGrant(ctx context.Context) error {
 	}
 	_, err = v.bucket.PutBucketPolicy(ctx, &s3.PutBucketPolicyInput{Bucket: v.bucket.name, Policy: aws.String(policy.With(v.site.grant()).String())})
 	if _, message := apiError(err); isDenied(err) && strings.Contains(message, "BlockPublicPolicy") {
-		return fmt.Errorf("%w; if neither the bucket nor the account sets that, the organization does, and a CDN in front of a private bucket is the way", v.bucket.failed("s3:PutBucketPolicy", err))
+		return fmt.Errorf("%w; if neither the bucket nor the account shows that setting, ask whether the organization enforces it: then a CDN in front of a private bucket is the way", v.bucket.failed("s3:PutBucketPolicy", err))
 	}
 	return v.bucket.failed("s3:PutBucketPolicy", err)
 }

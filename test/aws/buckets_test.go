@@ -251,12 +251,12 @@ func TestCDNKeepsTheBucketPrivate(t *testing.T) {
 	}
 }
 
-func TestOrganizationBlockShowsWhenPublishing(t *testing.T) {
+func TestHiddenBlockShowsWhenPublishing(t *testing.T) {
 	w := newWorld(t)
 	w.newBucket()
 	w.site.AllowPublicPolicy = true
-	w.front.Set(awsfront.Settings{OrganizationBlock: true})
-	if _, _, err := w.client.Publish(t.Context(), w.site, false); !strings.Contains(fmt.Sprint(err), "the organization does") {
+	w.front.Set(awsfront.Settings{HiddenBlock: true})
+	if _, _, err := w.client.Publish(t.Context(), w.site, false); !strings.Contains(fmt.Sprint(err), "the organization enforces it") {
 		t.Errorf("Publish: %v", err)
 	}
 	if w.block() != "true true true true" {

@@ -54,9 +54,9 @@ func (b *bucket) honoursACLs(block publicAccessBlock) bool {
 	return b.ownership != ownerEnforced && !block.IgnorePublicAcls
 }
 
-// effectiveBlock is the strictest of the bucket's, the account's and the organization's settings.
+// effectiveBlock is the strictest of all settings that apply to the bucket.
 func (f *Front) effectiveBlock(b *bucket) (block publicAccessBlock) {
-	if f.settings.OrganizationBlock {
+	if f.settings.HiddenBlock {
 		return *blockAll()
 	}
 	levels := []*publicAccessBlock{b.block}

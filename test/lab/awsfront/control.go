@@ -23,9 +23,9 @@ type Settings struct {
 	IAMDelay time.Duration
 	// RolesPerPage, if set, cuts IAM's list of roles into pages of that size.
 	RolesPerPage int
-	// OrganizationBlock turns on all of Block Public Access from above the
-	// account, where no call shows it.
-	OrganizationBlock bool
+	// HiddenBlock enforces all of Block Public Access without any call showing
+	// it, as the control policies of an organization can.
+	HiddenBlock bool
 	// CDNs maps host names to the buckets that they serve, with access of their own.
 	CDNs map[string]string
 	// Owners maps buckets to the other accounts that own them.
