@@ -78,18 +78,42 @@ func (e editor) linesAfter(end int, added []string) splice {
 	return splice{end, end, newline + strings.Join(added, newline)}
 }
 
+func (e editor) removeFromBlock(m member) splice {
+	start := e.memberStart(m)
+	cut := e.removeLines(start, e.end(m.value()))
+	if m.index == 0 || lastLeaf(member{m.parent, m.index - 1}.value()).Style&blockStyles == 0 {
+		return cut
+	}
+	// The block scalar above would take in a comment that is indented as deep as its text.
+	for cut.to < len(e.text) && (isComment(e.text[cut.to:]) || isBlank(e.text[cut.to:lineEnd(e.text, cut.to)])) {
+		cut.text += e.text[cut.to:nextLine(e.text, cut.to)]
+		cut.to = nextLine(e.text, cut.to)
+	}
+	if at := strings.Index(cut.text, "#"); at >= 0 && len(indentAt(cut.text, at)) > len(indentAt(e.text, start)) {
+		cut.text = cut.text[:lineStart(cut.text, at)] + indentAt(e.text, start) + cut.text[at:]
+	}
+	return cut
+}
+
 // removeLines removes the lines from one offset to another, but for those that are only a comment.
 func (e editor) removeLines(from, to int) splice {
 	cut := splice{from: lineStart(e.text, from), to: nextLine(e.text, to)}
-	for at := cut.from; at < cut.to; at = nextLine(e.text, at) {
-		if isComment(e.text[at:]) {
-			cut.text += e.text[at:nextLine(e.text, at)]
-		}
-	}
+	cut.text = e.commentLines(from, to)
 	if cut.text == "" && lineEnd(e.text, to) == len(e.text) {
 		cut.from = previousEnd(e.text, cut.from)
 	}
 	return cut
+}
+
+// commentLines returns the lines between two offsets that are only a comment.
+func (e editor) commentLines(from, to int) string {
+	var comments strings.Builder
+	for at := nextLine(e.text, from); at < lineStart(e.text, to); at = nextLine(e.text, at) {
+		if isComment(e.text[at:]) {
+			comments.WriteString(e.text[at:nextLine(e.text, at)])
+		}
+	}
+	return comments.String()
 }
 
 func (e editor) fillInBlock(m member, value any) splice {

@@ -131,7 +131,7 @@ func (d *document) value() (any, error) {
 	return value, nil
 }
 
-var tabbedComment = regexp.MustCompile(`(?m)^ *\t[ \t]*(#|\r?$)`)
+var tabbedComment = regexp.MustCompile(`(?m)(^|\r) *\t[ \t]*(#|\r|$)`)
 
 // despiteTabs calls parse, and if that fails, again with spaces for the tabs
 // that lead a comment or fill an empty line. YAML allows those; its parsers don't.

@@ -95,7 +95,7 @@ func (e editor) remove(m member) splice {
 	if isFlow(m.parent) {
 		return e.removeFromFlow(m)
 	}
-	return e.removeLines(e.memberStart(m), e.end(m.value()))
+	return e.removeFromBlock(m)
 }
 
 // insert adds an entry or item so that it becomes the member at.

@@ -114,6 +114,9 @@ func (e editor) removeFromFlow(m member) splice {
 	comma, followed := e.commaAfter(end)
 	ownLines := startsLine(e.text, start) && e.endsLine(end) && (!followed || comma < lineEnd(e.text, end))
 	cut := splice{from: start, to: end}
+	if comments := e.commentLines(start, end); comments != "" {
+		cut.text = newlineAt(e.text, start) + comments + indentAt(e.text, end)
+	}
 	switch {
 	case ownLines:
 		cut = e.removeLines(start, end)
