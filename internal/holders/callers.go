@@ -20,15 +20,15 @@ func (j *judge) judgeCallers() {
 	case !j.AuditLogs:
 		j.note(issuer.Check{
 			ID: checkOutside, Result: issuer.Warn, Remedy: "Replace the tokens that CI systems and other outside clients were given. " + pass,
-			Message: "Tokens that are kept outside the cluster can't be seen without an audit log. The drop's canary notices them only once they are rejected.",
+			Message: "tokens that are kept outside the cluster can't be seen without an audit log; the drop's canary notices them only once they are rejected",
 		})
 		return
 	case j.AuditErr != nil:
-		j.note(issuer.Check{ID: checkOutside, Result: issuer.Unknown, Remedy: pass, Message: fmt.Sprintf("Not all could be read: %v.", j.AuditErr)})
+		j.note(issuer.Check{ID: checkOutside, Result: issuer.Unknown, Remedy: pass, Message: fmt.Sprintf("not all could be read: %v", j.AuditErr)})
 	case !j.Audit.End.After(j.SwitchTime):
 		j.note(issuer.Check{
 			ID: checkOutside, Result: issuer.Unknown, Remedy: pass,
-			Message: "The audit logs have no request by a service account since the switch time.",
+			Message: "the audit logs have no request by a service account since the switch time",
 		})
 	}
 

@@ -90,12 +90,12 @@ func Judge(q Question, f Facts) Answer {
 func (j *judge) checks() issuer.Checks {
 	var checks issuer.Checks
 	for _, row := range []struct{ id, pass string }{
-		{checkPods, "No pod holds a token of the outgoing issuer."},
-		{checkNodes, "Every node from before the switch time was probed."},
-		{checkHost, "No node's CNI configuration has a token of the outgoing issuer."},
-		{checkSecrets, "No Secret or ConfigMap has a token of the outgoing issuer."},
-		{checkStale, "No pod depends on the stale-token counter."},
-		{checkOutside, "The audit logs show no caller with a token of the outgoing issuer."},
+		{checkPods, "no pod holds a token of the outgoing issuer"},
+		{checkNodes, "every node from before the switch time was probed"},
+		{checkHost, "no node's CNI configuration has a token of the outgoing issuer"},
+		{checkSecrets, "no Secret or ConfigMap has a token of the outgoing issuer"},
+		{checkStale, "no pod depends on the stale-token counter"},
+		{checkOutside, "the audit logs show no caller with a token of the outgoing issuer"},
 	} {
 		found := j.findings[row.id]
 		if len(found) == 0 && !j.forecast() {
@@ -137,11 +137,15 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 	if result == issuer.Waiting {
 		check.Until = h.ClearsAt
 	}
-	verb := map[issuer.Verdict]string{
-		issuer.Holds:   " holds a token of the outgoing issuer",
-		issuer.Unclear: " may hold a token of the outgoing issuer",
-	}[h.Verdict]
-	check.Message = fmt.Sprintf("%s %s%s: %s.", h.Kind, check.Subject, verb, h.Evidence)
+	noun := h.Kind
+	if noun != "Secret" && noun != "ConfigMap" {
+		noun = strings.ToLower(noun)
+	}
+	verb := ""
+	if h.Verdict == issuer.Holds || h.Verdict == issuer.Unclear {
+		verb = " may hold a token of the outgoing issuer"
+	}
+	check.Message = fmt.Sprintf("%s %s%s: %s", noun, check.Subject, verb, h.Evidence)
 	j.note(check)
 }
 

@@ -32,12 +32,12 @@ func (j *judge) judgeNodes() {
 	if !j.NodeProbe {
 		j.note(issuer.Check{
 			ID: checkNodes, Result: issuer.Warn,
-			Message: "No node was probed, so token files were not read and the verdicts go by pod ages.",
+			Message: "no node was probed, so token files were not read and the verdicts go by pod ages",
 			Remedy:  "Leave out --node-probe=false to have them read.",
 		})
 		j.note(issuer.Check{
 			ID: checkHost, Result: issuer.Warn,
-			Message: "The nodes' CNI configuration was not read. The pods that write it must be newer than the switch time, but a copy that they leave as it is goes unseen.",
+			Message: "the nodes' CNI configuration was not read: the pods that write it must be newer than the switch time, but a copy that they leave as it is goes unseen",
 			Remedy:  "Leave out --node-probe=false to have it read.",
 		})
 		return
@@ -65,7 +65,7 @@ func (j *judge) judgeNodes() {
 	if unread > 0 && len(j.findings[checkHost]) == 0 {
 		j.note(issuer.Check{
 			ID: checkHost, Result: issuer.Warn,
-			Message: "The CNI configuration was not read on every node.",
+			Message: "the CNI configuration was not read on every node",
 			Remedy:  "See " + checkNodes + ".",
 		})
 	}
@@ -77,7 +77,7 @@ func (j *judge) unreadNode(name string, err error) {
 	j.holders = append(j.holders, issuer.Holder{Kind: "Node", Name: name, Node: name, Verdict: issuer.Unclear, Evidence: err.Error(), Remedy: remedy})
 	j.note(issuer.Check{
 		ID: checkNodes, Result: issuer.Unknown, Subject: name, Remedy: remedy,
-		Message: fmt.Sprintf("Node %s could not be probed: %v.", name, err),
+		Message: fmt.Sprintf("node %s could not be probed: %v", name, err),
 	})
 }
 

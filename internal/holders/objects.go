@@ -13,13 +13,13 @@ func (j *judge) judgeObjects() {
 	case !j.ScanSecrets:
 		j.note(issuer.Check{
 			ID: checkSecrets, Result: issuer.Warn,
-			Message: "Secrets and ConfigMaps were not searched, so a token that was pasted into one is not seen.",
+			Message: "Secrets and ConfigMaps were not searched, so a token that was pasted into one is not seen",
 			Remedy:  "Leave out --scan-secrets=false, or search them yourself.",
 		})
 	case j.ObjectsErr != nil:
 		j.note(issuer.Check{
 			ID: checkSecrets, Result: issuer.Unknown,
-			Message: fmt.Sprintf("Secrets and ConfigMaps could not be searched: %v.", j.ObjectsErr),
+			Message: fmt.Sprintf("Secrets and ConfigMaps could not be searched: %v", j.ObjectsErr),
 			Remedy:  "Use credentials that may list them in all namespaces, or accept the gap with --scan-secrets=false.",
 		})
 	}

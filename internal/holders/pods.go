@@ -65,7 +65,7 @@ func (j *judge) judgePods() {
 	if j.MintsErr != nil {
 		j.note(issuer.Check{
 			ID: checkPods, Result: issuer.Unknown,
-			Message: fmt.Sprintf("Controllers that mint tokens could not be looked for: %v.", j.MintsErr),
+			Message: fmt.Sprintf("controllers that mint tokens could not be looked for: %v", j.MintsErr),
 			Remedy:  "Use credentials that may list Roles, ClusterRoles and their bindings.",
 		})
 	}
@@ -92,7 +92,7 @@ func (j *judge) judgePods() {
 	if j.forecast() {
 		j.note(issuer.Check{
 			ID: checkPods, Result: issuer.Waiting,
-			Message: "There is no switch time yet, so this is a forecast: whatever has a token counts as a holder.",
+			Message: "there is no switch time yet, so this is a forecast: whatever has a token counts as a holder",
 			Remedy:  "Come back when every API server signs with the new issuer and `issuer-migrate status` shows a switch time.",
 		})
 	}

@@ -32,11 +32,11 @@ func staleWindow(q Question, f Facts) window {
 	case q.SwitchTime.IsZero():
 		return window{result: issuer.Waiting}
 	case f.Now.Before(opens):
-		return window{result: issuer.Waiting, until: opens.Add(q.Window), message: "The stale-token window opens at " + stamp(opens) + "."}
+		return window{result: issuer.Waiting, until: opens.Add(q.Window), message: "the stale-token window opens at " + stamp(opens)}
 	case f.CountersErr != nil:
-		return window{result: issuer.Unknown, opened: f.Opened, message: fmt.Sprintf("The stale-token counters could not be read: %v.", f.CountersErr)}
+		return window{result: issuer.Unknown, opened: f.Opened, message: fmt.Sprintf("the stale-token counters could not be read: %v", f.CountersErr)}
 	case len(f.Counters) == 0:
-		return window{result: issuer.Unknown, opened: f.Opened, message: "There is no API server whose stale-token counter could be read."}
+		return window{result: issuer.Unknown, opened: f.Opened, message: "there is no API server whose stale-token counter could be read"}
 	}
 
 	// A reading from before the window opens belongs to an earlier switch.
@@ -58,7 +58,7 @@ func staleWindow(q Question, f Facts) window {
 	case rise > 0:
 		return window{
 			result: issuer.Fail, opened: f.Counters,
-			message: fmt.Sprintf("The stale-token counter rose by %.0f since %s: some pod uses a token that is over an hour old.", rise, stamp(from[0].At)),
+			message: fmt.Sprintf("the stale-token counter rose by %.0f since %s: some pod uses a token that is over an hour old", rise, stamp(from[0].At)),
 		}
 	case len(from) == 0:
 		from = sinceStart(f.Counters, opens)
@@ -72,10 +72,10 @@ func staleWindow(q Question, f Facts) window {
 		start = later(start, c.At)
 	}
 	w.until = start.Add(q.Window)
-	w.message = fmt.Sprintf("No API server has counted a stale token since %s.", stamp(start))
+	w.message = fmt.Sprintf("no API server has counted a stale token since %s", stamp(start))
 	if slices.ContainsFunc(f.Counters, func(c issuer.Counters) bool { return c.At.Before(w.until) }) {
 		w.result = issuer.Waiting
-		w.message = fmt.Sprintf("The stale-token counters must stay flat on all API servers, with no restart, for %s from %s.", span(q.Window), stamp(start))
+		w.message = fmt.Sprintf("the stale-token counters must stay flat on all API servers, with no restart, for %s from %s", span(q.Window), stamp(start))
 	}
 	return w
 }

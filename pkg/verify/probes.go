@@ -85,7 +85,7 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 		err = errors.New("the cluster has no nodes")
 	}
 	if err != nil {
-		return issuer.Checks{unknown(id, "whether new pods start", err)}
+		return issuer.Checks{unknown(id, "find out whether new pods start", err)}
 	}
 	var fit []string
 	for _, node := range nodes {
@@ -104,18 +104,18 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 		case errors.Is(err, probe.ErrNoNetwork):
 			checks = append(checks, issuer.Check{
 				ID: id, Result: issuer.Fail, Subject: node.Name,
-				Message: fmt.Sprintf("On node %s %v.", node.Name, err),
+				Message: fmt.Sprintf("on node %s %v", node.Name, err),
 				Remedy:  "If the plugin is Unauthorized, its token in " + probe.CNIFolder + " is refused: delete the CNI's pod on that node, which writes a new one.",
 			})
 		case err != nil:
 			checks = append(checks, issuer.Check{
 				ID: id, Result: issuer.Unknown, Subject: node.Name,
-				Message: fmt.Sprintf("Whether a new pod starts on node %s is not known: %v.", node.Name, err),
+				Message: fmt.Sprintf("whether a new pod starts on node %s is not known: %v", node.Name, err),
 				Remedy:  "Repair or replace the node, or use --probe-namespace or --probe-image if the probe itself is refused.",
 			})
 		}
 	}
-	return orPass(id, checks, fmt.Sprintf("A new pod starts on every node (%d).", len(nodes)))
+	return orPass(id, checks, fmt.Sprintf("a new pod starts on every node (%d)", len(nodes)))
 }
 
 // RemoveProbes removes the probe pods that killed runs left behind. It leaves
