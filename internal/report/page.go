@@ -120,12 +120,17 @@ func wrap(paragraph string, width int) []string {
 }
 
 // facts adds rows of a label and a value, with the labels padded to at least the given width.
+// A row without a label makes a list with the one above.
 func (p *page) facts(indent string, width int, rows [][]string) {
 	for _, row := range rows {
 		width = max(width, columns(row[0]))
 	}
-	for _, row := range rows {
-		p.prose(span{faint, indent + pad(row[0], width+2)}, regular, row[1])
+	for i, row := range rows {
+		label := indent + pad(row[0], width+2)
+		if row[0] == "" || i+1 < len(rows) && rows[i+1][0] == "" {
+			label += "- "
+		}
+		p.prose(span{faint, label}, regular, row[1])
 	}
 }
 

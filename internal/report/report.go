@@ -87,11 +87,11 @@ func (p Printer) Holders(holders []issuer.Holder, checks issuer.Checks, f Footer
 	return p.print(content{"tokens", checks, f, holdersJSON(holders, checks, f), func(l layout) { l.holders(holders, checks, f) }})
 }
 
-// Checks prints a list of checks. The stage may be empty.
+// Checks prints the checks of the command named by the title. The stage may be empty.
 func (p Printer) Checks(title string, stage issuer.Stage, checks issuer.Checks, f Footer) error {
-	heading := title
+	heading := "issuer-migrate " + title
 	if stage != "" {
-		heading = fmt.Sprintf("%s (stage %s)", title, stage)
+		heading += " (stage " + string(stage) + ")"
 	}
 	return p.print(content{title, checks, f, checksJSON(stage, checks, f), func(l layout) { l.checks(heading, checks, f) }})
 }

@@ -48,12 +48,13 @@ func (t *text) plan(plan issuer.Plan, f Footer) {
 		t.heading("In AWS, before the switch")
 	}
 	for _, object := range plan.AWS {
-		t.prose(span{green, indent + "+ "}, regular, object.Kind+" "+object.Name)
+		line := object.Kind + " " + object.Name
 		if object.Detail != "" {
-			t.prose(span{text: indent + indent}, faint, object.Detail)
+			line += " (" + object.Detail + ")"
 		}
+		t.prose(span{green, indent + "+ "}, regular, line)
 	}
-	t.findings(plan.Checks, false)
+	t.findings("Checks", plan.Checks, false)
 	t.footer(f)
 }
 
@@ -124,7 +125,7 @@ func (t *text) status(status issuer.Status, f Footer) {
 		t.gap()
 		t.prose(span{text: indent}, regular, sentence)
 	}
-	t.findings(status.Checks, false)
+	t.findings("Checks", status.Checks, false)
 	t.footer(f)
 }
 
@@ -160,24 +161,21 @@ func (t *text) holders(holders []issuer.Holder, checks issuer.Checks, f Footer) 
 			t.prose(span{text: margin}, faint, omittedNote(g.omitted))
 		}
 	}
-	t.findings(checks, false)
+	t.findings("Checks", checks, false)
 	t.footer(f)
 }
 
 func (t *text) checks(title string, checks issuer.Checks, f Footer) {
-	if title != "" {
-		t.heading(title)
-	}
-	t.findings(checks, true)
+	t.findings(title, checks, true)
 	t.footer(f)
 }
 
 // findings shows the passes, by id alone or in detail, and then each problem with its remedy.
-func (t *text) findings(checks issuer.Checks, detail bool) {
+func (t *text) findings(title string, checks issuer.Checks, detail bool) {
 	if len(checks) == 0 {
 		return
 	}
-	t.heading("Checks: " + tally(checks))
+	t.heading(title + ": " + tally(checks))
 	var passed []string
 	var problems []section
 	for _, s := range sections(checks) {

@@ -1,0 +1,108 @@
+package report
+
+import (
+	"fmt"
+	"time"
+
+	"issuer-migrate/pkg/issuer"
+)
+
+const (
+	oldURL = "https://api.internal.prod.example.com"
+	newURL = "https://example-oidc.s3.eu-central-1.amazonaws.com/prod"
+)
+
+var noon = time.Date(2030, 1, 2, 12, 0, 0, 0, time.UTC)
+
+func samplePlan() issuer.Plan {
+	both, last := issuer.Issuers{newURL, oldURL}, issuer.Issuers{newURL}
+	return issuer.Plan{
+		Cluster: "prod.example.com", From: oldURL, To: newURL, Stage: issuer.Trust, Changes: true,
+		Steps: []issuer.Step{{
+			Name: issuer.Switch, Issuers: both, Flags: both.Flags(),
+			Diff: "--- a/c.yaml\r\n+++ b/c.yaml\r\n@@ -1,2 +1,2 @@\r\n kubeAPIServer:\r\n-  serviceAccountIssuer: old\r\n+  serviceAccountIssuer: new\r\n",
+			Gate: "every API server accepts the new issuer, and its documents and IAM provider are published", Restarts: []string{"cp-a, cp-b"},
+		}, {
+			Name: issuer.Drop, Issuers: last, Flags: last.Flags(), Waits: []string{"for the old tokens", "a soak"},
+		}},
+		AWS: []issuer.Object{{Kind: "S3 object", Name: "s3://example-oidc/prod/openid/v1/jwks", Detail: "public"}},
+		Checks: issuer.Checks{
+			{ID: "discovery.region", Result: issuer.Warn, Message: "the bucket is taken to be in eu-central-1", Remedy: "If it is elsewhere, give --bucket-region."},
+			{ID: "kubernetes.version", Result: issuer.Pass, Message: "1.33.4 takes several issuers"},
+			{ID: "issuer.url", Result: issuer.Pass, Message: newURL + " is a valid issuer"},
+		},
+	}
+}
+
+func sampleStatus() issuer.Status {
+	left := 1204
+	return issuer.Status{
+		Cluster: "prod.example.com", From: oldURL, To: newURL, Stage: issuer.Mixed,
+		Servers: []issuer.Server{
+			{Node: "i-0a1b2c3d4e5f60718", Group: "cp-a", Issuers: issuer.Issuers{newURL, oldURL}, Ready: true},
+			{Node: "i-0a1b2c3d4e5f60719", Group: "cp-b", Cordoned: true, Problem: "connection refused"},
+		},
+		Explanation: []string{"A roll is half way."}, SwitchTime: noon, HoldersLeft: &left, DropDue: noon.Add(75 * time.Minute),
+	}
+}
+
+func sampleChecks() issuer.Checks {
+	checks := issuer.Checks{
+		{ID: "cluster.health", Result: issuer.Pass, Message: "5 nodes are Ready"},
+		{ID: "holders.secrets", Result: issuer.Waived, Message: "Secret ci/deploy has an old token", Subject: "ci/deploy"},
+		{ID: "roles.trust", Result: issuer.Fail, Message: "role web trusts only the old issuer", Subject: "web",
+			Remedy: "Add this statement, or run `issuer-migrate publish --allow-role-edits --yes` to have it added:\n{\n  \"Effect\": \"Allow\"\n}"},
+		{ID: "holders.nodes", Result: issuer.Unknown, Message: "node i-1 is NotReady", Remedy: "Repair the node.", Subject: "i-1"},
+		{ID: "holders.nodes", Result: issuer.Unknown, Message: "node i-2 is NotReady", Remedy: "Repair the node.", Subject: "i-2"},
+	}
+	for i := range 4 {
+		pod := fmt.Sprintf("shop/web-%d", i)
+		checks = append(checks, issuer.Check{ID: "holders.pods", Result: issuer.Waiting, Message: "pod " + pod + " predates the switch",
+			Remedy: "Wait, or run `issuer-migrate refresh --yes`.", Subject: pod, Owner: "shop/web", Until: noon.Add(time.Duration(i) * time.Hour)})
+	}
+	return checks
+}
+
+func sampleHolders() []issuer.Holder {
+	holders := []issuer.Holder{
+		{Kind: "Pod", Namespace: "shop", Name: "db-0", Workload: "StatefulSet/db", Issuer: newURL, Verdict: issuer.Clear, Evidence: "made after the switch"},
+		{Kind: "Secret", Namespace: "ci", Name: "deploy", Issuer: oldURL, Verdict: issuer.Holds, Evidence: "its key config has a token", Remedy: "Replace the token."},
+		{Kind: "Node", Name: "i-1", Node: "i-1", Verdict: issuer.Unclear, Evidence: "it is NotReady"},
+	}
+	for i := range 4 {
+		holders = append(holders, issuer.Holder{Kind: "Pod", Namespace: "kube-system", Name: fmt.Sprintf("calico-node-%d", i), Workload: "DaemonSet/calico-node",
+			System: true, Issuer: oldURL, Verdict: issuer.Holds, Evidence: "it predates the switch", ClearsAt: noon.Add(time.Duration(i) * time.Minute)})
+	}
+	return holders
+}
+
+var samples = map[string]func(Printer) error{
+	"plan": func(p Printer) error {
+		return p.Plan(samplePlan(), Footer{Summary: "2 stages are left.", Next: []string{"issuer-migrate apply --name prod.example.com --state s3://example-state --owner kops --yes"}})
+	},
+	"status": func(p Printer) error { return p.Status(sampleStatus(), Footer{}) },
+	"tokens": func(p Printer) error { return p.Holders(sampleHolders(), nil, Footer{}) },
+	"verify": func(p Printer) error {
+		return p.Checks("verify", issuer.Switch, sampleChecks(), Footer{Summary: "Blocked.", Notes: []string{"STS was not tried."},
+			Blocks: []Block{{Title: "Import the provider", Language: "hcl", Text: "import {\n  id = \"x\"\n}\n"}}})
+	},
+}
+
+// everywhere puts the same text in every field of every kind of report.
+func everywhere(s string) []func(Printer) error {
+	checks := issuer.Checks{{ID: "a", Result: issuer.Fail, Message: s, Remedy: s, Subject: s, Owner: s}, {ID: s, Result: issuer.Pass, Message: s}}
+	f := Footer{Summary: s, Notes: []string{s}, Blocks: []Block{{s, s, s}}, Next: []string{s}}
+	step := issuer.Step{Name: issuer.Trust, Issuers: issuer.Issuers{s}, Flags: []string{s}, Diff: s, Gate: s, Restarts: []string{s}, Waits: []string{s}}
+	return []func(Printer) error{
+		func(p Printer) error {
+			return p.Plan(issuer.Plan{Cluster: s, From: s + "1", To: s + "2", Steps: []issuer.Step{step}, AWS: []issuer.Object{{Kind: s, Name: s, Detail: "last cell"}}, Checks: checks}, f)
+		},
+		func(p Printer) error {
+			return p.Status(issuer.Status{Cluster: s, Servers: []issuer.Server{{Node: s, Group: s, Issuers: issuer.Issuers{s}, Problem: s}}, Explanation: []string{s}}, f)
+		},
+		func(p Printer) error {
+			return p.Holders([]issuer.Holder{{Kind: "Pod", Namespace: s, Name: s, Issuer: s, Verdict: issuer.Holds, Evidence: s, Remedy: s, Workload: s + "/" + s}}, checks, f)
+		},
+		func(p Printer) error { return p.Checks("verify", "", checks, f) },
+	}
+}
