@@ -39,9 +39,14 @@ func Files(s Site) (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	tagWidth := 0 // to align them as `terraform fmt` does
+	for key := range s.tags() {
+		tagWidth = max(tagWidth, len(hclString(key)))
+	}
 	var out bytes.Buffer
 	err = terraform.Execute(&out, map[string]any{
-		"Site": s, "Direct": s.direct(), "Audiences": s.audiences(), "Thumbprints": thumbprints, "Tags": s.tags(), "PolicyFile": policyFile,
+		"Site": s, "Direct": s.direct(), "Audiences": s.audiences(), "Thumbprints": thumbprints,
+		"Tags": s.tags(), "TagWidth": tagWidth, "PolicyFile": policyFile,
 		"Documents": map[string]string{"discovery": issuer.DiscoveryPath, "keys": issuer.KeysPath},
 	})
 	files["main.tf"] = out.Bytes()
