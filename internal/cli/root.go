@@ -92,7 +92,8 @@ Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath())
 	})
-	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages", ".FlagUsagesWrapped 80"))
+	within80 := strings.NewReplacer(".FlagUsages", ".FlagUsagesWrapped 80", "more information about a command", "more")
+	root.SetUsageTemplate(within80.Replace(root.UsageTemplate()))
 	for _, group := range []struct {
 		title    string
 		commands []func(*invocation) *cobra.Command

@@ -20,8 +20,8 @@ func newVerify(in *invocation) *cobra.Command {
 		Use:   "verify",
 		Short: "Run the checks for the current stage",
 		Long: `Run the checks for the current stage: each API server accepts every other's
-tokens, the CNI and the other system pods authenticate, a new pod starts on every
-node and, from the switch on, the new issuer's documents are served.
+tokens, the CNI and the other system pods authenticate, a new pod starts on
+every node and, from the switch on, the new issuer's documents are served.
 
 It uses probes, which are short-lived pods and tokens, and changes nothing else.`,
 		Example: `  # Could the next stage begin?

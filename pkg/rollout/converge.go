@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/pkg/issuer"
@@ -15,6 +16,10 @@ func (r *run) converge(ctx context.Context, stage issuer.Stage) error {
 		return err
 	}
 	r.record.Repair = r.needsRepair(stage)
+	if i := slices.IndexFunc(r.servers, func(s issuer.Server) bool { return s.Cordoned }); i >= 0 && !r.record.Repair && !slices.ContainsFunc(r.servers, r.halfReplaced) {
+		// Someone else's roll was cut short, or ours and the record is lost.
+		r.record.Replacing = r.servers[i].ID
+	}
 	fields := r.record.Fields(stage, r.spec.Cluster)
 	if !fields.Equal(r.spec.Cluster.Fields) && !r.record.Repair {
 		if err := r.takeBaseline(ctx); err != nil {

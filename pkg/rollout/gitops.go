@@ -176,7 +176,6 @@ func (r *run) judge(ctx context.Context, stage issuer.Stage, next issuer.Cluster
 		checks = append(checks, r.checkSite(ctx)...)
 	}
 	if len(retired) > 0 {
-		r.removeLeftovers(ctx)
 		checks = slices.Concat(checks, r.checkRetry(), r.checkSandboxes(ctx))
 		if stage == issuer.Drop {
 			checks = append(checks, r.prove(ctx)...)

@@ -89,12 +89,11 @@ type Evidence struct {
 	Probes verify.Probes
 }
 
-// The defaults for the durations of Config and Evidence.
+// The defaults for the durations of Config.
 const (
 	DefaultTimeout = 30 * time.Minute
 	DefaultSettle  = 2 * time.Minute
 	DefaultSoak    = 10 * time.Minute
-	DefaultWindow  = 15 * time.Minute
 )
 
 // Report is the outcome of a call.
@@ -170,7 +169,7 @@ func (c Config) withDefaults() Config {
 	c.Timeout = cmp.Or(c.Timeout, DefaultTimeout)
 	c.Settle = cmp.Or(c.Settle, DefaultSettle)
 	c.Soak = cmp.Or(c.Soak, DefaultSoak)
-	c.Evidence.Window = cmp.Or(c.Evidence.Window, DefaultWindow)
+	c.Evidence.Window = cmp.Or(c.Evidence.Window, verify.DefaultWindow)
 	if c.Progress == nil {
 		c.Progress = func(string) {}
 	}

@@ -22,6 +22,8 @@ type session struct {
 	*world
 	waivers []issuer.Waiver
 	log     func(string)
+	// recordLost is true once the record has been deleted, and with it what can't be observed.
+	recordLost bool
 }
 
 // command runs one call of the engine, from a machine that knows nothing but the flags.
@@ -83,7 +85,7 @@ func (s *session) play() {
 		case n < 19:
 			_, _ = s.command("refresh", func(ctx context.Context, m *Migrator) (Report, error) { return m.Refresh(ctx, HolderOptions{}) })
 		case !s.outsider:
-			s.record, original.Issuer = nil, "unknowable"
+			s.record, s.recordLost = nil, true
 		}
 	}
 
@@ -92,7 +94,7 @@ func (s *session) play() {
 	if s.chance(0.3) {
 		report, err := s.rollback(issuer.Initial, RefreshAll)
 		s.expect(report, err, oldIssuer)
-		if !s.spec.Equal(original) && original.Issuer != "unknowable" {
+		if !s.spec.Equal(original) && !s.recordLost {
 			s.fail("the rollback left %+v, not the original %+v", s.spec, original)
 		}
 		return
@@ -120,7 +122,7 @@ func (s *session) expect(report Report, err error, only string) {
 	}
 	want := append(issuer.Issuers{only}, slices.DeleteFunc(slices.Clone(s.spec.Additional), func(a string) bool { return a == oldIssuer || a == newIssuer })...)
 	for _, i := range s.those(s.up) {
-		if !slices.Equal(i.issuers, want) || i.cordoned {
+		if !slices.Equal(i.issuers, want) || i.cordoned && !s.recordLost {
 			s.fail("%s ended with %v (cordoned: %t)", i.id, i.issuers, i.cordoned)
 		}
 	}

@@ -43,9 +43,6 @@ func (m *Migrator) Tokens(ctx context.Context, o HolderOptions) (Report, error) 
 			return err
 		}
 		outgoing, stage := r.outgoing(o.Back)
-		if !r.config.Evidence.SkipNodeProbe {
-			r.removeLeftovers(ctx)
-		}
 		evidence, err := r.search(ctx, outgoing, true)
 		if err != nil {
 			return err
@@ -86,9 +83,6 @@ func (m *Migrator) Refresh(ctx context.Context, o HolderOptions) (Report, error)
 		}
 		if err := r.require(stage, append(checks, r.checkKnown(), since)...); err != nil || r.neverSigned(outgoing) {
 			return err
-		}
-		if r.locked {
-			r.removeLeftovers(ctx)
 		}
 		evidence, err := r.search(ctx, outgoing, r.locked)
 		if err != nil {

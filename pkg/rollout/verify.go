@@ -51,7 +51,6 @@ func (m *Migrator) Verify(ctx context.Context, o VerifyOptions) (Report, error) 
 
 // checkCluster is what must hold in any stage.
 func (r *run) checkCluster(ctx context.Context, stage issuer.Stage) issuer.Checks {
-	r.removeLeftovers(ctx)
 	return slices.Concat(issuer.Checks{r.checkKnown(), r.checkSafe()}, r.inspect.Health(ctx), r.checkAuthentication(ctx, stage), r.checkSandboxes(ctx))
 }
 
