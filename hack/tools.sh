@@ -128,6 +128,7 @@ lab_tools() {
   check_namespaces
   cluster_tools
   kubernetes kube-controller-manager kube-scheduler kubelet
+  command -v kube-log-runner >/dev/null || from_conda kube-log-runner kubernetes-server $KUBERNETES . --help
   fits 'containerd.* v?1\.[67]\.' containerd --version || from_debian containerd containerd containerd-shim-runc-v2
   fits 'runc version 1\.' runc --version || from_debian runc runc
   fits 'CNI ptp plugin' ptp || from_debian containernetworking-plugins ptp host-local loopback

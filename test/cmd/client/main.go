@@ -1,0 +1,81 @@
+// Command client stands in for an application that uses its service-account token. It stays up when the
+// token is rejected, as many real ones do, so only its count shows it.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	"issuer-migrate/test/lab/workload"
+)
+
+func main() {
+	name := flag.String("name", "client", "the name to count under")
+	mode := flag.String("mode", "reload", "once: read the token at start; reload: for each request; sts: assume AWS_ROLE_ARN")
+	file := flag.String("token", workload.TokenFile, "the token file, for once and reload")
+	every := flag.Duration("every", 250*time.Millisecond, "the time between requests")
+	flag.Parse()
+
+	step, err := newStep(*name, *mode, *file)
+	if err == nil {
+		err = workload.Every(*every, step)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func newStep(name, mode, file string) (func() error, error) {
+	switch mode {
+	case "sts":
+		return func() error { return assumeRole(name) }, nil
+	case "once", "reload":
+		api, err := workload.InCluster(name)
+		var token string
+		return func() (err error) {
+			if token == "" || mode == "reload" {
+				if token, err = workload.ReadToken(file); err != nil {
+					return err
+				}
+			}
+			api.Ping(token)
+			return nil
+		}, err
+	}
+	return nil, fmt.Errorf("there is no mode %q", mode)
+}
+
+func assumeRole(name string) error {
+	token, err := workload.ReadToken(os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE"))
+	if err != nil {
+		return err
+	}
+	client := http.Client{Timeout: 10 * time.Second}
+	response, err := client.PostForm(os.Getenv("AWS_ENDPOINT_URL"), url.Values{
+		"Action": {"AssumeRoleWithWebIdentity"}, "Version": {"2011-06-15"},
+		"RoleArn": {os.Getenv("AWS_ROLE_ARN")}, "RoleSessionName": {name}, "WebIdentityToken": {token},
+	})
+	if err != nil {
+		log.Print(err)
+		workload.Report(name, workload.Failed)
+		return nil
+	}
+	defer func() { _ = response.Body.Close() }()
+	outcome := workload.Accepted
+	if response.StatusCode != http.StatusOK {
+		reason, _ := io.ReadAll(response.Body)
+		log.Printf("STS answered %s: %s", response.Status, reason)
+		outcome = workload.Rejected
+		if response.StatusCode >= http.StatusInternalServerError {
+			outcome = workload.Failed
+		}
+	}
+	workload.Report(name, outcome)
+	return nil
+}

@@ -1,0 +1,70 @@
+apiVersion: kops.k8s.io/v1alpha2
+kind: Cluster
+metadata:
+  name: {{.Name}}
+spec:
+  # With a load balancer, or public DNS, `kops update` doesn't finish on moto.
+  api:
+    dns: {}
+  topology:
+    dns:
+      type: Private
+  dnsZone: {{.Zone}}
+  assets:
+    fileRepository: {{.Assets}}
+  authorization:
+    rbac: {}
+  channel: none
+  cloudProvider: aws
+  configBase: {{.StateStore}}/{{.Name}}
+  etcdClusters:
+  {{- range $name := .EtcdClusters}}
+  - name: {{$name}}
+    etcdMembers:
+    {{- range $.Groups}}{{if eq .Role "Master"}}
+    - name: {{.Zone}}
+      instanceGroup: {{.Name}}
+    {{- end}}{{end}}
+  {{- end}}
+  iam:
+    legacy: false
+  {{- if .AuditLog}}
+  kubeAPIServer:
+    auditLogPath: /var/log/kube-apiserver-audit.log
+    auditPolicyFile: /etc/kubernetes/audit/policy-config.yaml
+  {{- end}}
+  kubelet:
+    anonymousAuth: false
+  kubernetesApiAccess: [172.20.0.0/16]
+  kubernetesVersion: {{.Kubernetes}}
+  networkCIDR: 172.20.0.0/16
+  networking:
+    calico: {}
+  nonMasqueradeCIDR: 100.64.0.0/10
+  {{- with .DiscoveryStore}}
+  serviceAccountIssuerDiscovery:
+    discoveryStore: {{.}}
+    enableAWSOIDCProvider: true
+    additionalAudiences: [sts.amazonaws.com]
+  {{- end}}
+  sshAccess: [172.20.0.0/16]
+  subnets:
+  - {name: us-east-1a, zone: us-east-1a, cidr: 172.20.32.0/19, type: Public}
+  - {name: us-east-1b, zone: us-east-1b, cidr: 172.20.64.0/19, type: Public}
+  - {name: us-east-1c, zone: us-east-1c, cidr: 172.20.96.0/19, type: Public}
+{{- range .Groups}}
+---
+apiVersion: kops.k8s.io/v1alpha2
+kind: InstanceGroup
+metadata:
+  name: {{.Name}}
+  labels:
+    kops.k8s.io/cluster: {{$.Name}}
+spec:
+  role: {{.Role}}
+  image: ami-1e749f67 # one of moto's
+  machineType: t3.medium
+  minSize: {{.Size}}
+  maxSize: {{.Size}}
+  subnets: [{{.Zone}}]
+{{- end}}

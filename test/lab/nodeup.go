@@ -1,0 +1,133 @@
+package lab
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/kops/pkg/apis/nodeup"
+	"sigs.k8s.io/yaml"
+)
+
+var errConfigChanged = errors.New("the hash of its nodeup configuration is not the one in its user data")
+
+// nodeupConfig reads what kops wrote for an instance's group, and checks it against the user data as nodeup does.
+func (l *Lab) nodeupConfig(ctx context.Context, instance Instance) (*nodeup.Config, error) {
+	data, err := l.readState(ctx, fmt.Sprintf("igconfig/%s/%s/nodeupconfig.yaml", instance.Role, instance.Group))
+	if err != nil {
+		return nil, err
+	}
+	attribute, err := ec2.NewFromConfig(l.moto).DescribeInstanceAttribute(ctx, &ec2.DescribeInstanceAttributeInput{
+		InstanceId: &instance.ID, Attribute: ec2types.InstanceAttributeNameUserData,
+	})
+	if err != nil {
+		return nil, err
+	}
+	userData, err := base64.StdEncoding.DecodeString(*attribute.UserData.Value)
+	if err != nil {
+		return nil, err
+	}
+	hash := sha256.Sum256(data)
+	if !strings.Contains(string(userData), "NodeupConfigHash: "+base64.StdEncoding.EncodeToString(hash[:])) {
+		return nil, errConfigChanged
+	}
+	config := &nodeup.Config{}
+	return config, yaml.Unmarshal(data, config)
+}
+
+// disk writes a machine's /etc. It keeps the errors for the end, so that the list of files reads as one.
+type disk struct {
+	etc string
+	ca  *authority
+	err error
+}
+
+func (d *disk) check(err error) { d.err = errors.Join(d.err, err) }
+
+// place returns where a path below the machine's /etc is kept, and makes its folder.
+func (d *disk) place(path string) string {
+	path = filepath.Join(d.etc, strings.TrimPrefix(path, "/etc/"))
+	d.check(os.MkdirAll(filepath.Dir(path), 0o755))
+	return path
+}
+
+func (d *disk) write(path string, data []byte) { d.check(os.WriteFile(d.place(path), data, 0o644)) }
+
+func (d *disk) render(path, template string, data any) {
+	text, err := render(template, data)
+	d.check(err)
+	d.write(path, []byte(text))
+}
+
+// certificate writes PATH.crt and PATH.key.
+func (d *disk) certificate(path, user, group string, names ...string) {
+	pair, err := d.ca.issue(user, group, names...)
+	d.check(err)
+	d.write(path+".crt", pair.certificate)
+	d.write(path+".key", pair.key)
+}
+
+func (d *disk) kubeconfig(path, user, group string) {
+	data, err := d.ca.kubeconfig(internalURL, user, group)
+	d.check(err)
+	d.write(path, data)
+}
+
+func (d *disk) staticPod(pod *corev1.Pod) {
+	data, err := yaml.Marshal(pod)
+	d.check(err)
+	d.write("/etc/kubernetes/manifests/"+pod.Name+".manifest", data)
+}
+
+// provision writes everything that a machine boots from.
+func (l *Lab) provision(ctx context.Context, m *machine, config *nodeup.Config) error {
+	d := &disk{etc: l.etcOf(m), ca: l.ca}
+	d.write("/etc/hosts", []byte("127.0.0.1 localhost\n"+m.IP+" "+m.ID+"\n"))
+	d.write("/etc/resolv.conf", []byte(resolvConf))
+	d.write("/etc/passwd", []byte("root:x:0:0::/run:/bin/sh\n"))
+	d.write("/etc/group", []byte("root:x:0:\n"))
+	d.write("/etc/machine-id", fmt.Appendf(nil, "%032x\n", m.number))
+	d.write("/etc/os-release", []byte("PRETTY_NAME=\"issuer-migrate lab\"\n"))
+	d.write("/etc/lab/pod-cidr", []byte(m.podCIDR()))
+	for name, path := range l.tools {
+		d.check(os.Symlink(path, d.place("/etc/lab/bin/"+name)))
+	}
+	d.check(os.Symlink(filepath.Join(os.Getenv(programsVariable), "calico"), d.place("/etc/lab/bin/calico")))
+	for _, applet := range []string{"mount", "umount"} { // kubelet runs these
+		d.check(os.Symlink(l.tools["busybox"], d.place("/etc/lab/bin/"+applet)))
+	}
+
+	d.render("/etc/containerd/config.toml", "containerd.toml", map[string]string{
+		"Pause": Image("pause"), "Registry": registryName, "RegistryAddress": registryAddress,
+	})
+	var taints []corev1.Taint
+	for _, taint := range config.KubeletConfig.Taints {
+		pair, effect, _ := strings.Cut(taint, ":")
+		key, value, _ := strings.Cut(pair, "=")
+		taints = append(taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
+	}
+	d.render("/etc/kubernetes/kubelet.yaml", "kubelet.yaml", map[string]any{"ID": m.ID, "Zone": m.Zone, "Taints": taints, "DNS": gatewayIP})
+	d.write(caFile, l.ca.pem())
+	d.certificate("/etc/kubernetes/kubelet", m.ID, "", m.ID, m.IP)
+	d.kubeconfig("/etc/kubernetes/kubelet.kubeconfig", "system:node:"+m.ID, "system:nodes")
+	d.staticPod(kubeProxyPod())
+
+	if m.Role != RoleNode {
+		pair, _, err := l.keystore(ctx, "service-account", config.KeypairIDs["service-account"])
+		d.check(err)
+		d.write(signingKeyFile, pair.key)
+		l.provisionAPIServer(d, m, config.APIServerConfig)
+	}
+	if m.Role == RoleControlPlane {
+		l.provisionControllers(d)
+	}
+	return d.err
+}
