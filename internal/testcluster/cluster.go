@@ -1,5 +1,5 @@
 // Package testcluster runs a real etcd and real kube-apiservers on loopback, for
-// tests. There are no kubelets or controllers: Nodes and pods are only objects.
+// tests. There are no real kubelets: Nodes and pods are only objects.
 // Each server has a Node and a mirror pod like those of kOps.
 package testcluster
 
@@ -7,6 +7,7 @@ import (
 	"crypto/rsa"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -94,6 +95,15 @@ func (c *Cluster) startEtcd(t testing.TB) {
 		"--listen-peer-urls=http://127.0.0.1:0",
 		"--unsafe-no-fsync", "--quota-backend-bytes=8589934592", "--log-level=warn")
 	t.Cleanup(etcd.kill)
+}
+
+// StartControllers runs the named controllers of a real kube-controller-manager, such as "daemonset".
+func (c *Cluster) StartControllers(t testing.TB, names ...string) {
+	t.Helper()
+	manager := run(t, filepath.Join(c.dir, "controllers.log"), "kube-controller-manager",
+		"--kubeconfig="+c.Kubeconfig(t), "--controllers="+strings.Join(names, ","),
+		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500")
+	t.Cleanup(manager.kill)
 }
 
 // User returns a configuration for the first server as a user who has only
