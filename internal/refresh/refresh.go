@@ -64,10 +64,8 @@ func Run(ctx context.Context, client kubernetes.Interface, pods []issuer.PodRef,
 		return nil, nil, err
 	}
 	if o.DryRun {
-		for _, w := range workloads {
-			for _, pod := range w.pods {
-				r.replaced = append(r.replaced, w.ref(pod))
-			}
+		if err := r.rehearse(ctx, workloads); err != nil {
+			return nil, nil, err
 		}
 		return r.replaced, r.report(idObstacle, "no pod is at risk of not coming back"), nil
 	}
@@ -95,6 +93,23 @@ type run struct {
 	stopped  bool
 	// busy counts the replacements under way, by namespace.
 	busy map[string]int
+}
+
+func (r *run) rehearse(ctx context.Context, workloads []*workload) error {
+	for _, w := range workloads {
+		c, err := r.controller(ctx, w)
+		if err != nil {
+			return err
+		}
+		if c.gone {
+			r.giveUp(w, c, w.pods)
+			continue
+		}
+		for _, pod := range w.pods {
+			r.replaced = append(r.replaced, w.ref(pod))
+		}
+	}
+	return nil
 }
 
 func (r *run) replaceClass(ctx context.Context, workloads []*workload, class class) error {

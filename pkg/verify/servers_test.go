@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/pem"
 	"errors"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -103,6 +105,7 @@ func balancer(t *testing.T, c *testcluster.Cluster, token string) *rest.Config {
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(c.Config))
 	noError(t, err)
+	proxy.ErrorLog = log.New(io.Discard, "", 0) // it passes on no port-forward
 	front := httptest.NewTLSServer(proxy)
 	t.Cleanup(front.Close)
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})

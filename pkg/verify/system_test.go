@@ -268,7 +268,7 @@ func TestSystem(t *testing.T) {
 			c.AddPod(t, pod)
 		}
 		last := r.agent(t, "kube-system", "zealous")
-		r.logEvery(last, time.Second, 10*time.Second, 0, rejectedLine)
+		r.logEvery(last, 30*time.Second, 5*time.Minute, 0, rejectedLine)
 		before := r.kubelet.LogReads.Load()
 		wantFinding(t, r.check(t, nil), "system.authenticates", issuer.Fail, subjectOf(last), "logs little else")
 		if reads := r.kubelet.LogReads.Load() - before; reads != 200 {
