@@ -45,12 +45,13 @@ type Cluster struct {
 	Servers []*Server
 	// CA is the cluster's certificate authority, as PEM.
 	CA []byte
+	// Etcd is the URL at which etcd serves clients.
+	Etcd string
 	// Key signs service-account tokens.
 	Key *rsa.PrivateKey
 
 	owner     testing.TB
 	dir       string
-	etcd      string
 	authority *authority
 }
 
@@ -88,10 +89,10 @@ func (c *Cluster) AddServer(t testing.TB, options Options) *Server {
 
 func (c *Cluster) startEtcd(t testing.TB) {
 	t.Helper()
-	c.etcd = fmt.Sprintf("http://127.0.0.1:%d", freePort(t, "127.0.0.1"))
+	c.Etcd = fmt.Sprintf("http://127.0.0.1:%d", freePort(t, "127.0.0.1"))
 	etcd := run(t, filepath.Join(c.dir, "etcd.log"), "etcd",
 		"--data-dir="+filepath.Join(c.dir, "etcd"),
-		"--listen-client-urls="+c.etcd, "--advertise-client-urls="+c.etcd,
+		"--listen-client-urls="+c.Etcd, "--advertise-client-urls="+c.Etcd,
 		"--listen-peer-urls=http://127.0.0.1:0",
 		"--unsafe-no-fsync", "--quota-backend-bytes=8589934592", "--log-level=warn")
 	t.Cleanup(etcd.kill)

@@ -89,7 +89,7 @@ func (s *Server) launch(t testing.TB, options Options) {
 	signingKey, err := keyutil.MarshalPrivateKeyToPEM(cmp.Or(options.Key, c.Key))
 	must(t, err)
 	flags := slices.Concat(s.flags(options.Issuers), []string{
-		"--etcd-servers=" + c.etcd,
+		"--etcd-servers=" + c.Etcd,
 		"--bind-address=" + s.Address,
 		"--advertise-address=" + s.Address,
 		"--endpoint-reconciler-type=none", // Endpoints can't hold loopback addresses
