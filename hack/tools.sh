@@ -124,6 +124,13 @@ check_namespaces() {
       "See the sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns."
 }
 
+# The lab's images are made of it, so it has to be the static build.
+static_busybox() {
+  if ! fits BusyBox busybox --help || ldd "$(command -v busybox)" >/dev/null 2>&1; then
+    from_debian busybox-static busybox
+  fi
+}
+
 lab_tools() {
   check_namespaces
   cluster_tools
@@ -132,10 +139,7 @@ lab_tools() {
   fits 'containerd.* v?1\.[67]\.' containerd --version || from_debian containerd containerd containerd-shim-runc-v2
   fits 'runc version 1\.' runc --version || from_debian runc runc
   fits 'CNI ptp plugin' ptp || from_debian containernetworking-plugins ptp host-local loopback
-  # Images are made of it, so it has to be the static build.
-  if ! fits BusyBox busybox --help || ldd "$(command -v busybox)" >/dev/null 2>&1; then
-    from_debian busybox-static busybox
-  fi
+  static_busybox
 }
 
 lint_tools() {
@@ -152,6 +156,7 @@ mkdir -p "$TOOLS/bin"
 for group; do
   case $group in
   test)
+    [ "$(uname -s)" != Linux ] || static_busybox
     cluster_tools
     from_conda actionlint actionlint 1.7.12 '^v?1\.7\.' --version
     ;;

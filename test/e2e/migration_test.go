@@ -1,0 +1,197 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"issuer-migrate/test/lab"
+	"issuer-migrate/test/lab/awsfront"
+)
+
+// applyArgs are those of a migration to the lab's store that replaces every pod with an OLD token.
+func applyArgs(more ...string) []string {
+	return append([]string{"apply", "--discovery-store", lab.DiscoveryStore, "--refresh", "all", "--yes"}, more...)
+}
+
+func TestMigration(t *testing.T) {
+	inLab(t, lab.Options{}, func(s *scenario) {
+		oldToken := s.newToken()
+		s.wantAccepted(oldToken, true)
+		workers, spec := s.lab.Workers(), s.clusterSpec()
+
+		plan := s.migrate(0, "plan", "--discovery-store", lab.DiscoveryStore)
+		s.wantText(plan.Stdout, "--service-account-issuer="+lab.DefaultIssuer, "--service-account-issuer="+lab.DiscoveryIssuer)
+		s.migrate(0, "apply", "--discovery-store", lab.DiscoveryStore)
+		s.wantReplacements(0)
+		if s.clusterSpec() != spec {
+			s.Fatal("the spec changed without --yes")
+		}
+
+		s.migrate(0, applyArgs()...)
+		s.wantMigrated()
+		s.wantReplacements(9)
+		if now := s.lab.Workers(); now[0].ID != workers[0].ID || now[1].ID != workers[1].ID {
+			s.Error("a worker was replaced")
+		}
+		s.wantAccepted(oldToken, false)
+		s.wantAccepted(s.newToken(), true)
+
+		s.step("a pod assumes a role")
+		s.check(s.lab.StartSTSCaller(s.Context(), "uploader", s.createRoleFor("uploader")))
+
+		s.step("a second apply does nothing")
+		spec = s.clusterSpec()
+		s.migrate(0, applyArgs()...)
+		s.wantReplacements(9)
+		if s.clusterSpec() != spec {
+			s.Error("the second apply changed the spec")
+		}
+		s.migrate(0, "verify")
+		s.wantNoRejections(2000)
+	})
+}
+
+// A system pod that is Ready, and newer than the switch, but whose token every server rejects.
+func TestSystemPodCannotAuthenticate(t *testing.T) {
+	inLab(t, lab.Options{SingleControlPlane: true}, func(s *scenario) {
+		oldToken := s.newToken()
+		s.migrate(0, applyArgs("--until", "switch")...)
+		s.apply(fmt.Sprintf(`
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: metrics-agent, namespace: kube-system}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: metrics-agent, namespace: kube-system}
+spec:
+  selector:
+    matchLabels: {app: metrics-agent}
+  template:
+    metadata:
+      labels: {app: metrics-agent}
+    spec:
+      serviceAccountName: metrics-agent
+      containers:
+      - name: agent
+        image: %s
+        args: [-name=metrics-agent, -token=/agent/token]
+        volumeMounts:
+        - {name: token, mountPath: /agent}
+      volumes:
+      - name: token
+        projected:
+          sources:
+          - serviceAccountToken: {audience: not-this-cluster, path: token}
+`, lab.Image("client")))
+		s.awaitRejections("metrics-agent")
+
+		blocked := s.migrate(3, applyArgs()...)
+		s.wantText(blocked.Stdout, "kube-system/metrics-agent")
+		s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
+		s.wantAccepted(oldToken, true)
+		s.wantText(s.clusterSpec(), "additionalServiceAccountIssuers: - "+lab.DefaultIssuer)
+		if counts := s.lab.Counts(); counts.Total().Rejected != counts["metrics-agent"].Rejected {
+			s.Error("another workload had a request rejected")
+		}
+	})
+}
+
+// newToken returns one that is bound to no pod.
+func (s *scenario) newToken() string {
+	s.Helper()
+	return strings.TrimSpace(s.kubectl("create", "token", "default", "--namespace", lab.Namespace, "--duration", "2h"))
+}
+
+// wantAccepted fails unless each API server accepts the token, or each refuses it.
+func (s *scenario) wantAccepted(token string, accepted bool) {
+	s.Helper()
+	for _, server := range s.lab.Servers() {
+		config := rest.AnonymousClientConfig(s.lab.ServerConfig(server))
+		config.BearerToken = token
+		client, err := kubernetes.NewForConfig(config)
+		s.check(err)
+		err = client.RESTClient().Get().AbsPath("/api").Do(s.Context()).Error()
+		if accepted && err != nil || !accepted && !apierrors.IsUnauthorized(err) {
+			s.Errorf("the API server on %s answered the token with the error %v, want accepted = %t", server.ID, err, accepted)
+		}
+	}
+}
+
+// clusterSpec is the Cluster's spec as kops has it, without the metadata.
+func (s *scenario) clusterSpec() string {
+	s.Helper()
+	_, spec, found := strings.Cut(s.run("kops", "get", "cluster", lab.ClusterName, "-o", "yaml"), "\nspec:\n")
+	if !found {
+		s.Fatal("kops printed no spec")
+	}
+	return spec
+}
+
+// replacements is how many instances have been terminated.
+func (s *scenario) replacements() int {
+	return len(slices.DeleteFunc(s.lab.Instances(), func(i lab.Instance) bool { return !i.Terminated }))
+}
+
+func (s *scenario) wantReplacements(want int) {
+	s.Helper()
+	if got := s.replacements(); got != want {
+		s.Fatalf("%d instances have been replaced, want %d", got, want)
+	}
+}
+
+// wantStage fails unless status reports the stage, and whether it is safe.
+func (s *scenario) wantStage(stage string, safe bool, flags ...string) {
+	s.Helper()
+	var status struct {
+		Stage string
+		Safe  bool
+	}
+	s.decode(s.run("issuer-migrate", append([]string{"status", "-o", "json"}, flags...)...), &status)
+	if status.Stage != stage || status.Safe != safe {
+		s.Fatalf("status says %+v, want the stage %s and safe = %t", status, stage, safe)
+	}
+}
+
+// wantHealthy fails unless kops validates the cluster, and has nothing to change or replace.
+func (s *scenario) wantHealthy() {
+	s.Helper()
+	s.check(s.lab.Settle(s.Context()))
+	s.kops("validate", "cluster")
+	s.wantText(s.kops("update", "cluster"), "No changes need to be applied")
+	s.wantText(s.kops("rolling-update", "cluster"), "No rolling-update required")
+}
+
+// wantMigrated fails unless the cluster is healthy on the lab's store alone.
+func (s *scenario) wantMigrated() {
+	s.Helper()
+	s.wantIssuers(lab.DiscoveryIssuer)
+	s.wantStage("drop", true)
+	s.wantHealthy()
+}
+
+// createRoleFor makes a role that an account of the lab's namespace may assume with a token of the new issuer.
+func (s *scenario) createRoleFor(account string) (arn string) {
+	s.Helper()
+	provider := strings.TrimPrefix(lab.DiscoveryIssuer, "https://")
+	role, err := iam.NewFromConfig(s.lab.AWS).CreateRole(s.Context(), &iam.CreateRoleInput{
+		RoleName: &account,
+		AssumeRolePolicyDocument: aws.String(fmt.Sprintf(`{"Version": "2012-10-17", "Statement": [{
+			"Effect": "Allow", "Action": "sts:AssumeRoleWithWebIdentity",
+			"Principal": {"Federated": "arn:aws:iam::%s:oidc-provider/%s"},
+			"Condition": {"StringEquals": {"%[2]s:sub": "system:serviceaccount:%s:%s"}}}]}`,
+			awsfront.Account, provider, lab.Namespace, account)),
+	})
+	s.check(err)
+	return *role.Role.Arn
+}
