@@ -157,6 +157,7 @@ for group; do
   case $group in
   test)
     [ "$(uname -s)" != Linux ] || static_busybox
+    kubernetes kube-controller-manager
     cluster_tools
     from_conda actionlint actionlint 1.7.12 '^v?1\.7\.' --version
     ;;

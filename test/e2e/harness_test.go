@@ -55,14 +55,14 @@ func inLab(t *testing.T, options lab.Options, body func(*scenario)) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
+		if t.Failed() {
+			s.try("kubectl", "--request-timeout=5s", "get", "pods", "--all-namespaces", "-o", "wide")
+		}
 		var state strings.Builder
 		if err := errors.Join(s.lab.Close(), s.lab.Counts().Print(&state), s.lab.PrintInstances(&state)); err != nil {
 			t.Error(err)
 		}
 		t.Logf("at the end:\n%s", &state)
-		if t.Failed() {
-			s.try("kubectl", "--request-timeout=5s", "get", "pods", "--all-namespaces", "-o", "wide")
-		}
 	})
 	s.step("the lab is up")
 	body(s)
@@ -212,7 +212,7 @@ func (s *scenario) decode(text string, into any) {
 // editCluster merges YAML into the Cluster's spec with plain kops, and applies it. It replaces no instance.
 func (s *scenario) editCluster(spec string) {
 	s.Helper()
-	edited, err := lab.MergeSpec(s.run("kops", "get", "cluster", lab.ClusterName, "-o", "yaml"), spec)
+	edited, err := lab.MergeSpec(s.run("kops", "get", "cluster", "-o", "yaml"), spec)
 	s.check(err)
 	s.kops("replace", "-f", s.file("cluster.yaml", edited))
 	s.kops("update", "cluster", "--yes", "--create-kube-config=false")

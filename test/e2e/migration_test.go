@@ -131,7 +131,7 @@ func (s *scenario) wantAccepted(token string, accepted bool) {
 // clusterSpec is the Cluster's spec as kops has it, without the metadata.
 func (s *scenario) clusterSpec() string {
 	s.Helper()
-	_, spec, found := strings.Cut(s.run("kops", "get", "cluster", lab.ClusterName, "-o", "yaml"), "\nspec:\n")
+	_, spec, found := strings.Cut(s.run("kops", "get", "cluster", "-o", "yaml"), "\nspec:\n")
 	if !found {
 		s.Fatal("kops printed no spec")
 	}
