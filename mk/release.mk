@@ -1,0 +1,15 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+DIST ?= $(CURDIR)/dist
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+IMAGE ?= localhost/issuer-migrate:local
+ARCH ?= $(shell go env GOARCH)
+
+release = go -C test run ./release -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)"
+
+.PHONY: dist image
+
+dist: ## Build archives and SHA256SUMS in dist/ (VERSION, PLATFORMS)
+	@$(release) archives $(PLATFORMS)
+
+image: ## Build the image of deploy/ in dist/, without Docker (IMAGE, ARCH)
+	@$(release) image "$(IMAGE)" "$(ARCH)"
