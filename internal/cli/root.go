@@ -92,8 +92,7 @@ Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath())
 	})
-	within80 := strings.NewReplacer(".FlagUsages", ".FlagUsagesWrapped 80", "more information about a command", "more")
-	root.SetUsageTemplate(within80.Replace(root.UsageTemplate()))
+	root.SetUsageFunc(usage)
 	for _, group := range []struct {
 		title    string
 		commands []func(*invocation) *cobra.Command

@@ -52,8 +52,8 @@ type SwitchTime struct {
 type Canary struct {
 	// Rate is the cluster's authentication errors per second before the drop.
 	Rate float64 `json:"rate"`
-	// Since is the last reading that was found in order.
-	Since []Counters `json:"since"`
+	// Watched are the IDs of the servers without OLD that have been found in order.
+	Watched []string `json:"watched,omitempty"`
 }
 
 // NewRecord starts the record of a migration.

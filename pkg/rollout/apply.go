@@ -57,6 +57,7 @@ func (m *Migrator) Apply(ctx context.Context, o ApplyOptions) (Report, error) {
 // unless idle says that there is nothing to do, and lets a replacement finish
 // that an earlier run began.
 func (r *run) beginChanging(ctx context.Context, idle func() bool) (context.Context, issuer.Checks, error) {
+	r.hurried = true // the lock comes first: its holder's replacements leave traces
 	checks, err := r.begin(ctx, kopsRequired)
 	if err != nil {
 		return nil, nil, err
@@ -65,6 +66,7 @@ func (r *run) beginChanging(ctx context.Context, idle func() bool) (context.Cont
 		return nil, nil, err
 	}
 	if !r.config.Yes || checks.Blocked() || idle() || r.checkOwner().Blocks() {
+		r.outwaitTraces(ctx)
 		return ctx, checks, r.track(ctx)
 	}
 	if ctx, _, err = r.lockOut(ctx); err != nil {
@@ -73,10 +75,11 @@ func (r *run) beginChanging(ctx context.Context, idle func() bool) (context.Cont
 	r.removeLeftovers(ctx)
 	if low, high := r.fullSpan(); r.record.Replacing != "" || low != high {
 		r.disturbed()
-		return ctx, checks, r.awaitServers(ctx, r.upcoming(), func(s issuer.Server) bool {
-			return !r.halfReplaced(s) || s.Serving
-		})
+		if err := r.awaitServers(ctx, r.upcoming(), anyServer); err != nil {
+			return nil, nil, err
+		}
 	}
+	r.outwaitTraces(ctx)
 	return ctx, checks, r.track(ctx)
 }
 
@@ -156,12 +159,13 @@ func (r *run) advance(ctx context.Context, stage issuer.Stage, o ApplyOptions) e
 		r.note(issuer.Drop, r.checkRetry())
 		return errHalt
 	}
-	if stage == issuer.Drop {
-		if err := r.watch(ctx, r.config.Soak); err != nil {
-			return err
-		}
-	}
 	if stage == o.Until {
+		if stage == issuer.Switch {
+			// The sooner the switch time is recorded, the fewer pods predate it.
+			if err := r.awaitSettled(ctx, stage); err != nil {
+				return err
+			}
+		}
 		checks := r.checkAuthentication(ctx, stage)
 		if stage == issuer.Drop {
 			checks = append(checks, r.checkSandboxes(ctx)...)
@@ -271,7 +275,7 @@ func (r *run) leave(ctx context.Context, err error) {
 func (r *run) foresee(first, last issuer.Stage, step func(issuer.Stage) issuer.Stage) {
 	for stage := first; ; stage = step(stage) {
 		wanted := r.record.Issuers(stage, r.cluster())
-		count := len(r.servers)
+		count := len(r.known())
 		if stage == first {
 			count = len(r.queue(wanted))
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 // The account whose token is checked against the published keys. It has no permissions.
-const proofNamespace, proofAccount = "kube-system", "default"
+const proofNamespace, proofAccount = "kube-public", "default"
 
 // site describes NEW's documents, with the keys that the API servers trust.
 func (r *run) site(ctx context.Context) (oidc.Site, issuer.Checks) {

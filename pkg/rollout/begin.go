@@ -32,6 +32,9 @@ func (r *run) begin(ctx context.Context, use kopsUse) (issuer.Checks, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !r.hurried {
+		r.outwaitTraces(ctx)
+	}
 	found, err := r.resolve(ctx)
 	return append(checks, found...), err
 }

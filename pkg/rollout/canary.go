@@ -49,7 +49,7 @@ func (r *run) armCanary(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.record.Canary, r.record.Tripped = &issuer.Canary{Rate: verify.ErrorRate(first, second), Since: second}, ""
+	r.record.Canary, r.record.Tripped = &issuer.Canary{Rate: verify.ErrorRate(first, second)}, ""
 	return nil
 }
 
@@ -75,18 +75,25 @@ func (r *run) watch(ctx context.Context, span time.Duration) error {
 		return nil
 	}
 	r.say("watching for rejected tokens for %s", span)
+	// The watch starts now, since the tokens of the pods that a drain evicts die
+	// with them. A server that is new counts from its start.
+	reading, err := r.counters(ctx)
+	if err != nil {
+		return err
+	}
+	from := slices.DeleteFunc(reading, func(c issuer.Counters) bool {
+		return slices.Contains(r.dropped(), c.Server) && !slices.Contains(canary.Watched, c.Server)
+	})
 	var checks issuer.Checks
-	var reading []issuer.Counters
 	for end, over := r.clock.now().Add(span), false; !over; {
 		if err := r.clock.sleep(ctx, min(15*time.Second, end.Sub(r.clock.now()))); err != nil {
 			return err
 		}
 		over = !r.clock.now().Before(end)
-		var err error
 		if reading, err = r.counters(ctx); err != nil {
 			return err
 		}
-		checks = r.lift(issuer.Drop, verify.Canary(canary.Rate, canary.Since, reading, r.dropped()))
+		checks = r.lift(issuer.Drop, verify.Canary(canary.Rate, from, reading, r.dropped()))
 		if i := slices.IndexFunc(checks, func(c issuer.Check) bool { return c.Result == issuer.Fail }); i >= 0 {
 			return r.trip(ctx, checks, checks[i].Message)
 		}
@@ -94,7 +101,7 @@ func (r *run) watch(ctx context.Context, span time.Duration) error {
 	if err := r.require(issuer.Drop, checks...); err != nil {
 		return err
 	}
-	canary.Since = reading
+	canary.Watched = r.dropped()
 	return r.save(ctx)
 }
 

@@ -100,7 +100,7 @@ func TestWithAnAPIServer(t *testing.T) {
 	}
 	migrator := func(t *testing.T, yes bool, target issuer.Target) *Migrator {
 		t.Helper()
-		m, err := New(Config{Kube: cluster.Config, ClusterOnly: true, Yes: yes, Target: target, Settle: time.Second})
+		m, err := New(Config{Kube: cluster.Config, ClusterOnly: true, Yes: yes, Target: target, Settle: time.Second, Evidence: Evidence{SkipNodeProbe: true}})
 		if err != nil {
 			t.Fatal(err)
 		}

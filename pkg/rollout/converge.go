@@ -87,7 +87,7 @@ func (r *run) applyFields(ctx context.Context, stage issuer.Stage, fields issuer
 		return nil
 	}
 	// The last word before the point of no return: the safety rule, on a fresh look.
-	if err := r.awaitServers(ctx, stage, anyServer); err != nil {
+	if err := r.awaitSettled(ctx, stage); err != nil {
 		return err
 	}
 	if err := r.requireSafeStep(stage, wanted); err != nil {

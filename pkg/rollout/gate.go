@@ -141,7 +141,7 @@ func (r *run) clearOut(ctx context.Context, stage issuer.Stage, outgoing string,
 	var refreshed issuer.Checks
 	for rounds := 0; ; {
 		started := r.clock.now()
-		if err := r.awaitServers(ctx, stage, anyServer); err != nil {
+		if err := r.awaitSettled(ctx, stage); err != nil {
 			return err
 		}
 		if err := r.require(stage, r.checkSwitchTime(ctx, outgoing, true)); err != nil {

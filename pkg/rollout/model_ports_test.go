@@ -215,6 +215,9 @@ func (w *world) Counters(ctx context.Context, servers []issuer.Server) ([]issuer
 	}
 	var reading []issuer.Counters
 	for _, s := range servers {
+		if s.Leaving {
+			continue
+		}
 		found := w.those(func(i *instance) bool { return i.id == s.ID && w.up(i) })
 		if len(found) == 0 {
 			return nil, errPassing

@@ -44,6 +44,7 @@ func (m *Migrator) Plan(ctx context.Context) (plan issuer.Plan, spec []byte, err
 func (m *Migrator) Status(ctx context.Context) (issuer.Status, error) {
 	var status issuer.Status
 	report, err := m.do(ctx, func(r *run) error {
+		r.hurried = true
 		checks, err := r.begin(ctx, kopsHelpful)
 		if err != nil {
 			return err

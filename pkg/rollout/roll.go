@@ -29,7 +29,7 @@ func (r *run) rollServers(ctx context.Context, stage issuer.Stage) error {
 		if err != nil {
 			return err
 		}
-		if err := r.afterReplacement(ctx, stage, done > 0); err != nil {
+		if err := r.afterReplacement(ctx, stage, done > 0, len(r.queue(wanted)) == 0); err != nil {
 			return err
 		}
 		queue := r.queue(wanted)
@@ -93,7 +93,7 @@ func (r *run) halfReplaced(s issuer.Server) bool {
 }
 
 func (r *run) othersServe(next issuer.Server) bool {
-	return r.unsettled(func(s issuer.Server) bool { return s.Serving || s.ID == next.ID }) == ""
+	return r.incomplete(func(s issuer.Server) bool { return s.Serving || s.ID == next.ID }) == ""
 }
 
 // beforeReplacement makes sure that nothing has changed since the gate. It ends with a fresh look at the servers.
@@ -114,9 +114,13 @@ func (r *run) beforeReplacement(ctx context.Context, stage issuer.Stage, wanted 
 }
 
 // afterReplacement asks the servers what they sign and accept, and in the drop consults the canary.
-func (r *run) afterReplacement(ctx context.Context, stage issuer.Stage, replaced bool) error {
+func (r *run) afterReplacement(ctx context.Context, stage issuer.Stage, replaced, last bool) error {
 	if stage == issuer.Drop {
-		if err := r.watch(ctx, r.canaryWindow()); err != nil {
+		span := r.canaryWindow()
+		if last {
+			span = r.config.Soak
+		}
+		if err := r.watch(ctx, span); err != nil {
 			return err
 		}
 	}
@@ -142,14 +146,14 @@ func (r *run) replaceServer(ctx context.Context, stage issuer.Stage, old issuer.
 		if slices.ContainsFunc(r.servers, func(s issuer.Server) bool { return s.ID == old.ID }) {
 			return fmt.Sprintf("the instance of %s has not gone", old.Node)
 		}
-		return r.unsettled(func(s issuer.Server) bool { return s.Serving || s.Group != old.Group })
+		return r.incomplete(func(s issuer.Server) bool { return s.Serving || s.Group != old.Group })
 	})
 	if err != nil {
 		return err
 	}
 	r.disturbed()
 	r.longestRoll = max(r.longestRoll, r.clock.now().Sub(start))
-	for _, s := range r.servers {
+	for _, s := range r.known() {
 		isNew := !slices.ContainsFunc(before, func(b issuer.Server) bool { return b.ID == s.ID })
 		if isNew && s.Group == old.Group && !s.Issuers.Equivalent(wanted) {
 			return r.require(stage, issuer.Found("servers.replaced", issuer.Fail, "the new server on %s has the issuers %s, not %s", s.Node, s.Issuers, wanted).
@@ -164,7 +168,7 @@ func (r *run) terminate(ctx context.Context, old issuer.Server, wanted issuer.Is
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*r.config.Timeout,
 		fmt.Errorf("kops did not finish replacing %s within %s, twice --timeout; run the same command again to carry on", old.Node, 2*r.config.Timeout))
 	defer cancel()
-	alone := !slices.ContainsFunc(r.servers, func(s issuer.Server) bool { return s.Group == old.Group && s.ID != old.ID })
+	alone := !slices.ContainsFunc(r.known(), func(s issuer.Server) bool { return s.Group == old.Group && s.ID != old.ID })
 	if alone && old.Group != "" && !r.record.Repair && !old.Issuers.Equivalent(wanted) {
 		if replaced, err := r.kops.RollGroup(ctx, old.Group); err != nil || replaced {
 			return err
@@ -192,7 +196,12 @@ func (r *run) stalled(ctx context.Context, stage issuer.Stage, failed *kops.Erro
 
 // awaitServers waits until the API servers are all there, known and fit.
 func (r *run) awaitServers(ctx context.Context, stage issuer.Stage, fit func(issuer.Server) bool) error {
-	return r.await(ctx, stage, "servers.quorum", func() string { return r.unsettled(fit) })
+	return r.await(ctx, stage, "servers.quorum", func() string { return r.incomplete(fit) })
+}
+
+// awaitSettled also waits until the last trace of any other server has gone.
+func (r *run) awaitSettled(ctx context.Context, stage issuer.Stage) error {
+	return r.await(ctx, stage, "servers.known", r.unsettled)
 }
 
 // await looks at the servers until obstacle returns "". The API may be away

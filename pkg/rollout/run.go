@@ -33,6 +33,8 @@ type run struct {
 	// file is the manifest that a GitOps command was given.
 	file *issuer.Cluster
 
+	// hurried commands report a server that is on its way out, and don't wait for it to go.
+	hurried bool
 	// doing prefixes progress lines with the stage.
 	doing string
 	// calmAt is when the pods that this run disturbed should have settled.
@@ -160,17 +162,25 @@ func permanent(err error) bool {
 	return errors.Is(err, kops.ErrChanged) || errors.Is(err, kops.ErrNotInstalled) || errors.Is(err, errRecordChanged) || apierrors.IsInvalid(err)
 }
 
-// onceCalm evaluates checks, and again while they fail and pods are still
-// settling from what this run did.
+// onceCalm evaluates checks, and again while pods are settling: from what this
+// run did, or by the checks' own word that they are only starting.
 func (r *run) onceCalm(ctx context.Context, stage issuer.Stage, evaluate func() issuer.Checks) issuer.Checks {
+	startedBy := r.clock.now().Add(calmAfter)
+	if r.locked {
+		startedBy = r.clock.now().Add(calmAfterRepair)
+	}
 	for said := false; ; said = true {
 		checks := evaluate()
-		failing := slices.IndexFunc(r.lift(stage, checks), issuer.Check.Blocks)
-		if failing < 0 || !r.clock.now().Before(r.calmAt) {
+		lifted, end := r.lift(stage, checks), r.calmAt
+		if !lifted.Blocked() && startedBy.After(end) {
+			end = startedBy
+		}
+		if lifted.Open() || !r.clock.now().Before(end) {
 			return checks
 		}
 		if !said {
-			r.say("giving the cluster up to %s to settle: %s", r.calmAt.Sub(r.clock.now()).Round(time.Second), checks[failing].Message)
+			i := slices.IndexFunc(lifted, func(c issuer.Check) bool { return !issuer.Checks{c}.Open() })
+			r.say("giving the cluster up to %s to settle: %s", end.Sub(r.clock.now()).Round(time.Second), checks[i].Message)
 		}
 		if r.clock.sleep(ctx, 2*poll) != nil {
 			return checks

@@ -18,7 +18,7 @@ func (r *run) track(ctx context.Context) error {
 		r.record.SwitchTime, r.record.Canary = nil, nil
 	}
 	outgoing := r.notSigning()
-	if !r.locked || outgoing == "" || r.unsettled(anyServer) != "" {
+	if !r.locked || outgoing == "" || r.unsettled() != "" {
 		return r.save(ctx)
 	}
 	st := r.record.SwitchTime
