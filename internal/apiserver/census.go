@@ -30,6 +30,8 @@ const (
 
 // census is every trace that API servers leave in the cluster.
 type census struct {
+	// at is when it was taken, by the cluster's clock.
+	at    time.Time
 	pods  []*corev1.Pod
 	nodes map[string]*corev1.Node
 	// addresses are the endpoints of the Service default/kubernetes.
@@ -46,7 +48,7 @@ func takeCensus(ctx context.Context, client kubernetes.Interface, now time.Time)
 	if err != nil {
 		return census{}, fmt.Errorf("listing the API servers' mirror pods: %w", err)
 	}
-	c := census{pods: pods}
+	c := census{at: now, pods: pods}
 	if c.nodes, err = serverNodes(ctx, client, pods); err != nil {
 		return census{}, fmt.Errorf("reading the API servers' nodes: %w", err)
 	}

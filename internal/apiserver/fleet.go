@@ -22,7 +22,7 @@ const (
 	censusTimeout = 30 * time.Second
 	askTimeout    = 20 * time.Second
 	// A server whose Node is gone is most likely gone too, and every poll would wait for it.
-	connectTimeout, orphanTimeout = 6 * time.Second, time.Second
+	connectTimeout, orphanTimeout = 6 * time.Second, 2 * time.Second
 )
 
 // Fleet is a cluster's API servers. It keeps its connections to them from one
@@ -36,8 +36,7 @@ type Fleet struct {
 	roots []byte
 	// routes are by server ID.
 	routes map[string]keyedRoute
-	// gone has the IDs of servers that are proven dead but still have a mirror pod.
-	gone map[string]bool
+	memory memory
 	// issuers are all that any mirror pod has claimed.
 	issuers []string
 }
@@ -50,56 +49,61 @@ type keyedRoute struct {
 
 // New returns the fleet that client, made from config, reaches. now is the cluster's clock.
 func New(config *rest.Config, client kubernetes.Interface, now func(context.Context) (time.Time, error)) *Fleet {
-	return &Fleet{config: config, client: client, now: now, routes: map[string]keyedRoute{}, gone: map[string]bool{}}
+	return &Fleet{config: config, client: client, now: now, routes: map[string]keyedRoute{}, memory: newMemory()}
 }
 
 // Survey finds the servers and asks each what it signs with and accepts. They are sorted by node.
 func (f *Fleet) Survey(ctx context.Context) ([]issuer.Server, error) {
-	instances, err := f.find(ctx)
+	c, err := f.census(ctx)
 	if err != nil {
 		return nil, err
 	}
-	issuers := f.update(instances)
-	servers := make([]issuer.Server, len(instances))
+	instances, issuers := f.update(c)
+	answers := make([]issuer.Server, len(instances))
+	links := make([]*Link, len(instances))
 	var group sync.WaitGroup
 	for i, in := range instances {
-		group.Go(func() { servers[i] = f.ask(ctx, in, issuers) })
+		group.Go(func() { answers[i], links[i] = f.ask(ctx, in, issuers) })
 	}
 	group.Wait()
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	servers = slices.DeleteFunc(servers, func(server issuer.Server) bool { return f.isGone(server.ID) })
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var servers []issuer.Server
+	for i, in := range instances {
+		if links[i] != nil {
+			f.memory.answered(in, links[i].way == wayDirect)
+		} else if in.pod != nil && f.memory.unanswered(in, c.at) {
+			continue
+		}
+		servers = append(servers, answers[i])
+	}
 	if len(servers) == 0 {
 		return nil, errors.New("no API server was found: kube-system has no mirror pod labelled k8s-app=kube-apiserver. Is this a kOps cluster?")
 	}
 	return servers, nil
 }
 
-func (f *Fleet) find(ctx context.Context) ([]*instance, error) {
+func (f *Fleet) census(ctx context.Context) (census, error) {
 	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
 	defer cancel()
 	now, err := f.now(ctx)
 	if err != nil {
-		return nil, err
+		return census{}, err
 	}
-	c, err := takeCensus(ctx, f.client, now)
-	if err != nil {
-		return nil, err
-	}
-	return c.instances(), nil
+	return takeCensus(ctx, f.client, now)
 }
 
-// update forgets the servers that are no more, and returns every issuer seen so far.
-func (f *Fleet) update(instances []*instance) []string {
+// update returns the instances to ask and every issuer seen so far, and closes the routes to all others.
+func (f *Fleet) update(c census) ([]*instance, []string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	instances := f.memory.instances(c)
 	present := map[string]bool{}
 	for _, in := range instances {
 		present[in.id()] = true
-		if !in.silent {
-			delete(f.gone, in.id())
-		}
 		for _, claimed := range in.flags.issuers {
 			if !slices.Contains(f.issuers, claimed) {
 				f.issuers = append(f.issuers, claimed)
@@ -112,44 +116,25 @@ func (f *Fleet) update(instances []*instance) []string {
 			delete(f.routes, id)
 		}
 	}
-	return slices.Clone(f.issuers)
+	return instances, slices.Clone(f.issuers)
 }
 
-func (f *Fleet) isGone(id string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.gone[id]
-}
-
-func (f *Fleet) ask(ctx context.Context, in *instance, issuers []string) issuer.Server {
+// ask also returns the link by which the server answered, if it did.
+func (f *Fleet) ask(ctx context.Context, in *instance, issuers []string) (issuer.Server, *Link) {
 	server := in.describe()
-	switch {
-	case f.isGone(server.ID):
-		return server
-	case in.pod == nil && in.node != nil:
-		server.Problem = "its Node has no kube-apiserver mirror pod yet"
-		return server
-	case in.pod == nil && in.address != "":
-		server.Problem = "it has no Node or mirror pod, but is still among the endpoints of the Service default/kubernetes"
-		return server
-	case in.pod == nil:
-		server.Problem = "it has no Node or mirror pod, but renewed its identity lease moments ago"
-		return server
+	if in.pod == nil {
+		server.Problem = in.whyNoPod()
+		return server, nil
 	}
 	asking, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	link, release, err := f.connect(asking, in)
 	if err != nil {
-		if in.silent && ctx.Err() == nil {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			f.gone[server.ID] = true
-		}
 		server.Problem = err.Error()
 		if problem := in.nodeProblem(); problem != "" {
 			server.Problem = problem + ", and " + server.Problem
 		}
-		return server
+		return server, nil
 	}
 	server.Version = release
 	var unready, noEtcd, unconfirmed error
@@ -165,7 +150,7 @@ func (f *Fleet) ask(ctx context.Context, in *instance, issuers []string) issuer.
 		server.Problem = err.Error()
 	}
 	server.Ready = server.Problem == ""
-	return server
+	return server, link
 }
 
 func (f *Fleet) connect(ctx context.Context, in *instance) (*Link, string, error) {
@@ -210,10 +195,11 @@ func (f *Fleet) Connect(ctx context.Context, server issuer.Server) (*Link, error
 		link, _, err := known.connect(ctx, connectTimeout)
 		return link, err
 	}
-	instances, err := f.find(ctx)
+	c, err := f.census(ctx)
 	if err != nil {
 		return nil, err
 	}
+	instances := c.instances()
 	i := slices.IndexFunc(instances, func(in *instance) bool { return in.id() == server.ID && in.pod != nil })
 	if i < 0 {
 		return nil, errors.New("it has no mirror pod, or has been replaced")

@@ -169,3 +169,14 @@ func (in *instance) nodeProblem() string {
 	}
 	return ""
 }
+
+// whyNoPod describes an instance that has no mirror pod, and so can't be asked.
+func (in *instance) whyNoPod() string {
+	switch {
+	case in.node != nil:
+		return "its Node has no kube-apiserver mirror pod yet"
+	case in.address != "":
+		return "it has no Node or mirror pod, but is still among the endpoints of the Service default/kubernetes"
+	}
+	return "it has no Node or mirror pod, but renewed its identity lease moments ago"
+}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -55,6 +56,31 @@ func TestInstances(t *testing.T) {
 		if got := strings.Join(others, ", "); got != c.others {
 			t.Errorf("%s: got %q, want %q", name, got, c.others)
 		}
+	}
+}
+
+func TestMemory(t *testing.T) {
+	pod := mirror("b", "10.0.0.2")
+	start := time.Unix(0, 0)
+	m := newMemory()
+	m.answered(&instance{pod: pod}, true)
+	traces := census{at: start, addresses: []string{"10.0.0.2"}}
+
+	found := m.instances(traces)
+	if len(found) != 1 || found[0].pod != pod {
+		t.Fatalf("a server that has lost its mirror pod can't be asked: %+v", found)
+	}
+	if !m.unanswered(found[0], start) || len(m.instances(traces)) > 0 {
+		t.Fatal("it no longer answers at its address, but isn't dead")
+	}
+	traces.at = start.Add(leaseLife + time.Second)
+	if found = m.instances(traces); len(found) != 1 || m.unanswered(found[0], traces.at) {
+		t.Fatal("it stays among the endpoints, but is still taken for dead")
+	}
+
+	m.answered(&instance{pod: pod}, false)
+	if m.unanswered(&instance{pod: pod}, start) {
+		t.Error("silence proves nothing of a server that only answered through its kubelet")
 	}
 }
 

@@ -22,6 +22,9 @@ const (
 	// serverName is in the certificate of every API server that kOps sets up. The node's address is not.
 	serverName = "kubernetes.default.svc"
 
+	wayDirect = "directly"
+	wayTunnel = "through a port-forward"
+
 	dialTimeout = 10 * time.Second
 	// headStart is how long the way that worked last has to itself, before the other is tried too.
 	headStart = 500 * time.Millisecond
@@ -105,7 +108,7 @@ func (f *Fleet) newRoute(in *instance, roots []byte) (*route, error) {
 		if dial == nil {
 			dial = (&net.Dialer{}).DialContext
 		}
-		link, err := newLink(f.config, roots, "directly", net.JoinHostPort(ip, port), dial)
+		link, err := newLink(f.config, roots, wayDirect, net.JoinHostPort(ip, port), dial)
 		if err != nil {
 			return nil, err
 		}
@@ -115,7 +118,7 @@ func (f *Fleet) newRoute(in *instance, roots []byte) (*route, error) {
 		target := f.client.CoreV1().RESTClient().Post().Namespace(in.pod.Namespace).Resource("pods").Name(in.pod.Name).SubResource("portforward").URL()
 		config := rest.CopyConfig(f.config)
 		config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil } // the tunnel itself goes through any proxy
-		link, err := newLink(config, roots, "through a port-forward", net.JoinHostPort(serverName, port), func(ctx context.Context, _, _ string) (net.Conn, error) {
+		link, err := newLink(config, roots, wayTunnel, net.JoinHostPort(serverName, port), func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return dialPod(ctx, f.config, target, in.flags.port)
 		})
 		if err != nil {

@@ -268,7 +268,10 @@ func TestServers(t *testing.T) {
 			t.Errorf("with no Node: got %+v", s)
 		}
 		second.Stop()
-		wantProblem(t, serversOf(t, cluster, 2)[1], "its Node is gone") // nothing tells the dead from the unreachable yet
+		serversOf(t, cluster, 1) // it used to answer at its address
+		// To a newcomer, nothing tells the dead from the unreachable yet.
+		cluster := connectTo(t, c.Config)
+		wantProblem(t, serversOf(t, cluster, 2)[1], "its Node is gone")
 
 		renewLease(t, c, first.Node, 0)
 		renewLease(t, c, second.Node, 0)
