@@ -124,18 +124,18 @@ func (w *world) RollGroup(ctx context.Context, group string) (bool, error) {
 	if w.broken {
 		return false, &kops.Error{Output: "cluster did not validate", Err: errPassing}
 	}
-	return true, w.terminate(ctx, found[0])
+	return true, w.terminate(ctx, found[0], !found[0].controlPlane)
 }
 
-func (w *world) DeleteInstance(ctx context.Context, node string, _ bool) (bool, error) {
+func (w *world) DeleteInstance(ctx context.Context, node string, surge bool) (bool, error) {
 	found := w.those(func(i *instance) bool { return i.id == node && w.up(i) })
 	if len(found) == 0 {
 		return false, w.asKops(w.call(ctx))
 	}
-	return true, w.terminate(ctx, found[0])
+	return true, w.terminate(ctx, found[0], surge)
 }
 
-func (w *world) terminate(ctx context.Context, i *instance) error {
+func (w *world) terminate(ctx context.Context, i *instance, surge bool) error {
 	if !w.outdated(i) && !i.cordoned {
 		w.fail("%s was replaced, though it had the right issuers", i.id)
 	}
@@ -146,7 +146,13 @@ func (w *world) terminate(ctx context.Context, i *instance) error {
 			w.fail("%s was replaced while %s was down: etcd lost its quorum", i.id, other.id)
 		}
 	}
-	return w.asKops(w.steps(ctx, func() { i.cordoned = true }, func() {
+	detach := func() {
+		if surge && !i.detached && i.endedAt.IsZero() {
+			i.detached = true
+			w.pass(w.launch(i.group, false).upAt.Sub(w.time))
+		}
+	}
+	return w.asKops(w.steps(ctx, detach, func() { i.cordoned = true }, func() {
 		if i.endedAt.IsZero() {
 			w.terminations++
 			w.end(i)

@@ -84,7 +84,7 @@ func (s *session) play() {
 			_, _ = s.rollback([]issuer.Stage{"", "", issuer.Initial, issuer.Trust, issuer.Switch}[s.rand.IntN(5)], refresh)
 		case n < 19:
 			_, _ = s.command("refresh", func(ctx context.Context, m *Migrator) (Report, error) { return m.Refresh(ctx, HolderOptions{}) })
-		case !s.outsider:
+		case !s.outsider && !s.broken:
 			s.record, s.recordLost = nil, true
 		}
 	}

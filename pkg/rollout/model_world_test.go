@@ -54,7 +54,9 @@ type instance struct {
 	controlPlane bool
 	issuers      issuer.Issuers
 	cordoned     bool
-	upAt         time.Time
+	// detached is true once a surge instance has been launched in its place.
+	detached bool
+	upAt     time.Time
 	// A terminated instance shows until goneAt, and signs until deadAt.
 	endedAt, goneAt, deadAt time.Time
 	attempts, errors        float64
@@ -123,9 +125,8 @@ func (w *world) launch(group string, controlPlane bool) *instance {
 func (w *world) end(i *instance) {
 	i.endedAt, i.goneAt = w.time, w.time.Add(w.seconds(0, 20))
 	i.deadAt = i.goneAt.Add(w.seconds(0, 45))
-	if successor := w.launch(i.group, i.controlPlane); !i.controlPlane {
-		// It surges: the successor can be up well before this one is dead.
-		successor.upAt = w.time
+	if !i.detached {
+		w.launch(i.group, i.controlPlane)
 	}
 }
 
