@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
@@ -28,13 +29,19 @@ func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventor
 	type item struct {
 		pod *holders.Pod
 		uid string
+		err error
 	}
-	items, err := kube.Collect(ctx, client.CoreV1().Pods("").List, metav1.ListOptions{}, func(pod *corev1.Pod) (item, bool) {
-		if kube.IsMirror(pod) || kube.IsFinished(pod) {
+	lister := podLister{client: client.CoreV1().RESTClient()}
+	items, err := kube.Collect(ctx, lister.list, metav1.ListOptions{}, func(encoded *runtime.Unknown) (item, bool) {
+		var pod corev1.Pod
+		if err := pod.Unmarshal(encoded.Raw); err != nil {
+			return item{err: err}, true
+		}
+		if kube.IsMirror(&pod) || kube.IsFinished(&pod) {
 			return item{uid: string(pod.UID)}, true
 		}
-		kept := slim(pod, systemNamespaces)
-		kept.Obstacle = known.Obstacle(pod)
+		kept := slim(&pod, systemNamespaces)
+		kept.Obstacle = known.Obstacle(&pod)
 		return item{pod: kept}, true
 	})
 	if err != nil {
@@ -42,9 +49,12 @@ func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventor
 	}
 	pods, finished := make([]*holders.Pod, 0, len(items)), map[string]bool{}
 	for _, item := range items {
-		if item.pod == nil {
+		switch {
+		case item.err != nil:
+			return nil, nil, fmt.Errorf("decoding a pod: %w", item.err)
+		case item.pod == nil:
 			finished[item.uid] = true
-		} else {
+		default:
 			pods = append(pods, item.pod)
 		}
 	}

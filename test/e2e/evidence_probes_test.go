@@ -81,7 +81,7 @@ func TestEvidenceTime(t *testing.T) {
 		})
 		s.eventually(10*time.Minute, func() error {
 			time.Sleep(time.Second) // kops is a heavy way to poll
-			if strings.Contains(s.run("kops", "get", "cluster", lab.ClusterName, "-o", "yaml"), lab.DefaultIssuer) {
+			if strings.Contains(s.run("kops", "get", "cluster", "-o", "yaml"), lab.DefaultIssuer) {
 				return errors.New("the spec still has the old issuer")
 			}
 			return nil
