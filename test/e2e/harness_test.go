@@ -5,7 +5,6 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +14,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -105,10 +105,28 @@ type result struct {
 // Output is both streams.
 func (r result) Output() string { return r.Stdout + r.Stderr }
 
+// transcript is output that can be read while it is being written.
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
+}
+
 // process is a program that has been started.
 type process struct {
 	*exec.Cmd
-	stdout, stderr bytes.Buffer
+	stdout, stderr transcript
 	// done is closed when the program has ended.
 	done chan struct{}
 }
@@ -254,9 +272,8 @@ func (s *scenario) wantIssuers(issuers ...string) {
 	}
 }
 
-// wantNoRejections fails if any workload has ever had a request rejected, or if they had fewer than atLeast accepted.
-// It first lets each of the lab's own make more requests, so a last step that broke one can't go unseen.
-func (s *scenario) wantNoRejections(atLeast int) {
+// awaitMoreCalls lets each of the lab's own workloads make enough requests to meet every API server.
+func (s *scenario) awaitMoreCalls() {
 	s.Helper()
 	before := s.lab.Counts()
 	s.eventually(time.Minute, func() error {
@@ -268,6 +285,13 @@ func (s *scenario) wantNoRejections(atLeast int) {
 		}
 		return nil
 	})
+}
+
+// wantNoRejections fails if any workload has ever had a request rejected, or if they had fewer than atLeast accepted.
+// It first waits for more requests, so a last step that broke a workload can't go unseen.
+func (s *scenario) wantNoRejections(atLeast int) {
+	s.Helper()
+	s.awaitMoreCalls()
 	if total := s.lab.Counts().Total(); total.Rejected > 0 || total.Accepted < atLeast {
 		s.Fatalf("%d requests were rejected and %d accepted, want 0 and at least %d", total.Rejected, total.Accepted, atLeast)
 	}

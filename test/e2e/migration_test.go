@@ -117,15 +117,24 @@ func (s *scenario) newToken() string {
 func (s *scenario) wantAccepted(token string, accepted bool) {
 	s.Helper()
 	for _, server := range s.lab.Servers() {
-		config := rest.AnonymousClientConfig(s.lab.ServerConfig(server))
-		config.BearerToken = token
-		client, err := kubernetes.NewForConfig(config)
-		s.check(err)
-		err = client.RESTClient().Get().AbsPath("/api").Do(s.Context()).Error()
-		if accepted && err != nil || !accepted && !apierrors.IsUnauthorized(err) {
-			s.Errorf("the API server on %s answered the token with the error %v, want accepted = %t", server.ID, err, accepted)
+		if got := s.accepts(s.lab.ServerConfig(server), token); got != accepted {
+			s.Errorf("the API server on %s accepts the token: got %t, want %t", server.ID, got, accepted)
 		}
 	}
+}
+
+// accepts tells an accepted token from a 401. Any other answer ends the scenario.
+func (s *scenario) accepts(server *rest.Config, token string) bool {
+	s.Helper()
+	config := rest.AnonymousClientConfig(server)
+	config.BearerToken = token
+	client, err := kubernetes.NewForConfig(config)
+	s.check(err)
+	err = client.RESTClient().Get().AbsPath("/api").Do(s.Context()).Error()
+	if !apierrors.IsUnauthorized(err) {
+		s.check(err)
+	}
+	return err == nil
 }
 
 // clusterSpec is the Cluster's spec as kops has it, without the metadata.

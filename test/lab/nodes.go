@@ -66,7 +66,7 @@ func (l *Lab) labelNode(m *machine, fromKops map[string]string) {
 	}
 }
 
-// shutDown ends a machine, and then does at once what Kubernetes would do within a minute or so:
+// shutDown ends a machine, and then does at once what Kubernetes would do in its own time:
 // it frees the machine's leases, and deletes its Node and its pods.
 func (l *Lab) shutDown(m *machine) error {
 	m.die()
@@ -74,22 +74,30 @@ func (l *Lab) shutDown(m *machine) error {
 		if err := removeEndpoint(ctx, m.IP); err != nil {
 			return err
 		}
-		leases := l.Client.CoordinationV1().Leases(metav1.NamespaceSystem)
-		for _, name := range elected {
-			lease, err := leases.Get(ctx, name, metav1.GetOptions{})
-			if err == nil && lease.Spec.HolderIdentity != nil && strings.HasPrefix(*lease.Spec.HolderIdentity, m.ID) {
-				lease.Spec.HolderIdentity = new("")
-				_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
-			}
-			if ignoreNotFound(err) != nil {
-				return err
-			}
+		if err := l.freeLeases(ctx, m.ID); err != nil {
+			return err
 		}
 		if err := l.Client.CoreV1().Nodes().Delete(ctx, m.ID, metav1.DeleteOptions{}); ignoreNotFound(err) != nil {
 			return err
 		}
 		return l.deletePodsOn(ctx, m.ID)
 	})
+}
+
+func (l *Lab) freeLeases(ctx context.Context, node string) error {
+	leases := l.Client.CoordinationV1().Leases(metav1.NamespaceSystem)
+	for _, name := range elected {
+		lease, err := leases.Get(ctx, name, metav1.GetOptions{})
+		if err == nil && lease.Spec.HolderIdentity != nil && strings.HasPrefix(*lease.Spec.HolderIdentity, node) {
+			lease.Spec.HolderIdentity = new("")
+			_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+		}
+		if ignoreNotFound(err) != nil {
+			return err
+		}
+	}
+	// The API server's identity lease.
+	return leases.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: corev1.LabelHostname + "=" + node})
 }
 
 func (l *Lab) deletePodsOn(ctx context.Context, node string) error {
