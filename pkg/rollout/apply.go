@@ -148,7 +148,7 @@ func (r *run) ahead(ctx context.Context, until issuer.Stage) (issuer.Stage, bool
 
 // advance takes the cluster through the gate of a stage and into it.
 func (r *run) advance(ctx context.Context, stage issuer.Stage, o ApplyOptions) error {
-	if err := r.gate(ctx, stage, o.Refresh); err != nil {
+	if err := r.gate(ctx, stage, o); err != nil {
 		return err
 	}
 	if err := r.converge(ctx, stage); err != nil {
@@ -180,7 +180,7 @@ func (r *run) advance(ctx context.Context, stage issuer.Stage, o ApplyOptions) e
 }
 
 // gate halts the run unless the stage may begin.
-func (r *run) gate(ctx context.Context, stage issuer.Stage, which Refresh) error {
+func (r *run) gate(ctx context.Context, stage issuer.Stage, o ApplyOptions) error {
 	low, _ := r.fullSpan()
 	switch {
 	case stage == issuer.Drop && r.record.Canary != nil && r.record.StageOf(r.spec.Cluster.Issuers()) == issuer.Drop:
@@ -188,7 +188,11 @@ func (r *run) gate(ctx context.Context, stage issuer.Stage, which Refresh) error
 		r.proven = r.proofOf(r.record.From)
 		return nil
 	case stage == issuer.Drop:
-		return r.gateDrop(ctx, which)
+		return r.gateDrop(ctx, o.Refresh)
+	case stage == issuer.Trust && o.Until != issuer.Trust && r.record.Store != nil && !r.needsRepair(stage):
+		// Only a write shows that we may write, and that is better known before the first roll.
+		published, err := r.publish(ctx, stage)
+		return cmp.Or(err, r.require(stage, published...))
 	case stage == issuer.Switch && low.Before(issuer.Switch):
 		return r.gateSwitch(ctx)
 	}

@@ -20,6 +20,8 @@ func (r *run) site(ctx context.Context) (oidc.Site, issuer.Checks) {
 		Audiences:    slices.DeleteFunc(slices.Clone(r.record.Audiences), func(a string) bool { return a == issuer.STSAudience }),
 		StateStores:  r.cluster().StateStores,
 		CreateBucket: r.config.CreateBucket, AllowPublicPolicy: r.config.AllowPublicPolicy,
+		// Whenever it comes up, a doubt about the bucket is one about the switch.
+		Waived: func(c issuer.Check) bool { return r.lift(issuer.Switch, issuer.Checks{c})[0].Result == issuer.Waived },
 	}
 	if r.config.Kops.State != "" {
 		site.StateStores = append(slices.Clone(site.StateStores), r.config.Kops.State)
@@ -48,7 +50,7 @@ func (r *run) publish(ctx context.Context, stage issuer.Stage) (issuer.Checks, e
 		r.report.Changes = append(r.report.Changes, changes...)
 		return err
 	})
-	if checks = append(checks, found...); err != nil || found.Blocked() || !r.locked {
+	if checks = append(checks, found...); err != nil || r.lift(stage, found).Blocked() || !r.locked {
 		return checks, err
 	}
 	return append(checks, r.proveSite(ctx, site)...), nil
