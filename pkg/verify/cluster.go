@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -26,6 +27,8 @@ type Cluster struct {
 	client   kubernetes.Interface
 	fleet    *apiserver.Fleet
 	progress func(string)
+	// announced is done once progress has been told that tokens are minted.
+	announced sync.Once
 }
 
 // New returns a Cluster that is reached through config. It makes no request.

@@ -49,10 +49,15 @@ func mint(ctx context.Context, client kubernetes.Interface, namespace, account s
 // signer, and has every server review it. The check is servers.tokens.
 func (c *Cluster) CrossCheck(ctx context.Context, servers []issuer.Server) issuer.Checks {
 	const id = "servers.tokens"
-	c.say("minting a short-lived token on each API server, to review it on all")
+	c.announceTokens()
 	reached, findings := c.reach(ctx, id, servers)
 	findings = append(findings, crossCheck(ctx, id, reached)...)
 	return orPass(id, findings, fmt.Sprintf("a new token from each of %s authenticates on all of them", plural(len(reached), "API server")))
+}
+
+// announceTokens speaks only once, as the checks that mint tokens are polled.
+func (c *Cluster) announceTokens() {
+	c.announced.Do(func() { c.say("minting short-lived tokens, to have every API server review them") })
 }
 
 func crossCheck(ctx context.Context, id string, servers []linked) (findings issuer.Checks) {

@@ -55,7 +55,7 @@ func (c *Cluster) Baseline(ctx context.Context, systemNamespaces []string) (issu
 // minutes. The checks are system.cni, system.ready, system.restarts,
 // system.authenticates and system.logs. It mints short-lived tokens.
 func (c *Cluster) System(ctx context.Context, servers []issuer.Server, systemNamespaces []string, since *issuer.Baseline) issuer.Checks {
-	c.say("checking the system pods, with a short-lived token for each account")
+	c.announceTokens()
 	view, err := c.viewSystem(ctx, systemNamespaces, since)
 	if err != nil {
 		var checks issuer.Checks
