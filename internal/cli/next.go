@@ -47,6 +47,7 @@ matching kops version nor a clean preview. The gate uses probes.`,
 	n.addTarget(f)
 	f.BoolVar(&n.detailed, "detailed-exitcode", false, "without --yes, exit 2 if the file would change")
 	n.addRollArg(f)
+	n.addSoak(f, "before the drop, measure the rate of authentication errors this long, up to 1m")
 	n.addRecording(f)
 	n.addWaive(f)
 	n.addAWS(f)

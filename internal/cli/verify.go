@@ -55,7 +55,7 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
 	f.StringVar(&account, "service-account", "", "the account to assume it as, `NAMESPACE/NAME`")
 	s.addYes(f, "record the switch time, and any waivers")
 	s.addTarget(f)
-	s.addSoak(f, "half way through the drop, watch for rejected tokens this long, up to 1m")
+	s.addSoak(f, "during the drop and just after, watch for rejected tokens this long, up to 1m")
 	s.addRecording(f)
 	s.addWaive(f)
 	s.addEvidence(f)

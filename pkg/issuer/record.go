@@ -22,6 +22,8 @@ type Record struct {
 	SwitchTime *SwitchTime `json:"switchTime,omitempty"`
 	Baseline   *Baseline   `json:"baseline,omitempty"`
 	Waivers    []Waiver    `json:"waivers,omitempty"`
+	// DropRate is the cluster's authentication errors per second before the drop.
+	DropRate *float64 `json:"dropRate,omitempty"`
 	// Canary is set from the opening of the drop's gate to the end of its soak.
 	Canary *Canary `json:"canary,omitempty"`
 	// Tripped is what the canary said when it last stopped a drop.
@@ -48,10 +50,8 @@ type SwitchTime struct {
 	Stale []Counters `json:"stale,omitempty"`
 }
 
-// Canary is what the drop is held against.
+// Canary is the progress of a drop that is being watched.
 type Canary struct {
-	// Rate is the cluster's authentication errors per second before the drop.
-	Rate float64 `json:"rate"`
 	// Watched are the IDs of the servers without OLD that have been found in order.
 	Watched []string `json:"watched,omitempty"`
 }

@@ -92,7 +92,7 @@ func (v *survey) steps() (steps []step) {
 }
 
 func (v *survey) createBucket(ctx context.Context) error {
-	input := &s3.CreateBucketInput{Bucket: v.bucket.name} // ACLs are off by default, and saying so would take another permission
+	input := &s3.CreateBucketInput{Bucket: v.bucket.name}     // ACLs are off by default, and saying so would take another permission
 	if region := v.site.Store.Region; region != "us-east-1" { // which S3 refuses to have named
 		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(region)}
 	}

@@ -167,6 +167,10 @@ func (r *run) advance(ctx context.Context, stage issuer.Stage, o ApplyOptions) e
 			}
 		}
 		checks := r.checkAuthentication(ctx, stage)
+		if stage != issuer.Trust {
+			// Also proven after the update, but a run that stopped there resumes past that.
+			checks = append(checks, r.prove(ctx)...)
+		}
 		if stage == issuer.Drop {
 			checks = append(checks, r.checkSandboxes(ctx)...)
 		}
@@ -233,7 +237,11 @@ func (r *run) gateDrop(ctx context.Context, which Refresh) error {
 		return err
 	}
 	r.say("the gate is open")
-	return r.armCanary(ctx)
+	if err := r.measureErrors(ctx); err != nil {
+		return err
+	}
+	r.record.Canary = &issuer.Canary{}
+	return nil
 }
 
 // rest ends a run that has nothing to do. A cluster in trouble is not reported as done.

@@ -42,15 +42,24 @@ func (r *run) sample(ctx context.Context) (first, second []issuer.Counters, err 
 	return first, second, err
 }
 
-// armCanary measures the rate of authentication errors before the drop.
-func (r *run) armCanary(ctx context.Context) error {
+// measureErrors records the rate of authentication errors before the drop.
+func (r *run) measureErrors(ctx context.Context) error {
 	r.say("measuring the rate of authentication errors for %s", r.canaryWindow())
 	first, second, err := r.sample(ctx)
 	if err != nil {
 		return err
 	}
-	r.record.Canary, r.record.Tripped = &issuer.Canary{Rate: verify.ErrorRate(first, second)}, ""
+	r.record.DropRate, r.record.Tripped = new(r.usualRate(first, second)), ""
 	return nil
+}
+
+// usualRate is the rate of errors between two readings. A window that short can
+// miss rare errors which a long soak would then trip on, so the average over the
+// servers' lives counts too. But that has the errors of every pod that was
+// evicted, and counts only up to what the window could have missed.
+func (r *run) usualRate(first, second []issuer.Counters) float64 {
+	missable := 2 / r.canaryWindow().Seconds()
+	return max(verify.ErrorRate(first, second), min(verify.ErrorRate(nil, second), missable))
 }
 
 // dropped lists the servers that no longer accept OLD.
@@ -68,7 +77,7 @@ func (r *run) dropped() []string {
 // If it has risen, it records that OLD is to be restored, and returns errLookAgain.
 func (r *run) watch(ctx context.Context, span time.Duration) error {
 	canary := r.record.Canary
-	if canary == nil {
+	if canary == nil || r.record.DropRate == nil {
 		return errLookAgain
 	}
 	if len(r.dropped()) == 0 {
@@ -93,7 +102,7 @@ func (r *run) watch(ctx context.Context, span time.Duration) error {
 		if reading, err = r.counters(ctx); err != nil {
 			return err
 		}
-		checks = r.lift(issuer.Drop, verify.Canary(canary.Rate, from, reading, r.dropped()))
+		checks = r.lift(issuer.Drop, verify.Canary(*r.record.DropRate, from, reading, r.dropped()))
 		if i := slices.IndexFunc(checks, func(c issuer.Check) bool { return c.Result == issuer.Fail }); i >= 0 {
 			return r.trip(ctx, checks, checks[i].Message)
 		}
@@ -131,18 +140,28 @@ func (r *run) checkRetry() issuer.Checks {
 		WithRemedy("Something that can't be seen from inside holds an old token: a CI system, a kubeconfig from `kubectl create token`, another cluster. `issuer-migrate tokens --audit-log FILE` names callers. Once it has a new token, run again with --waive drop.retry.")}
 }
 
-// compareServers is the canary for a drop that someone else rolls: the servers
-// that have dropped OLD are held against those that haven't.
-func (r *run) compareServers(ctx context.Context) issuer.Checks {
+// checkDropped is the canary for a drop that someone else rolls. It goes by the
+// rate that Next recorded, else by the servers that still accept OLD.
+func (r *run) checkDropped(ctx context.Context) issuer.Checks {
 	dropped := r.dropped()
-	keeping := len(r.known()) - len(dropped)
-	if len(dropped) == 0 || keeping == 0 || r.signs(r.record.From) {
+	if len(dropped) == 0 || r.record.To == "" || r.signs(r.record.From) {
 		return nil
+	}
+	keeping := len(r.known()) - len(dropped)
+	if keeping == 0 {
+		// Long after the last server, errors say nothing about the drop.
+		reading, err := r.counters(ctx)
+		if err == nil && (r.record.DropRate == nil || !slices.ContainsFunc(reading, func(c issuer.Counters) bool { return c.At.Sub(c.Started) < time.Hour })) {
+			return nil
+		}
 	}
 	r.say("watching for rejected tokens for %s", r.canaryWindow())
 	first, second, err := r.sample(ctx)
 	if err != nil {
 		return issuer.Checks{unknown("drop.canary", "watch for rejected tokens", err)}
+	}
+	if r.record.DropRate != nil {
+		return verify.Canary(*r.record.DropRate, first, second, dropped)
 	}
 	others := func(reading []issuer.Counters) []issuer.Counters {
 		return slices.DeleteFunc(slices.Clone(reading), func(c issuer.Counters) bool { return slices.Contains(dropped, c.Server) })

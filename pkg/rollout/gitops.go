@@ -63,7 +63,9 @@ func (m *Migrator) Next(ctx context.Context, file issuer.Cluster, back bool) (st
 		// The stage before is done, and what the system pods do from here on counts against this one.
 		r.spend(r.stage())
 		if stage == issuer.Drop {
-			r.record.Tripped = ""
+			if err := r.measureErrors(ctx); err != nil {
+				return err
+			}
 		}
 		return r.takeBaseline(ctx)
 	})
@@ -162,11 +164,15 @@ func (r *run) judge(ctx context.Context, stage issuer.Stage, next issuer.Cluster
 		return checks
 	}
 	checks = append(checks, slices.DeleteFunc(r.checkServers(), func(c issuer.Check) bool { return c.ID == "kubernetes.upgrade" })...)
-	if r.needsRepair(stage) && len(retired) == 0 {
-		return checks // the step only makes servers accept more
-	}
-	checks = append(checks, r.checkAuthentication(ctx, stage)...)
 	moves := slices.ContainsFunc(r.known(), func(s issuer.Server) bool { return s.Issuers.Signer() != list.Signer() })
+	// What is failing must not hold up its own cure: a step that only makes servers accept more.
+	if !r.needsRepair(stage) || len(retired) > 0 {
+		checks = append(checks, r.checkAuthentication(ctx, stage)...)
+	} else if !moves || list.Signer() != r.record.To {
+		if low, _ := r.span(state.Running...); !moves || low.Before(issuer.Switch) {
+			return checks
+		}
+	}
 	switch {
 	case moves && list.Signer() == r.record.To:
 		checks = append(checks, r.checkGate(ctx, issuer.Switch)...)

@@ -41,7 +41,7 @@ type world struct {
 	kill                        context.CancelCauseFunc
 	lastLook                    time.Time
 
-	// broken is true while a cluster that started out broken has not been whole once.
+	// broken is true while a cluster that started out broken has not been whole, under a pinned issuer, once.
 	broken bool
 	// hideInitial and hideHolders blind the engine, which takes out the trust stage or the gate.
 	hideInitial, hideHolders bool
@@ -206,7 +206,7 @@ func (w *world) judge() {
 		reject(i.id, i.issuers)
 	}
 	reject("the launch template", w.describe(w.template).Issuers())
-	w.broken = w.broken && rejected != ""
+	w.broken = w.broken && (rejected != "" || w.template.Discovery != nil && w.template.Issuer == "")
 	if rejected != "" && !w.broken {
 		w.fail("%s", rejected)
 	}

@@ -63,9 +63,9 @@ func (m *Migrator) Status(ctx context.Context) (issuer.Status, error) {
 			status.Explanation = append(status.Explanation, "kOps' state was not read, so only the running servers are judged.")
 		}
 		// Servers that agree can still have left every pod's token behind.
-		if status.Stage == issuer.Drop && r.record.SwitchTime == nil && health.Blocked() {
-			status.Safe = false
-			status.Explanation = append(status.Explanation, "Every server has the new issuer alone, no gate is on record, and the cluster is not healthy. If that began with the change of issuer, pods hold tokens that are now rejected: `issuer-migrate rollback --from OLD` makes the servers accept them again.")
+		if status.Stage == issuer.Drop && r.record.SwitchTime == nil {
+			status.Safe = status.Safe && health.Open()
+			status.Explanation = append(status.Explanation, "Every server has this issuer alone, and no gate is on record. If it replaced another in one step, pods may hold tokens that are now rejected: `issuer-migrate verify` looks for that, and `issuer-migrate rollback --from OLD` makes the servers accept them again.")
 		}
 		r.note(r.upcoming(), slices.Concat(checks, sound, health, r.checkRetry(), r.countHolders(ctx, &status)))
 		return nil

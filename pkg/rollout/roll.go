@@ -155,7 +155,11 @@ func (r *run) replaceServer(ctx context.Context, stage issuer.Stage, old issuer.
 	r.longestRoll = max(r.longestRoll, r.clock.now().Sub(start))
 	for _, s := range r.known() {
 		isNew := !slices.ContainsFunc(before, func(b issuer.Server) bool { return b.ID == s.ID })
-		if isNew && s.Group == old.Group && !s.Issuers.Equivalent(wanted) {
+		if !isNew || s.Group != old.Group || s.Issuers.Equivalent(wanted) {
+			continue
+		}
+		// A surge instance can stem from a run that was killed, and be older than the spec.
+		if r.strays++; old.ControlPlane || r.strays > 1 {
 			return r.require(stage, issuer.Found("servers.replaced", issuer.Fail, "the new server on %s has the issuers %s, not %s", s.Node, s.Issuers, wanted).
 				WithRemedy("No other was replaced. Something overrides the spec: look at the group's launch template, hooks and image."))
 		}

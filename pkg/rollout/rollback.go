@@ -62,14 +62,14 @@ func (m *Migrator) Rollback(ctx context.Context, o RollbackOptions) (Report, err
 }
 
 // oneBack is the default end of a rollback. A stage that no server has yet is
-// simply taken back. With servers that never went through trust, switch is no resting place.
+// simply taken back. Where some servers still sign with OLD, switch would be a step forward.
 func (r *run) oneBack() issuer.Stage {
 	low, high := r.span(r.running().Running...)
 	_, furthest := r.fullSpan()
 	switch {
 	case high.Before(furthest):
 		return high
-	case low == issuer.Initial && high == issuer.Drop:
+	case low.Before(issuer.Switch) && high == issuer.Drop:
 		return issuer.Trust
 	}
 	return high.Previous()
@@ -87,7 +87,7 @@ func (r *run) behind(ctx context.Context, to issuer.Stage) (issuer.Stage, bool) 
 		return high, true
 	case !to.Before(high):
 		return to, lowest != furthest
-	case low == issuer.Initial && high == issuer.Drop:
+	case low.Before(issuer.Switch) && high == issuer.Drop:
 		return issuer.Trust, true
 	}
 	return high.Previous(), true

@@ -41,7 +41,9 @@ type run struct {
 	calmAt time.Time
 	// longestRoll is the longest that a replacement has taken in this run.
 	longestRoll time.Duration
-	cleanup     []func()
+	// strays counts the successors that came up with other issuers than the spec's.
+	strays  int
+	cleanup []func()
 }
 
 // errHalt ends a run whose checks are not open. The report says why.

@@ -41,14 +41,24 @@ func (r *run) track(ctx context.Context) error {
 	}
 	if st.Stamp != stamp() {
 		// The stamp vouches that no instance can boot as a signer, which takes a finished update.
-		if st.Stamp = ""; r.spec != nil && stamp() != "" {
-			if pending, err := r.preview(ctx); err == nil && len(pending.Issuer) == 0 {
-				st.Stamp = stamp()
-			}
+		if st.Stamp = ""; stamp() != "" && r.finishedUpdate(ctx) {
+			st.Stamp = stamp()
 		}
 	}
 	r.record.SwitchTime = st
 	return r.save(ctx)
+}
+
+// finishedUpdate reports whether the spec in hand still is the cluster's, and is applied in full.
+func (r *run) finishedUpdate(ctx context.Context) bool {
+	if r.spec == nil {
+		return false
+	}
+	if now, err := r.kops.Spec(ctx); err != nil || now.Revision != r.spec.Revision {
+		return false
+	}
+	pending, err := r.preview(ctx)
+	return err == nil && len(pending.Issuer) == 0
 }
 
 // signs reports whether a server that runs, or could boot, signs with the issuer.

@@ -32,7 +32,7 @@ func (m *Migrator) Verify(ctx context.Context, o VerifyOptions) (Report, error) 
 			}
 		}
 		stage := r.upcoming()
-		checks = slices.Concat(checks, r.checkCluster(ctx, stage), r.compareServers(ctx))
+		checks = slices.Concat(checks, r.checkCluster(ctx, stage), r.checkDropped(ctx))
 		switched := r.record.To != "" && r.signs(r.record.To)
 		if switched {
 			checks = append(checks, r.prove(ctx)...)
