@@ -69,11 +69,17 @@ func flagName(arg string) string {
 	return name
 }
 
-// milestones start the lines of kops' log that are worth a line of progress.
-var milestones = []string{"Draining the node", "Stopping instance", "Detaching instance", "Cluster did not", "Cluster validated.", "error when evicting"}
-
+// relay passes on the lines of kops' log that are worth a line of progress.
 func (k *CLI) relay(line string) {
-	if k.Progress != nil && slices.ContainsFunc(milestones, func(m string) bool { return strings.HasPrefix(line, m) }) {
+	if k.Progress == nil {
+		return
+	}
+	for _, step := range []string{"Detaching instance", "Draining the node", "Stopping instance", "Cluster validated"} {
+		if strings.HasPrefix(line, step) {
+			k.Progress("kops: " + strings.ToLower(step))
+		}
+	}
+	if strings.HasPrefix(line, "Cluster did not") || strings.HasPrefix(line, "error when evicting") {
 		k.Progress("kops: " + line)
 	}
 }

@@ -85,12 +85,13 @@ func (r *run) beginChanging(ctx context.Context, idle func() bool) (context.Cont
 
 // walk takes one step after the other, choosing each from a fresh look.
 func (r *run) walk(ctx context.Context, next func() (issuer.Stage, bool), take func(issuer.Stage) error) error {
+	r.introduce()
 	for range maxSteps {
 		stage, more := next()
 		if !more {
 			return nil
 		}
-		r.doing = string(stage) + ": "
+		r.progress.stage.Store(&stage)
 		if err := take(stage); err != nil && !errors.Is(err, errLookAgain) {
 			return err
 		}
@@ -237,7 +238,8 @@ func (r *run) gateDrop(ctx context.Context, which Refresh) error {
 		return err
 	}
 	r.say("the gate is open")
-	if err := r.measureErrors(ctx); err != nil {
+	// The preview is due anyway. If it fails here, it is made again and reported then.
+	if err := r.measureErrors(ctx, func() { _, _ = r.preview(ctx) }); err != nil {
 		return err
 	}
 	r.record.Canary = &issuer.Canary{}
@@ -264,7 +266,6 @@ func (r *run) rest(ctx context.Context, checks issuer.Checks) error {
 
 // leave adds to the report what the user must know about where the run has ended.
 func (r *run) leave(ctx context.Context, err error) {
-	r.doing = ""
 	halted := errors.Is(err, errHalt)
 	if err != nil && !halted {
 		return
@@ -285,13 +286,14 @@ func (r *run) leave(ctx context.Context, err error) {
 
 // foresee lists the changes of a dry run, from the stage first to the stage last.
 func (r *run) foresee(first, last issuer.Stage, step func(issuer.Stage) issuer.Stage) {
+	r.introduce()
 	for stage := first; ; stage = step(stage) {
 		wanted := r.record.Issuers(stage, r.cluster())
 		count := len(r.known())
 		if stage == first {
 			count = len(r.queue(wanted))
 		}
-		r.changed("%s: set the issuers to %s, run kops update, and replace %d API server(s), one at a time", stage, wanted, count)
+		r.changed("%s: set the issuers to %s, and replace %d API server(s)", stage, r.nick(wanted...), count)
 		if stage == last || step(stage) == stage {
 			return
 		}

@@ -78,7 +78,7 @@ func (r *run) withSite(ctx context.Context, check func(context.Context, oidc.Sit
 }
 
 func (r *run) proveSite(ctx context.Context, site oidc.Site) issuer.Checks {
-	r.say("checking %s from outside, with a short-lived token", site.Issuer)
+	r.say("checking the published documents from outside")
 	token, err := r.token(ctx, proofNamespace, proofAccount)
 	if err != nil {
 		return issuer.Checks{unknown("discovery.served", "check a token against the published keys", err)}
@@ -104,7 +104,7 @@ func (r *run) checkRoles(ctx context.Context, signer, next string) issuer.Checks
 	if c := r.cluster(); r.config.ClusterOnly || !r.record.ServesOld() && (c.Cloud != "aws" || r.record.Store == nil) {
 		return nil
 	}
-	r.say("looking for IAM roles that trust %s", signer)
+	r.say("looking for IAM roles that trust the outgoing issuer")
 	var roles oidc.Roles
 	err := r.retry(ctx, "list the IAM roles", func() (err error) {
 		roles, err = r.cloud.Roles(ctx, signer, next, r.locked && r.config.AllowRoleEdits)

@@ -30,12 +30,16 @@ func (r *run) counters(ctx context.Context) (reading []issuer.Counters, err erro
 	return reading, err
 }
 
-// sample returns two readings that lie a window apart.
-func (r *run) sample(ctx context.Context) (first, second []issuer.Counters, err error) {
+// sample returns two readings that lie a window apart. meanwhile, if given, runs between them.
+func (r *run) sample(ctx context.Context, meanwhile func()) (first, second []issuer.Counters, err error) {
 	if first, err = r.counters(ctx); err != nil {
 		return nil, nil, err
 	}
-	if err := r.clock.sleep(ctx, r.canaryWindow()); err != nil {
+	end := r.clock.now().Add(r.canaryWindow())
+	if meanwhile != nil {
+		meanwhile()
+	}
+	if err := r.clock.sleep(ctx, max(0, end.Sub(r.clock.now()))); err != nil {
 		return nil, nil, err
 	}
 	second, err = r.counters(ctx)
@@ -43,9 +47,9 @@ func (r *run) sample(ctx context.Context) (first, second []issuer.Counters, err 
 }
 
 // measureErrors records the rate of authentication errors before the drop.
-func (r *run) measureErrors(ctx context.Context) error {
+func (r *run) measureErrors(ctx context.Context, meanwhile func()) error {
 	r.say("measuring the rate of authentication errors for %s", r.canaryWindow())
-	first, second, err := r.sample(ctx)
+	first, second, err := r.sample(ctx, meanwhile)
 	if err != nil {
 		return err
 	}
@@ -156,7 +160,7 @@ func (r *run) checkDropped(ctx context.Context) issuer.Checks {
 		}
 	}
 	r.say("watching for rejected tokens for %s", r.canaryWindow())
-	first, second, err := r.sample(ctx)
+	first, second, err := r.sample(ctx, nil)
 	if err != nil {
 		return issuer.Checks{unknown("drop.canary", "watch for rejected tokens", err)}
 	}

@@ -70,10 +70,6 @@ func (r *run) spend(stage issuer.Stage) {
 
 // applyFields writes the fields and runs `kops update`, as far as that hasn't happened.
 func (r *run) applyFields(ctx context.Context, stage issuer.Stage, fields issuer.Fields) error {
-	// The gate may have taken hours, so what is pending is asked anew.
-	if r.clock.now().Sub(r.pendingAt) > previewLife {
-		r.pendingRevision = ""
-	}
 	pending := r.checkPending(ctx)
 	if r.restoring() {
 		pending = soften(issuer.Checks{pending})[0]
@@ -148,7 +144,7 @@ func (r *run) write(ctx context.Context, stage issuer.Stage, fields issuer.Field
 	if !edit {
 		return r.requireSameSpec(ctx, stage)
 	}
-	r.say("setting the issuers to %s", r.record.Issuers(stage, r.spec.Cluster))
+	r.say("setting the issuers to %s", r.nick(r.record.Issuers(stage, r.spec.Cluster)...))
 	err := r.retry(ctx, "write the spec", func() error {
 		written, err := r.kops.Write(ctx, *r.spec, fields)
 		if err == nil {

@@ -151,7 +151,7 @@ func (r *run) clearOut(ctx context.Context, stage issuer.Stage, outgoing string,
 			r.proven = r.proofOf(outgoing)
 			return nil
 		}
-		r.say("looking for tokens of %s", outgoing)
+		r.say("looking for tokens of %s", r.nick(outgoing))
 		evidence, err := r.search(ctx, outgoing, true)
 		if err != nil {
 			return err

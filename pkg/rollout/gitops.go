@@ -63,7 +63,7 @@ func (m *Migrator) Next(ctx context.Context, file issuer.Cluster, back bool) (st
 		// The stage before is done, and what the system pods do from here on counts against this one.
 		r.spend(r.stage())
 		if stage == issuer.Drop {
-			if err := r.measureErrors(ctx); err != nil {
+			if err := r.measureErrors(ctx, nil); err != nil {
 				return err
 			}
 		}

@@ -116,9 +116,10 @@ type Snippet struct {
 	Title, Language, Text string
 }
 
-// Migrator works on one cluster.
+// Migrator works on one cluster. It takes one call at a time.
 type Migrator struct {
-	config Config
+	config   Config
+	progress *progress
 	ports
 }
 
@@ -131,7 +132,8 @@ func New(config Config) (*Migrator, error) {
 		return nil, err
 	}
 	config = config.withDefaults()
-	cluster, err := verify.New(config.Kube, config.Progress)
+	progress := &progress{out: config.Progress}
+	cluster, err := verify.New(config.Kube, progress.say)
 	if err != nil {
 		return nil, err
 	}
@@ -141,11 +143,11 @@ func New(config Config) (*Migrator, error) {
 	if err != nil {
 		return nil, fmt.Errorf("setting up the Kubernetes client: %w", err)
 	}
-	cloud := oidc.New(config.AWS, config.Progress)
-	return &Migrator{config: config, ports: ports{
+	cloud := oidc.New(config.AWS, progress.say)
+	return &Migrator{config: config, progress: progress, ports: ports{
 		kops: &kops.CLI{
 			Path: config.Kops.Path, Name: config.Kops.Name, State: config.Kops.State,
-			Kubeconfig: config.Kops.Kubeconfig, RollArgs: config.Kops.RollArgs, Progress: config.Progress,
+			Kubeconfig: config.Kops.Kubeconfig, RollArgs: config.Kops.RollArgs, Progress: progress.say,
 		},
 		api: cluster, inspect: cluster, evidence: cluster, cloud: cloud,
 		records: &configMap{client: client},
@@ -170,8 +172,5 @@ func (c Config) withDefaults() Config {
 	c.Settle = cmp.Or(c.Settle, DefaultSettle)
 	c.Soak = cmp.Or(c.Soak, DefaultSoak)
 	c.Evidence.Window = cmp.Or(c.Evidence.Window, verify.DefaultWindow)
-	if c.Progress == nil {
-		c.Progress = func(string) {}
-	}
 	return c
 }

@@ -18,7 +18,7 @@ import (
 // migrator returns the real engine, with the world behind each of its ports.
 func (w *world) migrator(config Config) *Migrator {
 	config.Kops.Name = "model.example.com"
-	return &Migrator{config: config.withDefaults(), ports: ports{
+	return &Migrator{config: config.withDefaults(), progress: &progress{out: config.Progress}, ports: ports{
 		kops: w, api: w, inspect: w, evidence: w, cloud: w, records: w, clock: w, evict: w.evict,
 		lock: func(ctx context.Context) (context.Context, func(), issuer.Checks, error) {
 			return ctx, func() {}, nil, w.call(ctx)

@@ -35,8 +35,6 @@ type run struct {
 
 	// hurried commands report a server that is on its way out, and don't wait for it to go.
 	hurried bool
-	// doing prefixes progress lines with the stage.
-	doing string
 	// calmAt is when the pods that this run disturbed should have settled.
 	calmAt time.Time
 	// longestRoll is the longest that a replacement has taken in this run.
@@ -53,6 +51,7 @@ var errHalt = errors.New("a check holds things up")
 func (m *Migrator) do(ctx context.Context, body func(*run) error) (Report, error) {
 	r := &run{Migrator: m, asked: slices.Clone(m.config.Waivers), record: &issuer.Record{}}
 	defer func() {
+		m.progress.stage.Store(nil)
 		for _, undo := range slices.Backward(r.cleanup) {
 			undo()
 		}
@@ -74,10 +73,6 @@ func (m *Migrator) do(ctx context.Context, body func(*run) error) (Report, error
 	}
 	r.report.Migration, r.report.Stage = r.record.Migration, r.stage()
 	return r.report, err
-}
-
-func (r *run) say(format string, args ...any) {
-	r.config.Progress(r.doing + fmt.Sprintf(format, args...))
 }
 
 func (r *run) changed(format string, args ...any) {

@@ -31,7 +31,7 @@ func (r *run) track(ctx context.Context) error {
 				return err
 			}
 			st.At = now.Add(r.config.Settle)
-			r.say("no server signs with %s any more; the switch time is %s", outgoing, st.At.UTC().Format(time.RFC3339))
+			r.say("the switch time is %s", st.At.UTC().Format(time.RFC3339))
 		}
 	}
 	for _, s := range r.servers {

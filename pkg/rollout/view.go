@@ -83,9 +83,9 @@ func (r *run) bucketRegion(ctx context.Context, bucket string) (string, error) {
 // previewLife is how long a preview is relied on. AWS can drift while the spec stays the same.
 const previewLife = 2 * time.Minute
 
-// preview returns what `kops update` would change, asking kops once for each revision of the spec.
+// preview returns what `kops update` would change, asking kops unless that is known.
 func (r *run) preview(ctx context.Context) (kops.Pending, error) {
-	if r.pendingRevision == r.spec.Revision {
+	if r.pendingRevision == r.spec.Revision && r.clock.now().Sub(r.pendingAt) < previewLife {
 		return r.pending, nil
 	}
 	r.say("asking kops what is pending")
