@@ -24,7 +24,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/issuer-migrate
-	go build -o bin/issuer-migrate ./cmd/issuer-migrate
+	go build -tags grpcnotrace -o bin/issuer-migrate ./cmd/issuer-migrate
 
 install: build ## Install it in PREFIX/bin (default ~/.local/bin)
 	install -d "$(DESTDIR)$(PREFIX)/bin"
