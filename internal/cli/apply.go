@@ -84,9 +84,9 @@ func (in *invocation) applied(r rollout.Report) report.Footer {
 	footer.Next = []string{in.command("verify")}
 	if r.Migration.Store != nil && len(r.Changes) > 0 {
 		footer.Notes = []string{
-			"1. Make a role with the trust policy below, and prove it with the command at the end.",
-			"2. Set iam.useServiceAccountExternalPermissions, in an update of its own: it takes the add-ons' permissions from the instance roles at once.",
-			"3. Then turn on podIdentityWebhook (it needs certManager), to give your own pods their roles. It fails closed, so watch it come up.",
+			"First, make a role with the trust policy above, and prove it with the command at the end.",
+			"Second, set iam.useServiceAccountExternalPermissions, in an update of its own: it takes the add-ons' permissions from the instance roles at once.",
+			"Third, turn on podIdentityWebhook (it needs certManager), to give your own pods their roles. It fails closed, so watch it come up.",
 		}
 		footer.Next = []string{in.command("verify", "--role-arn", "ARN", "--service-account", "NAMESPACE/NAME")}
 	}

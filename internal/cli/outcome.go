@@ -69,7 +69,10 @@ func (in *invocation) remedies(checks issuer.Checks) []string {
 	var next []string
 	switch {
 	case holds("spec.owner"):
-		return []string{in.again("--owner", "kops")}
+		return []string{
+			in.again("--owner", "kops") + " # if nothing else writes the spec",
+			in.command("next", "-f", "FILE") + " # if Git or Terraform does",
+		}
 	case holds("holders.unproven"):
 	case holds("holders.") && rolls && in.cmd.Flag("refresh").Value.String() != string(rollout.RefreshAll):
 		return []string{in.again("--refresh", "all")}

@@ -22,7 +22,7 @@ type Waiver struct {
 var unwaivable = []string{
 	"kubernetes.version", "kops.version", "step.unsafe", "servers.known", "servers.quorum", "servers.replaced",
 	"issuer.duplicate", "issuer.authenticator-clash", "issuer.url", "issuer.ambiguous", "issuer.from",
-	"discovery.bucket-name", "discovery.state-store", "discovery.unsupported",
+	"discovery.bucket-name", "discovery.region", "discovery.state-store", "discovery.unsupported",
 	"cluster.identity", "lock.held", "spec.owner", "spec.changed", "spec.applied", "spec.issuers",
 	"record.readable", "record.target", "switch.time",
 }

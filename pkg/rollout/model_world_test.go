@@ -53,6 +53,7 @@ type instance struct {
 	id, group    string
 	controlPlane bool
 	issuers      issuer.Issuers
+	plain        bool
 	cordoned     bool
 	// detached is true once a surge instance has been launched in its place.
 	detached bool
@@ -116,7 +117,7 @@ func (w *world) launch(group string, controlPlane bool) *instance {
 	w.serial++
 	i := &instance{
 		id: fmt.Sprint("i-", w.serial), group: group, controlPlane: controlPlane,
-		issuers: w.describe(w.template).Issuers(), upAt: w.time.Add(w.seconds(70, 200)),
+		issuers: w.describe(w.template).Issuers(), plain: w.plain(), upAt: w.time.Add(w.seconds(70, 200)),
 	}
 	w.instances = append(w.instances, i)
 	return i
@@ -206,8 +207,9 @@ func (w *world) judge() {
 		reject(i.id, i.issuers)
 	}
 	reject("the launch template", w.describe(w.template).Issuers())
-	w.broken = w.broken && (rejected != "" || w.template.Discovery != nil && w.template.Issuer == "")
-	if rejected != "" && !w.broken {
+	w.broken = w.broken && (rejected != "" || w.plain())
+	// What a server rejects that was booted the plain way is not the engine's doing.
+	if rejected != "" && !w.broken && len(w.those(func(i *instance) bool { return i.plain })) == 0 {
 		w.fail("%s", rejected)
 	}
 }
@@ -251,10 +253,13 @@ func (w *world) steps(ctx context.Context, steps ...func()) error {
 	return w.call(ctx)
 }
 
+// plain reports whether instances boot with IRSA turned on the plain way.
+func (w *world) plain() bool { return w.template.Discovery != nil && w.template.Issuer == "" }
+
 // breakIt turns on IRSA the plain way, and replaces the first server.
 func (w *world) breakIt() {
 	w.spec = issuer.Fields{Additional: w.spec.Additional, Discovery: &issuer.Discovery{Store: newStore, EnableProvider: true}}
-	w.completed, w.template, w.broken = w.spec, w.spec, true
+	w.completed, w.template, w.broken, w.published = w.spec, w.spec, true, true
 	w.end(w.instances[0])
 	w.pass(5 * time.Minute)
 	w.restart(0)

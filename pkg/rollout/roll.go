@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/pkg/issuer"
 )
@@ -214,7 +216,9 @@ func (r *run) await(ctx context.Context, stage issuer.Stage, id string, obstacle
 	start, said := r.clock.now(), time.Time{}
 	for {
 		why := "the API doesn't answer"
-		if err := r.lookAtServers(ctx); err != nil {
+		if err := r.lookAtServers(ctx); apierrors.IsUnauthorized(err) && r.clock.now().Sub(start) > calmAfter {
+			return fmt.Errorf("the kubeconfig's credentials are refused; renew them and run the same command again to carry on: %w", err)
+		} else if err != nil {
 			why += ": " + err.Error()
 		} else if why = obstacle(); why == "" {
 			return r.track(ctx)

@@ -28,6 +28,7 @@ func (r *run) outgoing(back bool) (string, issuer.Stage) {
 // still signs the result is a forecast, in which holders only warn.
 func (m *Migrator) Tokens(ctx context.Context, o HolderOptions) (Report, error) {
 	return m.do(ctx, func(r *run) error {
+		r.hurried = true
 		checks, err := r.begin(ctx, kopsUnused)
 		if err != nil {
 			return err
