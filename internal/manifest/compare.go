@@ -10,13 +10,17 @@ import (
 
 const contextLines = 2
 
+// diffLines makes LF of a lone CR, which a diff would not take for the end of a line.
+var diffLines = strings.NewReplacer("\r\n", "\r\n", "\r", "\n")
+
 // Diff returns the unified diff between the files that hold the two Clusters,
 // in UTF-8, or "" if they are equal.
 func Diff(before, after *Manifest) string {
 	a, b := before.object.doc.file, after.object.doc.file
 	label := func(side string, f *file) string { return side + strings.TrimPrefix(f.name, "/") }
+	from, to := diffLines.Replace(a.text), diffLines.Replace(b.text)
 	// The only error is for edits that don't fit the text, and these were made from it.
-	diff, _ := udiff.ToUnified(label("a/", a), label("b/", b), a.text, udiff.Lines(a.text, b.text), contextLines)
+	diff, _ := udiff.ToUnified(label("a/", a), label("b/", b), from, udiff.Lines(from, to), contextLines)
 	return diff
 }
 

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"iter"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,6 +16,7 @@ var (
 	action = regexp.MustCompile(`\{\{|\{%|<%|%\{`)
 	// placeholder also matches the variables of envsubst, make and Terraform.
 	placeholder = regexp.MustCompile(action.String() + `|\$[{(A-Z_]`)
+	strayNBSP   = regexp.MustCompile(`^[ -]*([\w."/-]+:)?\x{a0}`)
 	// opensBlock matches a line after which a block scalar starts.
 	opensBlock = regexp.MustCompile(`[:-]\s+[|>][-+0-9]*\s*(#.*)?$`)
 )
@@ -47,6 +49,12 @@ func (d *document) knownCause() error {
 			return d.file.errorAt(d.start+at, "a merge conflict is not resolved. Resolve it first")
 		case action.MatchString(line):
 			return d.templateError(at)
+		case strings.HasPrefix(line, "```"):
+			return d.file.errorAt(d.start+at, "a Markdown code fence was copied along. Remove the lines of ```")
+		case strings.HasPrefix(strings.TrimLeft(line, " \t"), "//"):
+			return d.file.errorAt(d.start+at, "neither JSON nor YAML has // comments. Remove the line")
+		case strayNBSP.MatchString(line):
+			return d.file.errorAt(d.start+at, "a no-break space (U+00A0), as copied from a web page, stands for a space. Type the line again")
 		}
 	}
 	return nil
@@ -61,7 +69,7 @@ func (d *document) templateError(at int) error {
 // structureLines yields the lines that are neither comments nor inside a block
 // scalar, where scripts have braces and tabs of their own. It goes by the looks
 // of the lines, as it serves text that doesn't parse.
-func structureLines(text string) func(func(int, string) bool) {
+func structureLines(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		block := -1 // the indentation of the line that opened a block scalar
 		for at, line := range lines(text) {

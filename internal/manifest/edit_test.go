@@ -299,6 +299,9 @@ func TestDiffAppliesToTheOriginal(t *testing.T) {
 	if out, err := git.CombinedOutput(); err != nil || strings.Contains(string(out), "offset") || readText(t, "c.yaml") != textOf(after) {
 		t.Errorf("git apply: %v: %s\n%s", err, out, diff)
 	}
+	if cr := mustParse(t, savings["CR"](textOf(before))); Diff(cr, mustEdit(t, cr, atSwitch)) != diff {
+		t.Error("lines that end in CR gave another diff")
+	}
 	if diff := Diff(before, mustEdit(t, before, issuer.Fields{})); diff != "" {
 		t.Errorf("no change gave the diff\n%s", diff)
 	}

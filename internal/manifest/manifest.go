@@ -3,7 +3,6 @@
 package manifest
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -42,6 +41,9 @@ func Parse(sources []Source, clusterName string) (*Manifest, error) {
 	clusters, err := byName(objects, "Cluster", func(object) bool { return true })
 	if err != nil {
 		return nil, err
+	}
+	if len(clusters) == 0 {
+		return nil, noCluster(objects, sources)
 	}
 	chosen, err := choose(clusters, clusterName, sources)
 	if err != nil {
@@ -152,15 +154,31 @@ func choose(clusters map[string]object, name string, sources []Source) (object, 
 	if o, ok := clusters[name]; ok {
 		return o, nil
 	}
-	input := "the input"
+	if name == "" {
+		return object{}, fmt.Errorf("%s has %d clusters: %q. Choose one with --name", inputName(sources), len(names), names)
+	}
+	return object{}, fmt.Errorf("%s has no Cluster %q, only %q. Check --name and KOPS_CLUSTER_NAME", inputName(sources), name, names)
+}
+
+// noCluster says what the input has instead, which shows a misspelt kind too.
+func noCluster(objects []object, sources []Source) error {
+	const shown = 3
+	var kinds []string
+	for _, o := range objects {
+		if kind := fmt.Sprintf("%q of %q", o.text("kind"), o.text("apiVersion")); len(kinds) < shown && !slices.Contains(kinds, kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	found := "it is empty"
+	if len(kinds) > 0 {
+		found = "it has the kind " + strings.Join(kinds, ", ")
+	}
+	return fmt.Errorf("%s has no kOps Cluster: %s. Pass the manifest with `kind: Cluster`, or the output of `kops get cluster -o yaml`", inputName(sources), found)
+}
+
+func inputName(sources []Source) string {
 	if len(sources) == 1 {
-		input = sources[0].Name
+		return sources[0].Name
 	}
-	switch {
-	case len(names) == 0:
-		return object{}, errors.New(input + " has no kOps Cluster. Pass the manifest that has it, or the output of `kops get cluster -o yaml`")
-	case name == "":
-		return object{}, fmt.Errorf("%s has %d clusters: %q. Choose one with --name", input, len(names), names)
-	}
-	return object{}, fmt.Errorf("%s has no Cluster %q, only %q. Check --name and KOPS_CLUSTER_NAME", input, name, names)
+	return "the input"
 }

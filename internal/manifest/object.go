@@ -53,7 +53,11 @@ func (d *document) collect(at path, value any) ([]object, error) {
 		if err := d.knownCause(); err != nil {
 			return nil, err
 		}
-		return nil, d.errorAt(o.node(), "this is not a kOps manifest: it has no apiVersion or no kind. Check that this is the right file, and that no stray --- cuts a document in two")
+		missing := "kind"
+		if o.text("kind") != "" {
+			missing = "apiVersion"
+		}
+		return nil, d.errorAt(o.node(), "this is not a kOps manifest: it has no %s. Check that this is the right file, and that no stray --- cuts a document in two", missing)
 	default:
 		return []object{o}, nil
 	}
@@ -164,8 +168,10 @@ func mismatch(value any, err error) string {
 		return message + ". Put it in quotes"
 	case want == "a list" && scalar(got):
 		return message + `. Write each item on a line of its own, after "- "`
-	case got == "a string" && scalar(want):
+	case got == "a string" && scalar(want) && json.Valid([]byte(strings.ToLower(fmt.Sprint(value)))):
 		return message + ". Write it without quotes"
+	case scalar(want) && scalar(got):
+		return message + ". Correct the value"
 	}
 	return message + ". Check the indentation around it"
 }

@@ -25,7 +25,11 @@ func aliasBomb() string {
 }
 
 var badInputs = map[string]struct{ text, want string }{
-	"empty":               {"# nothing\n", "c.yaml has no kOps Cluster"},
+	"empty":               {"# nothing\n", "c.yaml has no kOps Cluster: it is empty"},
+	"a misspelt kind":     {strings.Replace(head, "Cluster", "cluster", 1), `it has the kind "cluster" of "kops.k8s.io/v1alpha2"`},
+	"a code fence":        {"```yaml\n" + head + "```\n", "c.yaml:1: a Markdown code fence"},
+	"a no-break space":    {strings.Replace(head, "kind: ", "kind:\u00a0", 1), "c.yaml:2: a no-break space"},
+	"a comment in JSON":   {"{\n  // why\n  \"kind\": 1\n}\n", "c.yaml:2: neither JSON nor YAML has // comments"},
 	"only a group":        {groupDoc("a", "b", "{}"), "c.yaml has no kOps Cluster"},
 	"prose":               {"hello\n", "c.yaml:1: this is not a kOps manifest"},
 	"a stray marker":      {head + "  channel: a\n---\n  project: b\n", "c.yaml:8: this is not a kOps manifest"},
