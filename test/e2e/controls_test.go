@@ -32,7 +32,7 @@ func TestControlPlainKops(t *testing.T) {
 // breakWithPlainKops leaves one server on NEW alone, and calico failing kOps' validation.
 func (s *scenario) breakWithPlainKops() {
 	s.editCluster(turnOnIRSA)
-	roll := s.try("kops", rollArgs(firstGroup, "--validation-timeout=1ms")...)
+	roll := s.try("kops", rollArgs(firstGroup, "--validation-timeout=20s")...)
 	if roll.Code == 0 {
 		s.Fatal("kops validated the cluster")
 	}
@@ -46,7 +46,7 @@ func TestControlNoTrustStage(t *testing.T) {
 		s.editCluster(fmt.Sprintf("kubeAPIServer: {serviceAccountIssuer: %q, additionalServiceAccountIssuers: [%q]}",
 			lab.LegacyIssuer, lab.DefaultIssuer))
 		// The rolled server gives the pods on its machine NEW tokens, which the other two refuse.
-		s.try("kops", rollArgs(firstGroup, "--validation-timeout=1ms")...)
+		s.start("kops", rollArgs(firstGroup)...)
 		s.awaitRejections("calico-node")
 		if rejected := s.lab.Counts()["read-once"].Rejected; rejected > 0 {
 			s.Errorf("%d requests with an OLD token were rejected, though every server accepts OLD", rejected)
@@ -56,7 +56,7 @@ func TestControlNoTrustStage(t *testing.T) {
 
 func (s *scenario) awaitRejections(workloads ...string) {
 	s.Helper()
-	s.eventually(time.Minute, func() error {
+	s.eventually(2*time.Minute, func() error {
 		for _, name := range workloads {
 			if s.lab.Counts()[name].Rejected == 0 {
 				return errors.New("no request of " + name + " was rejected")

@@ -118,7 +118,7 @@ func TestRefusalOnRelease121(t *testing.T) {
 	wantRefusal(s.planOffline(3, release), "the manifest")
 	var live plannedStages
 	s.decode(s.migrate(3, "verify", "--gate", "--cluster-only", "--kubeconfig", c.Kubeconfig(t), "--to", testcluster.New,
-		"--node-probe=false", "--probe-timeout=1s", "--waive=kubernetes.version", "-o", "json").Stdout, &live)
+		"--node-probe=false", "--probe-timeout=1s", "-o", "json").Stdout, &live)
 	wantRefusal(live, "the API server")
 
 	s.step("the reason: with the flags of the trust stage, this release keeps only the last issuer")
