@@ -118,7 +118,8 @@ func (j *judge) note(check issuer.Check) {
 
 // add records a holder and, unless result is Pass, its finding.
 func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
-	if h.Verdict == issuer.Holds && j.Outgoing != "" && j.refused(j.Outgoing) {
+	suspect := h.Verdict == issuer.Holds || h.Verdict == issuer.Unclear
+	if suspect && j.dropped() {
 		result, h.ClearsAt = issuer.Warn, time.Time{}
 		h.Evidence += "; no API server accepts that issuer any more"
 	}
@@ -142,7 +143,7 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 		noun = strings.ToLower(noun)
 	}
 	verb := ""
-	if h.Verdict == issuer.Holds || h.Verdict == issuer.Unclear {
+	if suspect {
 		verb = " may hold a token of the outgoing issuer"
 	}
 	check.Message = fmt.Sprintf("%s %s%s: %s", noun, check.Subject, verb, h.Evidence)
@@ -159,6 +160,11 @@ func (j *judge) shared(text string) string {
 
 func (j *judge) refused(iss string) bool {
 	return len(j.Accepted) > 0 && !j.Accepted.Accepts(iss)
+}
+
+// dropped reports whether the drop has happened, so that it can break nothing more.
+func (j *judge) dropped() bool {
+	return j.Outgoing != "" && j.refused(j.Outgoing)
 }
 
 func (j *judge) outgoing(c claims.Claims) bool {

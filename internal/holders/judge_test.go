@@ -69,7 +69,7 @@ func TestPods(t *testing.T) {
 		"stuck terminating": {func(s *scene) { s.pod.Deleted = at(time.Hour) }, outcome{isClear, warn, "refused already", false}},
 		"stuck minter":      {func(s *scene) { s.pod.Deleted, s.pod.Account = at(time.Hour), "shop/minter" }, outcome{holds, fails, "finalizer", false}},
 		"our Job":           {func(s *scene) { early(s); s.pod.Ours, s.pod.System, s.pod.Account = true, true, "shop/minter" }, outcome{likely, pass, "own Job", false}},
-		"after the drop":    {func(s *scene) { s.Accepted, s.Strict = s.Accepted[:1], true }, outcome{holds, warn, "any more", true}},
+		"after the drop":    {func(s *scene) { early(s); s.Accepted = s.Accepted[:1] }, outcome{holds, warn, "any more", true}},
 		"forecast":          {func(s *scene) { s.SwitchTime, s.pod.Born = time.Time{}, s.Now }, outcome{holds, waits, "without a restart", true}},
 		"forecast, empty":   {func(s *scene) { s.SwitchTime, s.Pods = time.Time{}, nil }, outcome{"", waits, "", false}},
 		"named in the audit log": {

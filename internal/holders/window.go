@@ -93,7 +93,7 @@ func sinceStart(counters []issuer.Counters, opens time.Time) []issuer.Counters {
 }
 
 func (j *judge) judgeWindow() {
-	if j.leaning == 0 {
+	if j.leaning == 0 || j.dropped() {
 		return
 	}
 	check := issuer.Check{ID: checkStale, Result: j.window.result, Message: j.window.message}

@@ -1,3 +1,4 @@
+# shellcheck shell=busybox
 # Prints the claims of the service-account tokens on a node, and nothing else
 # that is in their files. Arguments: kubelet's pods folder, the CNI
 # configuration folder, and the UID of this pod. For busybox.
@@ -40,7 +41,7 @@ walk() {
 		echo "@pod ${uid%%/*}"
 		# Pods come and go, so a failure here is no error: the reader knows
 		# which tokens to expect. The second try covers a rotation.
-		for try in 1 2; do
+		for _ in 1 2; do
 			find "$volume/..data/" -type f -exec head -v -c 1048576 {} + && break
 		done | words
 	done

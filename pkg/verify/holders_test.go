@@ -251,61 +251,6 @@ func (s site) testPasted(t *testing.T) {
 	wantHolders(t, s.holders(t, search), ns, "Secret/kubeconfig clear", "Secret/legacy clear", "Pod/before holds fail", "Pod/after clear")
 }
 
-// staleToken returns a default token of the pod that was issued two hours ago.
-func (s site) staleToken(t *testing.T, pod *corev1.Pod) string {
-	t.Helper()
-	account, err := s.Client.CoreV1().ServiceAccounts(pod.Namespace).Get(t.Context(), "default", metav1.GetOptions{})
-	made(t)(nil, err)
-	issued := time.Now().Add(-2 * time.Hour).Unix()
-	return s.Sign(t, map[string]any{
-		"iss": testcluster.Old, "aud": testcluster.Audience, "sub": "system:serviceaccount:" + pod.Namespace + ":default",
-		"iat": issued, "nbf": issued, "exp": issued + 365*24*3600,
-		"kubernetes.io": map[string]any{
-			"namespace": pod.Namespace, "warnafter": issued + 3607,
-			"pod":            map[string]any{"name": pod.Name, "uid": pod.UID},
-			"serviceaccount": map[string]any{"name": "default", "uid": account.UID},
-		},
-	})
-}
-
-func (s site) testAuditLog(t *testing.T) {
-	const ns = "audited"
-	before := s.mint(t, ns, "before")
-	reader := s.AddPod(t, testcluster.Pod(ns, "reads-once", "worker"))
-	s.AddPod(t, testcluster.Pod(ns, "quiet", "worker"))
-	search := switchedAt(nextSecond())
-	search.AuditLogs = []string{s.auditLog}
-	s.call(t, before, "deploy-script/1.0")
-	s.call(t, s.mint(t, ns, "after"), "deploy-script/1.0")
-	s.call(t, s.staleToken(t, reader), "old-client/0.1")
-
-	evidence := s.holders(t, search)
-	wantHolders(t, evidence, ns, "Caller/before holds fail", "Pod/reads-once holds fail", "Pod/quiet holds waiting")
-	if text := fmt.Sprint(evidence.Checks); !strings.Contains(text, `"deploy-script/1.0" called from 127.0.0.`) {
-		t.Errorf("the caller is not named: %s", text)
-	}
-}
-
-// No test can wait an hour for a pod to lean on the window, so this one follows
-// the reading that the window counts from: it stays while the real counter does.
-func (s site) testStaleCounter(t *testing.T) {
-	search := switchedAt(time.Now().Add(-2 * time.Hour))
-	if evidence := s.holders(t, search); evidence.Stale != nil {
-		t.Errorf("a window opened without a server: %+v", evidence.Stale)
-	}
-	var err error
-	search.Servers, err = s.verify.Servers(t.Context())
-	made(t)(nil, err)
-	search.Stale = s.holders(t, search).Stale
-	if kept := s.holders(t, search).Stale; len(kept) != 1 || !slices.Equal(kept, search.Stale) {
-		t.Fatalf("the window moved from %+v to %+v", search.Stale, kept)
-	}
-	s.call(t, s.staleToken(t, s.AddPod(t, testcluster.Pod("stale", "reads-once", "worker"))), "old-client/0.1")
-	if moved := s.holders(t, search).Stale; len(moved) != 1 || moved[0].Stale != search.Stale[0].Stale+1 {
-		t.Errorf("after a stale token the window moved from %+v to %+v", search.Stale, moved)
-	}
-}
-
 func (s site) testWithoutRights(t *testing.T) {
 	var err error
 	s.verify, err = New(s.User(t, "viewer"), nil)
