@@ -34,7 +34,7 @@ type plantedHolder struct {
 // drop alone, the gate is asked once for each, with all the others waived.
 func TestEvidenceHolders(t *testing.T) {
 	long(t)
-	inLab(t, lab.Options{AuditLog: true}, func(s *scenario) {
+	inLab(t, lab.Options{SingleControlPlane: true, AuditLog: true}, func(s *scenario) {
 		stalled, multus := s.lab.Workers()[0].ID, s.lab.Workers()[1].ID
 		s.plantHolders(multus)
 		s.on(stalled, "touch /etc/lab/calico-stall")
