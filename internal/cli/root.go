@@ -149,7 +149,7 @@ func (in *invocation) attach(cmd *cobra.Command) {
 			return err
 		}
 		format, err := report.ParseFormat(in.output)
-		in.printer = report.Printer{Out: cmd.OutOrStdout(), Format: format}
+		in.printer = report.Printer{Out: cmd.OutOrStdout(), Format: format, Brief: cmd.Name() != "verify"}
 		return err
 	}
 }

@@ -1,9 +1,12 @@
 package report
 
 import (
-	"encoding/json"
+	"bufio"
+	"cmp"
+	jsonv1 "encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"io"
-	"slices"
 
 	"issuer-migrate/pkg/issuer"
 )
@@ -15,48 +18,32 @@ type schema struct {
 
 var currentSchema = schema{SchemaVersion: 1}
 
+// writeJSON streams: the holders of a large cluster run to tens of megabytes. A
+// nil slice comes out as [], which jq can iterate over.
 func writeJSON(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
-}
-
-// list makes a nil slice come out as [], which jq can iterate over, and not as null.
-func list[S ~[]E, E any](s S) S {
-	if s == nil {
-		return S{}
+	out := bufio.NewWriterSize(w, 64<<10)
+	err := json.MarshalWrite(out, value, jsonv1.DefaultOptionsV1(), json.FormatNilSliceAsNull(false),
+		jsontext.EscapeForHTML(false), jsontext.WithIndent("  "))
+	if err == nil {
+		err = out.WriteByte('\n')
 	}
-	return s
-}
-
-func footerJSON(f Footer) Footer {
-	return Footer{Summary: f.Summary, Notes: list(f.Notes), Blocks: list(f.Blocks), Next: list(f.Next)}
+	return cmp.Or(err, out.Flush())
 }
 
 func planJSON(plan issuer.Plan, f Footer) any {
-	plan.Steps, plan.AWS, plan.Checks = list(slices.Clone(plan.Steps)), list(plan.AWS), list(plan.Checks)
-	for i := range plan.Steps {
-		step := &plan.Steps[i]
-		step.Issuers, step.Flags, step.Restarts, step.Waits = list(step.Issuers), list(step.Flags), list(step.Restarts), list(step.Waits)
-	}
 	return struct {
 		schema
 		issuer.Plan
 		Footer
-	}{currentSchema, plan, footerJSON(f)}
+	}{currentSchema, plan, f}
 }
 
 func statusJSON(status issuer.Status, f Footer) any {
-	status.Servers, status.Checks = list(slices.Clone(status.Servers)), list(status.Checks)
-	for i := range status.Servers {
-		status.Servers[i].Issuers = list(status.Servers[i].Issuers)
-	}
 	return struct {
 		schema
 		issuer.Status
 		Footer
-	}{currentSchema, status, footerJSON(f)}
+	}{currentSchema, status, f}
 }
 
 func checksJSON(stage issuer.Stage, checks issuer.Checks, f Footer) any {
@@ -65,7 +52,7 @@ func checksJSON(stage issuer.Stage, checks issuer.Checks, f Footer) any {
 		Stage  issuer.Stage  `json:"stage,omitempty"`
 		Checks issuer.Checks `json:"checks"`
 		Footer
-	}{currentSchema, stage, list(checks), footerJSON(f)}
+	}{currentSchema, stage, checks, f}
 }
 
 func holdersJSON(holders []issuer.Holder, checks issuer.Checks, f Footer) any {
@@ -74,5 +61,5 @@ func holdersJSON(holders []issuer.Holder, checks issuer.Checks, f Footer) any {
 		Holders []issuer.Holder `json:"holders"`
 		Checks  issuer.Checks   `json:"checks"`
 		Footer
-	}{currentSchema, list(holders), list(checks), footerJSON(f)}
+	}{currentSchema, holders, checks, f}
 }

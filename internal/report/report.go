@@ -34,6 +34,8 @@ func ParseFormat(name string) (Format, error) {
 type Printer struct {
 	Out    io.Writer
 	Format Format
+	// Brief makes the text of Checks list its passes by id alone, as the other reports do.
+	Brief bool
 }
 
 // Footer ends a report.
@@ -106,7 +108,7 @@ func (p Printer) print(c content) error {
 	case Markdown:
 		l = &markdown{}
 	default:
-		l = &text{page: page{terminal: inspect(p.Out)}}
+		l = &text{page: page{terminal: inspect(p.Out)}, brief: p.Brief}
 	}
 	c.draw(l)
 	_, err := io.WriteString(p.Out, l.String())

@@ -67,6 +67,16 @@ func TestOnlyCommandsAndSingleWordsPassTheMargin(t *testing.T) {
 	}
 }
 
+func TestBriefListsPassesByID(t *testing.T) {
+	got := render(t, Text, func(p Printer) error {
+		p.Brief = true
+		return samples["verify"](p)
+	})
+	if !strings.Contains(got, "pass     cluster.health\n") || !strings.Contains(got, "node i-1 is NotReady") {
+		t.Error(got)
+	}
+}
+
 func TestJSONHasNoNulls(t *testing.T) {
 	for _, report := range []func(Printer) error{
 		func(p Printer) error { return p.Plan(issuer.Plan{}, Footer{}) },
@@ -79,6 +89,21 @@ func TestJSONHasNoNulls(t *testing.T) {
 		if got := render(t, JSON, report); strings.Contains(got, "null") || !strings.Contains(got, `"schemaVersion": 1`) {
 			t.Error(got)
 		}
+	}
+}
+
+// largestWrite remembers the size of the largest write.
+type largestWrite struct{ size int }
+
+func (w *largestWrite) Write(data []byte) (int, error) {
+	w.size = max(w.size, len(data))
+	return len(data), nil
+}
+
+func TestJSONIsStreamed(t *testing.T) {
+	var out largestWrite
+	if err := (Printer{Out: &out, Format: JSON}).Holders(make([]issuer.Holder, 10000), nil, Footer{}); err != nil || out.size > 128<<10 {
+		t.Errorf("a write of %d bytes, %v", out.size, err)
 	}
 }
 
@@ -172,7 +197,7 @@ func TestALargeClusterGivesAShortReportThatCountsEverything(t *testing.T) {
 
 func TestColourAddsNothingButColour(t *testing.T) {
 	draw := func(colour bool) string {
-		l := &text{page{terminal: terminal{width: 60, colour: colour}}}
+		l := &text{page: page{terminal: terminal{width: 60, colour: colour}}}
 		l.plan(samplePlan(), Footer{Next: []string{"next"}})
 		return l.String()
 	}

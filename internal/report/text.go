@@ -20,7 +20,10 @@ var verdictStyles = map[issuer.Verdict]style{issuer.Clear: green, issuer.Likely:
 
 // text lays reports out for a terminal or a log. What matters most comes last,
 // where the cursor is.
-type text struct{ page }
+type text struct {
+	page
+	brief bool
+}
 
 func (t *text) heading(title string) {
 	t.gap()
@@ -166,7 +169,7 @@ func (t *text) holders(holders []issuer.Holder, checks issuer.Checks, f Footer) 
 }
 
 func (t *text) checks(title string, checks issuer.Checks, f Footer) {
-	t.findings(title, checks, true)
+	t.findings(title, checks, !t.brief)
 	t.footer(f)
 }
 
