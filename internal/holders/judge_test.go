@@ -236,10 +236,11 @@ func TestWindowReopensAfterARise(t *testing.T) {
 	}
 }
 
-func TestFindingCanBeWaivedByPodOrWorkload(t *testing.T) {
+func TestWaivingAPodOrItsWorkloadIsEnough(t *testing.T) {
 	s := newScene()
-	s.Strict = true
-	if c := Judge(s.Question, s.Facts).Checks[0]; c.ID != checkPods || c.Subject != "shop/web-0" || c.Owner != "shop/web" {
-		t.Errorf("got %+v", c)
+	s.Now = at(time.Minute)
+	checks := Judge(s.Question, s.Facts).Checks
+	if c := checks[0]; c.ID != checkPods || c.Subject != "shop/web-0" || c.Owner != "shop/web" || checks.Open() || !checks[1:].Open() {
+		t.Errorf("got %+v", checks)
 	}
 }

@@ -92,19 +92,23 @@ func sinceStart(counters []issuer.Counters, opens time.Time) []issuer.Counters {
 	return from
 }
 
+// judgeWindow explains the window. It never blocks: each pod that depends on the
+// window does that itself, so that waiving those pods opens the gate.
 func (j *judge) judgeWindow() {
 	if j.leaning == 0 || j.dropped() {
 		return
 	}
-	check := issuer.Check{ID: checkStale, Result: j.window.result, Message: j.window.message}
-	switch check.Result {
+	check := issuer.Check{ID: checkStale, Result: issuer.Warn, Message: j.window.message}
+	switch j.window.result {
 	case issuer.Waiting:
-		check.Until = j.window.until
-		check.Remedy = "Come back then, or stay with `issuer-migrate apply --yes --wait DURATION`. Replacing the pods needs no wait: " + refreshCommand + "."
+		check.Remedy = "Come back at " + stamp(j.window.until) + ", or stay with `issuer-migrate apply --yes --wait DURATION`. " +
+			"Replacing the pods needs no wait: " + refreshCommand + "."
 	case issuer.Fail:
 		check.Remedy = "The counter names no pod. `issuer-migrate tokens --audit-log FILE` does; else replace them all: " + refreshCommand + "."
 	case issuer.Unknown:
 		check.Remedy = "Make /metrics readable on every API server, or replace the pods: " + refreshCommand + "."
+	default:
+		check.Result = issuer.Pass
 	}
 	j.note(check)
 }

@@ -41,7 +41,7 @@ func TestEvidenceHolders(t *testing.T) {
 		untouched := s.plantedPods("app in (orphan,legacy-only)")
 
 		s.step("a forecast names the holders before anything has changed")
-		s.wantText(s.migrate(0, "tokens").Stdout, "reads-once", "subPath", "calico-kubeconfig", "multus.kubeconfig", "may mint")
+		s.wantReport(0, []string{"tokens"}, "reads-once", "subPath", "calico-kubeconfig", "multus.kubeconfig", "may mint")
 
 		s.migrate(0, "apply", "--yes", "--until", "switch", "--discovery-store", lab.DiscoveryStore)
 		s.step("replacing the pods that are not part of the experiment")
@@ -60,14 +60,11 @@ func TestEvidenceHolders(t *testing.T) {
 			{[]string{"holders.pods=planted/bare"}, 4, "it is a bare pod"},
 		}
 		s.step("with every planted holder waived the gate is open: nothing else blocks")
-		var open issuer.Checks
-		s.eventually(time.Minute, func() error {
-			r, checks := s.gateWithout(holders)
-			if open = checks; r.Code != 0 {
-				return fmt.Errorf("the gate exits %d: %v", r.Code, inTheWay(checks))
-			}
-			return nil
-		})
+		s.check(s.lab.Settle(s.Context()))
+		r, open := s.gateWithout(holders)
+		if r.Code != 0 {
+			s.Errorf("the gate exits %d: %v", r.Code, inTheWay(open))
+		}
 		s.wantText(fmt.Sprint(open), "its ServiceAccount planted/orphan no longer exists", "Recreate the account")
 		for i, holder := range holders {
 			s.wantAlone(holder, slices.Delete(slices.Clone(holders), i, i+1))
@@ -80,11 +77,11 @@ func TestEvidenceHolders(t *testing.T) {
 		for _, path := range logs {
 			args = append(args, "--audit-log", path)
 		}
-		s.wantText(s.migrate(3, args...).Stdout, `"minter" called from`)
+		s.wantReport(3, args, `"minter" called from`)
 
 		s.step("eviction clears what it can, and names the rest")
 		stuck := s.plantedPods("app=budgeted") + s.plantedPods("!app,!job-name")
-		s.wantText(s.migrate(3, "apply", "--yes", "--refresh", "all").Stdout, "planted/ci", "planted/bare", "planted/budgeted", "budget", stalled)
+		s.wantReport(3, applyArgs(), "planted/ci", "planted/bare", "planted/budgeted", "budget", stalled)
 		s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
 		if now := s.plantedPods("app=budgeted") + s.plantedPods("!app,!job-name"); now != stuck {
 			s.Errorf("pods that must not be evicted changed from %s to %s", stuck, now)
@@ -94,9 +91,9 @@ func TestEvidenceHolders(t *testing.T) {
 		s.on(stalled, "rm /etc/lab/calico-stall")
 		s.kubectl("delete", "-n", "planted", "pod/bare", "poddisruptionbudget/budgeted")
 		s.pasteToken()
-		s.wantText(s.migrate(3, "tokens", "--node-probe=false").Stdout, "older than the token in Secret planted/ci")
+		s.wantReport(3, []string{"tokens", "--node-probe=false"}, "older than the token in Secret planted/ci")
 
-		s.migrate(0, "apply", "--yes", "--refresh", "all")
+		s.migrate(0, applyArgs()...)
 		s.wantIssuers(lab.DiscoveryIssuer)
 		s.wantStillCalling(slices.DeleteFunc(slices.Clone(plantedCallers), func(name string) bool { return name == "bare" }))
 		s.wantNoRejections(1000)
@@ -104,6 +101,16 @@ func TestEvidenceHolders(t *testing.T) {
 			s.Errorf("pods that hold nothing changed from %s to %s", untouched, now)
 		}
 	})
+}
+
+// wantReport runs issuer-migrate, and carries on if its exit code or its report is not as wanted.
+func (s *scenario) wantReport(code int, args []string, parts ...string) {
+	s.Helper()
+	r := s.try("issuer-migrate", args...)
+	if r.Code != code {
+		s.Errorf("it exited with %d, want %d", r.Code, code)
+	}
+	s.wantText(r.Stdout, parts...)
 }
 
 func (s *scenario) plantHolders(multusNode string) {

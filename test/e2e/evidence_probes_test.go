@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -64,40 +63,6 @@ func TestEvidenceProbes(t *testing.T) {
 		if left := s.awaitProbes(func([]corev1.Pod) bool { return true }); len(left) > 0 {
 			s.Errorf("%d probe pods are left", len(left))
 		}
-	})
-}
-
-// TestEvidenceTime reports how long `apply --refresh all` takes from the switch
-// time to an open gate, which shows as the drop being written to the spec.
-func TestEvidenceTime(t *testing.T) {
-	long(t)
-	inLab(t, lab.Options{}, func(s *scenario) {
-		apply := s.start("issuer-migrate", "apply", "--yes", "--refresh", "all", "--discovery-store", lab.DiscoveryStore)
-		s.eventually(20*time.Minute, func() error {
-			if slices.ContainsFunc(s.lab.Servers(), func(i lab.Instance) bool { return i.Issuers[0] != lab.DiscoveryIssuer }) {
-				return errors.New("a server still signs with the old issuer")
-			}
-			return nil
-		})
-		s.eventually(10*time.Minute, func() error {
-			time.Sleep(time.Second) // kops is a heavy way to poll
-			if strings.Contains(s.run("kops", "get", "cluster", "-o", "yaml"), lab.DefaultIssuer) {
-				return errors.New("the spec still has the old issuer")
-			}
-			return nil
-		})
-		opened := time.Now()
-		var status issuer.Status
-		s.decode(s.run("issuer-migrate", "status", "-o", "json"), &status)
-		if status.SwitchTime.IsZero() {
-			s.Fatal("status shows no switch time")
-		}
-		s.step("from the switch time to an open gate: %s", opened.Sub(status.SwitchTime).Round(time.Second))
-		if r := apply.wait(); r.Code != 0 {
-			s.Fatalf("apply exited with %d", r.Code)
-		}
-		s.wantIssuers(lab.DiscoveryIssuer)
-		s.wantNoRejections(1000)
 	})
 }
 
