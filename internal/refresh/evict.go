@@ -20,7 +20,6 @@ const maxBatch = 50
 // replaceWorkload works through the pods in batches. The first has one pod,
 // so that a workload which can't start any more loses only that.
 func (r *run) replaceWorkload(ctx context.Context, w *workload) error {
-	patient := true
 	for pods, limit := w.pods, 1; len(pods) > 0 && !r.isStopped(); limit = maxBatch {
 		c, room, err := r.awaitRoom(ctx, w, pods[0])
 		if err != nil {
@@ -35,12 +34,10 @@ func (r *run) replaceWorkload(ctx context.Context, w *workload) error {
 			batch = batch[:1] // its room says nothing about that of Ready pods
 		}
 		r.say("replacing pods of %s in %s: %d of %d", w.name, w.namespace, len(w.pods)-len(pods)+len(batch), len(w.pods))
-		done, evicted, err := r.replaceBatch(ctx, w, c, batch, patient)
+		done, err := r.replaceBatch(ctx, w, c, batch)
 		if err != nil {
 			return err
 		}
-		// A budget that has refused one pod for good won't keep us waiting for each of the others.
-		patient = evicted > 0
 		pods = pods[done:]
 	}
 	return nil
@@ -84,42 +81,42 @@ func (r *run) giveUp(w *workload, c controller, pods []*corev1.Pod) {
 
 // replaceBatch evicts the pods and waits for their replacements. It returns how
 // many it has dealt with, which is fewer than all if a budget allows fewer at once.
-func (r *run) replaceBatch(ctx context.Context, w *workload, c controller, batch []*corev1.Pod, patient bool) (done, count int, err error) {
+func (r *run) replaceBatch(ctx context.Context, w *workload, c controller, batch []*corev1.Pod) (done int, err error) {
 	before, err := r.siblings(ctx, w, c, batch)
 	if err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	var evicted []*corev1.Pod
 	for _, pod := range batch {
 		if r.isStopped() {
 			break
 		}
-		err := r.evict(ctx, pod, patient && len(evicted) == 0)
+		err := r.evict(ctx, pod, !w.refused && len(evicted) == 0)
 		if apierrors.IsTooManyRequests(err) && len(evicted) > 0 {
 			break
 		}
 		done++
 		switch {
 		case err == nil:
-			evicted = append(evicted, pod)
+			evicted, w.refused = append(evicted, pod), false
 			r.mu.Lock()
 			r.replaced = append(r.replaced, w.ref(pod))
 			r.mu.Unlock()
 		case apierrors.IsNotFound(err) || apierrors.IsConflict(err): // it has gone by itself
 		case isRefusal(err):
-			patient = false
+			w.refused = true
 			r.find(idBudget, pod, "was not evicted: "+explainRefusal(err),
 				"Add a replica or loosen the PodDisruptionBudget and run `issuer-migrate refresh --yes` again, or delete the pod yourself at a good time.")
 		default:
-			return done, len(evicted), fmt.Errorf("evicting pod %s: %w", kube.Subject(pod), err)
+			return done, fmt.Errorf("evicting pod %s: %w", kube.Subject(pod), err)
 		}
 	}
 	if len(evicted) == 0 {
-		return done, 0, nil
+		return done, nil
 	}
 	r.occupy(w.namespace, 1)
 	defer r.occupy(w.namespace, -1)
-	return done, len(evicted), r.awaitReplacements(ctx, w, before, evicted)
+	return done, r.awaitReplacements(ctx, w, before, evicted)
 }
 
 func (r *run) occupy(namespace string, change int) (busy bool) {

@@ -34,6 +34,8 @@ type workload struct {
 	name  string
 	class class
 	pods  []*corev1.Pod
+	// refused is true while its budget says no. That is waited for once, not for each pod.
+	refused bool
 }
 
 func (w *workload) ref(pod *corev1.Pod) issuer.PodRef {

@@ -79,6 +79,7 @@ func (r *rig) sync(ctx context.Context) {
 			if pods.Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0)) == nil {
 				r.stopped = append(r.stopped, app)
 			}
+		case app == "": // the test gives it its status
 		case pod.Spec.NodeName == "":
 			node := "n1"
 			if affinity := pod.Spec.Affinity; affinity != nil {
