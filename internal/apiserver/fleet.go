@@ -19,10 +19,12 @@ import (
 )
 
 const (
-	censusTimeout = 30 * time.Second
-	askTimeout    = 20 * time.Second
-	// A server whose Node is gone is most likely gone too, and every poll would wait for it.
-	connectTimeout, orphanTimeout = 6 * time.Second, 2 * time.Second
+	censusTimeout  = 30 * time.Second
+	askTimeout     = 20 * time.Second
+	connectTimeout = 6 * time.Second
+	// A server whose Node is gone is most likely gone too, and every roll would wait for it.
+	// One without signs of life is asked only in case it is dragging out its shutdown.
+	orphanTimeout, silentTimeout = 2 * time.Second, 500 * time.Millisecond
 )
 
 // Fleet is a cluster's API servers. It keeps its connections to them from one
@@ -162,7 +164,10 @@ func (f *Fleet) connect(ctx context.Context, in *instance) (*Link, string, error
 	if err != nil {
 		return nil, "", err
 	}
-	if in.node == nil {
+	switch {
+	case in.silent:
+		return r.connect(ctx, silentTimeout)
+	case in.node == nil:
 		return r.connect(ctx, orphanTimeout)
 	}
 	return r.connect(ctx, connectTimeout)

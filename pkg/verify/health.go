@@ -30,15 +30,20 @@ func (c *Cluster) Health(ctx context.Context) issuer.Checks {
 	}
 	nodes, err := kube.Collect(ctx, c.client.CoreV1().Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) (issuer.Check, bool) {
 		if kube.IsNodeReady(node) {
-			return issuer.Check{}, false
+			return issuer.Check{Result: issuer.Pass, Subject: node.Name}, true
 		}
 		return nodeNotReady(id, node, now), true
 	})
 	if err != nil {
-		nodes = issuer.Checks{unknown(id, "list the nodes", err)}
+		return issuer.Checks{unknown(id, "list the nodes", err)}
 	}
+	exists := make(map[string]bool, len(nodes))
+	for _, node := range nodes {
+		exists[node.Subject] = true
+	}
+	nodes = slices.DeleteFunc(nodes, func(c issuer.Check) bool { return c.Result == issuer.Pass })
 	pods, err := kube.Collect(ctx, c.client.CoreV1().Pods("").List, metav1.ListOptions{FieldSelector: kube.Unfinished}, func(pod *corev1.Pod) (issuer.Check, bool) {
-		if !kube.IsCritical(pod) || kube.IsReady(pod) || pod.DeletionTimestamp != nil {
+		if !kube.IsCritical(pod) || kube.IsReady(pod) || isLeaving(pod, exists) {
 			return issuer.Check{}, false
 		}
 		return podNotReady(id, pod, now), true

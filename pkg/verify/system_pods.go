@@ -57,6 +57,7 @@ func (c *Cluster) viewSystem(ctx context.Context, namespaces []string, since *is
 	}
 	booted := make(map[string]time.Time, len(births))
 	for _, b := range births {
+		booted[b.name] = time.Time{}
 		// Only a node that has come since the baseline has that excuse.
 		if !b.at.Before(view.since.At) {
 			booted[b.name] = b.at.Add(startupGrace)
@@ -64,7 +65,7 @@ func (c *Cluster) viewSystem(ctx context.Context, namespaces []string, since *is
 	}
 	view.pods, err = kube.Collect(ctx, c.client.CoreV1().Pods("").List, metav1.ListOptions{FieldSelector: kube.Unfinished}, func(pod *corev1.Pod) (*systemPod, bool) {
 		_, ours := pod.Labels[probe.Label]
-		if ours || isOwnJob(pod) || pod.DeletionTimestamp != nil || !kube.IsSystem(pod, namespaces) {
+		if ours || isOwnJob(pod) || isLeaving(pod, booted) || !kube.IsSystem(pod, namespaces) {
 			return nil, false
 		}
 		cni, _ := kube.CNI(pod)
@@ -74,6 +75,13 @@ func (c *Cluster) viewSystem(ctx context.Context, namespaces []string, since *is
 		return nil, fmt.Errorf("listing the pods: %w", err)
 	}
 	return view, nil
+}
+
+// isLeaving reports whether a pod is terminating, or was on a node that is not
+// among nodes. Those of a replaced instance stay listed for a minute.
+func isLeaving[T any](pod *corev1.Pod, nodes map[string]T) bool {
+	_, exists := nodes[pod.Spec.NodeName]
+	return pod.DeletionTimestamp != nil || (pod.Spec.NodeName != "" && !exists)
 }
 
 func isJob(pod *corev1.Pod) bool {

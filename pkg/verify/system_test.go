@@ -131,6 +131,9 @@ func TestSystem(t *testing.T) {
 		r.logEvery(calico, time.Second, time.Minute, 0,
 			`error=connection is unauthorized: nodes is forbidden`, `Unauthorized to query kubeadm configmap`, `api error UnauthorizedOperation: no`)
 		r.logEvery(r.agent(t, "shop", "web", waitingFor("CrashLoopBackOff"), restarted(9, 0)), time.Second, time.Minute, 0, rejectedLine)
+		r.agent(t, "kube-system", "left-behind", waitingFor("ContainerCreating"), func(p *corev1.Pod) {
+			p.Spec.NodeName, p.Spec.PriorityClassName = "terminated", "system-node-critical"
+		})
 		checks := r.check(t, beforeBoot())
 		wantAllPass(t, checks)
 		wantFinding(t, checks, "system.cni", issuer.Pass, "", "calico (1 pod)")
