@@ -56,6 +56,8 @@ type change struct {
 	fields     []string
 	// lines are the added and removed lines of its diffs, trimmed and without the sign.
 	lines []string
+	// values are its changes that fit on one line, as "before -> after".
+	values []string
 }
 
 // parsePreview goes by the closing line, since kops exits 0 with or without changes.
@@ -72,6 +74,8 @@ func parsePreview(out string, groups []issuer.Group, values []string) (Pending, 
 		switch {
 		case c.verb == "deferred":
 			// Left for --prune, which we never pass.
+		case c.onlyReorders():
+			// No update ever clears it.
 		case c.followsFromIssuer(groups, values):
 			p.Issuer = append(p.Issuer, c.task)
 		default:
@@ -111,13 +115,28 @@ func splitChanges(out string) []change {
 			c := &changes[len(changes)-1]
 			field, text, _ := strings.Cut(detail, "\t")
 			if field = strings.TrimSpace(field); field != "" {
-				c.fields = append(c.fields, field)
+				c.fields, c.values = append(c.fields, field), append(c.values, strings.TrimSpace(text))
 			} else if strings.HasPrefix(text, "+ ") || strings.HasPrefix(text, "- ") {
 				c.lines = append(c.lines, strings.TrimSpace(text[2:]))
 			}
 		}
 	}
 	return changes
+}
+
+// onlyReorders recognises a change to nothing but the order of a provider's
+// audiences or thumbprints. IAM doesn't keep that order, and kOps compares it.
+func (c change) onlyReorders() bool {
+	items := func(list string) []string {
+		return slices.Sorted(strings.SplitSeq(strings.Trim(list, "[]"), ", "))
+	}
+	for i, field := range c.fields {
+		before, after, found := strings.Cut(c.values[i], " -> ")
+		if field != "ClientIDs" && field != "Thumbprints" || !found || !slices.Equal(items(before), items(after)) {
+			return false
+		}
+	}
+	return c.verb == "modify" && strings.HasPrefix(c.task, "IAMOIDCProvider/") && len(c.fields) > 0
 }
 
 // issuerLine matches the lines of a completed spec or a nodeup configuration

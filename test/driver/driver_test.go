@@ -110,6 +110,10 @@ func TestWithRealKops(t *testing.T) {
 		return must(k.Preview(ctx, false, spec.Cluster.Groups, []string{m.From, m.To, issuer.STSAudience}))
 	}
 
+	if err := awsfront.Remote(*config.BaseEndpoint).Set(ctx, awsfront.Settings{ReverseAudiences: true}); err != nil {
+		t.Fatal(err)
+	}
+
 	// A run that is killed between its write and its update must know the pending changes for its own.
 	for _, stage := range []issuer.Stage{issuer.Trust, issuer.Switch, issuer.Drop} {
 		before := stamp()
@@ -128,6 +132,14 @@ func TestWithRealKops(t *testing.T) {
 		}
 		if got, want := must(k.Applied(ctx)).Issuers(), m.Issuers(stage, spec.Cluster); !slices.Equal(got, want) {
 			t.Errorf("%s: kOps rendered %v, not %v", stage, got, want)
+		}
+		if stage != issuer.Switch {
+			continue
+		}
+		// kOps for ever wants to put the provider's audiences in its own order.
+		plain := string(must(exec.CommandContext(ctx, "kops", kops.UpdateArgs(false)...).Output()))
+		if pending := preview(); !strings.Contains(plain, "ClientIDs") || len(pending.Issuer)+len(pending.Unrelated) > 0 {
+			t.Errorf("after the update, pending %+v, from:\n%s", pending, plain)
 		}
 	}
 

@@ -21,6 +21,8 @@ type Settings struct {
 	// IAMDelay is how long STS goes on seeing a provider or a role's trust as it
 	// was before a change, and how long IAM doesn't find a new provider.
 	IAMDelay time.Duration
+	// ReverseAudiences makes new providers list their audiences backwards. IAM keeps no order.
+	ReverseAudiences bool
 	// RolesPerPage, if set, cuts IAM's list of roles into pages of that size.
 	RolesPerPage int
 	// HiddenBlock enforces all of Block Public Access without any call showing

@@ -48,6 +48,9 @@ func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
 		}
 		partition := strings.Split((&bucket{region: c.region}).arn(), ":")[1]
 		name = "arn:" + partition + ":iam::" + Account + ":oidc-provider/" + address
+		if f.current().ReverseAudiences {
+			reverseAudiences(c)
+		}
 	case "UpdateAssumeRolePolicy":
 		name = c.form.Get("RoleName")
 		if _, err := parsePolicy([]byte(c.form.Get("PolicyDocument"))); err != nil {
@@ -81,6 +84,19 @@ func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
 	}
 	f.forward(w, c)
 	return nil
+}
+
+func reverseAudiences(c *call) {
+	member := func(i int) string { return "ClientIDList.member." + strconv.Itoa(i+1) }
+	var audiences []string
+	for c.form.Has(member(len(audiences))) {
+		audiences = append(audiences, c.form.Get(member(len(audiences))))
+	}
+	slices.Reverse(audiences)
+	for i, audience := range audiences {
+		c.form.Set(member(i), audience)
+	}
+	c.body = []byte(c.form.Encode())
 }
 
 func noSuchEntity(name string) *apiError {
