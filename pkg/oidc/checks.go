@@ -26,7 +26,6 @@ const (
 	idAssumeRole  = "sts.assume-role"
 	idTrust       = "roles.trust"
 	idAudiences   = "roles.audiences"
-	idOutside     = "roles.outside"
 	idRotation    = "keys.rotation"
 	idOmitted     = "keys.omitted"
 )

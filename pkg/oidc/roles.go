@@ -40,13 +40,12 @@ type move struct {
 // Roles checks that every role of the account that trusts the issuer `from`
 // treats the tokens of `to` alike. With edit it adds the statements that are
 // missing, provided that `to` has a provider; it never changes or removes one.
+// Roles of other accounts are out of its sight.
 //
 // What could not be read is an unknown check. The error is that of an edit, and
 // comes with the edits made before it.
 func (c *Client) Roles(ctx context.Context, from, to string, edit bool) (Roles, error) {
-	result := Roles{Checks: issuer.Checks{warn(idOutside,
-		"Make each of them trust "+to+" as well, before the switch. This tool can't see them.",
-		"roles in other AWS accounts, and verifiers such as Vault or another cloud, refuse the cluster's tokens from the switch on if they trust only %s", from)}}
+	var result Roles
 	giveUp := func(err error) (Roles, error) {
 		result.Checks = append(result.Checks, unknown(idTrust, err))
 		return result, nil

@@ -24,7 +24,7 @@ type Site struct {
 	Cluster string
 	// IPv6Only says that kOps takes the dual-stack form for the store's URL.
 	IPv6Only bool
-	// Audiences are the provider's audiences besides amazonaws.com and sts.amazonaws.com.
+	// Audiences are the provider's additionalAudiences. It always gets amazonaws.com and sts.amazonaws.com.
 	Audiences []string
 	// Keys are the keys that the API servers trust.
 	Keys jose.JSONWebKeySet

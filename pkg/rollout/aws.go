@@ -3,7 +3,9 @@ package rollout
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
@@ -17,7 +19,7 @@ func (r *run) site(ctx context.Context) (oidc.Site, issuer.Checks) {
 	keys, checks := r.api.Keys(ctx, r.known())
 	site := oidc.Site{
 		Issuer: r.record.To, Store: *r.record.Store, Cluster: r.cluster().Name, Keys: keys,
-		Audiences:    slices.DeleteFunc(slices.Clone(r.record.Audiences), func(a string) bool { return a == issuer.STSAudience }),
+		Audiences: r.record.Audiences, IPv6Only: r.cluster().IPv6Only, StateACL: strings.TrimSpace(os.Getenv("KOPS_STATE_S3_ACL")),
 		StateStores:  r.cluster().StateStores,
 		CreateBucket: r.config.CreateBucket, AllowPublicPolicy: r.config.AllowPublicPolicy,
 		// Whenever it comes up, a doubt about the bucket is one about the switch.

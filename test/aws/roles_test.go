@@ -64,7 +64,6 @@ func TestRoleGetsTwinsAndLosesNothing(t *testing.T) {
 	m.readOnly(awsfront.Settings{}, func() {
 		roles := m.roles(false)
 		m.expect(roles.Checks, "roles.trust", issuer.Fail, strings.TrimPrefix(m.site.Issuer, "https://")+`:sub":"system:serviceaccount:shop:*"`)
-		m.expect(roles.Checks, "roles.outside", issuer.Warn, "Vault")
 		if !slices.Equal(roles.Trusting, []string{arn}) || !slices.ContainsFunc(roles.Checks, func(c issuer.Check) bool { return c.Subject == name }) {
 			t.Errorf("Roles = %+v", roles)
 		}
