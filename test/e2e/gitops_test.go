@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -61,7 +60,10 @@ func (g gitops) propose(stage string) []string {
 // wantRefusal fails unless next exits with the code, says why, and leaves the file alone.
 func (g gitops) wantRefusal(code int, reasons ...string) {
 	g.Helper()
-	g.wantText(g.migrate(code, "next", "-f", gitopsFile, "--yes").Stdout, reasons...)
+	refusal := g.try("issuer-migrate", "next", "-f", gitopsFile, "--yes")
+	if g.wantText(refusal.Stdout, reasons...); refusal.Code != code {
+		g.Errorf("next exited with %d, want %d", refusal.Code, code)
+	}
 	g.run("git", "diff", "--exit-code")
 }
 
@@ -81,11 +83,12 @@ func (g gitops) rollOut() {
 	g.run(filepath.Join(g.deploy, "roll-out.sh"), append([]string{gitopsFile}, lab.RollArgs()...)...)
 }
 
-// refresh replaces the holders, once the switch time has come.
-func (g gitops) refresh() {
+// awaitSwitchTime returns the recorded switch time, once it has come.
+func (g gitops) awaitSwitchTime() time.Time {
 	g.Helper()
-	time.Sleep(time.Until(g.switchTime().Add(3 * time.Second)))
-	g.migrate(0, "refresh", "--yes")
+	at := g.switchTime()
+	time.Sleep(time.Until(at.Add(3 * time.Second)))
+	return at
 }
 
 // switchTime reads the record itself, so that looking changes nothing.
@@ -120,22 +123,15 @@ func (g gitops) runJob() {
 	g.wantText(log, "(stage switch)", "pass servers.tokens", "pass system.authenticates", "pass nodes.sandbox")
 }
 
-// runMake runs make in a checkout. It needs the network at most for Go modules, so it can't run in a lab.
-func runMake(t *testing.T, checkout string, args ...string) {
-	t.Helper()
-	if output, err := exec.CommandContext(t.Context(), "make", append([]string{"-C", checkout}, args...)...).CombinedOutput(); err != nil {
-		t.Fatalf("make %s: %v\n%s", args, err, output)
-	}
-}
-
 // Of our commands only next, guard, publish, refresh and verify run. Plain kops does the rest.
 func TestGitOpsMigration(t *testing.T) {
 	long(t)
 	if !lab.Isolated() {
 		dist := t.TempDir()
-		runMake(t, "../..", "image", "DIST="+dist)
+		releaseScript(t, "../..", `make image "DIST=$1"`, dist)
 		t.Setenv(gitopsImage, filepath.Join(dist, "issuer-migrate_image_"+runtime.GOARCH+".tar"))
 	}
+	withArchiveBinary(t)
 	inLab(t, lab.Options{}, func(s *scenario) {
 		g, oldToken := newGitops(s), s.newToken()
 		plain, err := lab.MergeSpec(s.run("kops", "get", "cluster", "-o", "yaml"), "serviceAccountIssuerDiscovery: {discoveryStore: '"+lab.DiscoveryStore+"', enableAWSOIDCProvider: true}")
@@ -158,8 +154,12 @@ func TestGitOpsMigration(t *testing.T) {
 		g.paste(g.propose("switch")...)
 		s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
 		g.runJob()
-		g.wantRefusal(4, "shop/read-once")
-		g.refresh()
+		g.awaitSwitchTime()
+		// Calico mints tokens, so only a new pod clears it. The others would clear by themselves.
+		g.wantRefusal(3, "kube-system/calico-node", "shop/read-once")
+		s.migrate(0, "refresh", "--yes", "--namespace", "kube-system")
+		g.wantRefusal(4, "shop/read-once", "Come back at")
+		s.migrate(0, "refresh", "--yes")
 
 		g.paste(g.propose("drop")...)
 		s.wantIssuers(lab.DiscoveryIssuer)
@@ -179,6 +179,7 @@ func TestGitOpsMigration(t *testing.T) {
 // They are newer than the first switch time, and hold tokens of OLD.
 func TestGitOpsRevertedSwitch(t *testing.T) {
 	long(t)
+	withInstalledBinary(t)
 	inLab(t, lab.Options{SingleControlPlane: true}, func(s *scenario) {
 		g := newGitops(s)
 		revert := func() {
@@ -192,8 +193,8 @@ func TestGitOpsRevertedSwitch(t *testing.T) {
 			g.propose(stage)
 			g.rollOut()
 		}
-		first := g.switchTime()
-		g.refresh()
+		first := g.awaitSwitchTime()
+		s.migrate(0, "refresh", "--yes")
 		s.wantText(s.migrate(0, "next", "-f", gitopsFile).Stdout, "The gate before drop is open")
 
 		revert()
@@ -209,14 +210,13 @@ func TestGitOpsRevertedSwitch(t *testing.T) {
 
 		s.wantText(s.migrate(4, "next", "-f", gitopsFile).Stdout, "no valid record says since when")
 		s.migrate(0, "verify", "--yes")
-		second := g.switchTime()
+		second := g.awaitSwitchTime()
 		if s.step("the switch time was %s, and is now %s", first, second); second.Before(rolled) {
 			s.Fatalf("the switch time is before the end of the second switch, %s", rolled)
 		}
-		time.Sleep(time.Until(second.Add(3 * time.Second)))
-		g.wantRefusal(4, "shop/read-once")
+		g.wantRefusal(3, "shop/read-once")
 
-		g.refresh()
+		s.migrate(0, "refresh", "--yes")
 		g.propose("drop")
 		g.rollOut()
 		s.wantIssuers(lab.DiscoveryIssuer)
