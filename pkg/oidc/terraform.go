@@ -16,7 +16,7 @@ import (
 // reflection keeps the linker from dropping the unused part of the AWS SDK.
 const (
 	hclHeader = `# Publishes the service-account issuer @ISSUER
-# Apply it with an AWS provider for region @REGION, then run "issuer-migrate publish"
+# Apply it with an AWS provider for region @REGION, then run "issuer-migrate publish --yes"
 # to prove it. From the switch on, kOps keeps the documents and the provider up to date.
 
 terraform {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aws/smithy-go"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"issuer-migrate/internal/kops"
@@ -156,6 +157,10 @@ func (r *run) retry(ctx context.Context, what string, call func() error) error {
 }
 
 func permanent(err error) bool {
+	var refusal smithy.APIError
+	if errors.As(err, &refusal) && refusal.ErrorCode() == "AccessDenied" {
+		return true
+	}
 	return errors.Is(err, kops.ErrChanged) || errors.Is(err, kops.ErrNotInstalled) || errors.Is(err, errRecordChanged) || apierrors.IsInvalid(err)
 }
 
