@@ -54,6 +54,9 @@ func (s *scenario) interrupt(signal os.Signal, now moment, args ...string) {
 	}
 }
 
+// shortenSoak is for scenarios that are not about the canary.
+func (s *scenario) shortenSoak() { s.Setenv("ISSUER_MIGRATE_SOAK", "2s") }
+
 // dropLock spares the scenario the 20 s in which a dead run's lock lapses.
 func (s *scenario) dropLock() {
 	s.Helper()
@@ -63,6 +66,7 @@ func (s *scenario) dropLock() {
 func TestKilledAndResumed(t *testing.T) {
 	long(t)
 	inLab(t, lab.Options{}, func(s *scenario) {
+		s.shortenSoak()
 		kills := 0
 		kill := func(point string, now moment, more ...string) {
 			s.Helper()
@@ -147,6 +151,7 @@ const oldestKubernetes = "1.32.2"
 func TestSingleControlPlaneInBadWeather(t *testing.T) {
 	long(t)
 	inLab(t, lab.Options{SingleControlPlane: true, Kubernetes: oldestKubernetes}, func(s *scenario) {
+		s.shortenSoak()
 		version, err := s.lab.Client.Discovery().ServerVersion()
 		s.check(err)
 		s.wantText(version.GitVersion, "v"+oldestKubernetes)

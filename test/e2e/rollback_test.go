@@ -13,6 +13,7 @@ import (
 func TestRollbackWithAPIServerGroup(t *testing.T) {
 	long(t)
 	inLab(t, lab.Options{SingleControlPlane: true, APIServerGroup: true}, func(s *scenario) {
+		s.shortenSoak()
 		original := s.clusterSpec()
 		rollback := []string{"rollback", "--refresh", "all", "--yes"}
 
@@ -66,6 +67,7 @@ func TestRescueByRollback(t *testing.T) {
 // rescue breaks the cluster with plain kops, and has one command of the product make it healthy.
 // The lab itself fails the run if that would have cost etcd its quorum.
 func (s *scenario) rescue(args ...string) {
+	s.shortenSoak()
 	s.breakWithPlainKops()
 	s.wantStage("mixed", false)
 	s.migrate(0, "status")
