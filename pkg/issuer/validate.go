@@ -143,8 +143,13 @@ func (m Migration) checkBeforeSwitch(c Cluster) Checks {
 	if features := c.IRSAFeatures(); len(features) > 0 && !m.ServesOld() && m.Store != nil {
 		checks = append(checks, tooEarly(features))
 	}
-	return append(checks, Found("verifiers.outside", Warn, "whatever verifies this cluster's tokens from outside and pins %s (Vault, other clouds, IAM roles in other accounts) breaks at the switch, and can't be seen from here", m.From).
-		WithRemedy("Make each of them accept %s as well before the switch.", m.To))
+	return append(checks, CheckVerifiers(m.From, m.To))
+}
+
+// CheckVerifiers is the warning before the signer changes to next.
+func CheckVerifiers(signer, next string) Check {
+	return Found("verifiers.outside", Warn, "whatever verifies this cluster's tokens from outside and pins %s (Vault, other clouds, IAM roles in other accounts) breaks at the switch, and can't be seen from here", signer).
+		WithRemedy("Make each of them accept %s as well before the switch.", next)
 }
 
 func tooEarly(features []string) Check {

@@ -4,7 +4,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -134,7 +133,7 @@ func TestServedHasTheLimitsOfSTS(t *testing.T) {
 				if c.redirect && r.URL.RawQuery == "" {
 					http.Redirect(w, r, r.URL.String()+"?moved", http.StatusFound)
 				}
-				_, _ = io.WriteString(w, string(documents[strings.TrimPrefix(r.URL.Path, "/prod/")]))
+				_, _ = w.Write(documents[strings.TrimPrefix(r.URL.Path, "/prod/")])
 				response := w.Result()
 				response.Request = r
 				return response, r.Context().Err()

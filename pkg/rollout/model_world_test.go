@@ -34,6 +34,9 @@ type world struct {
 	published                 bool
 	serial                    int
 
+	// tweak makes the spec differ from the usual.
+	tweak func(*issuer.Cluster)
+
 	// outsider is a client that nothing inside the cluster can see, with an OLD token.
 	outsider bool
 	// The chances, at each call, of a passing error, a kill and a replacement by the autoscaler.
@@ -107,10 +110,14 @@ func (w *world) seconds(low, high int) time.Duration {
 }
 
 func (w *world) describe(f issuer.Fields) issuer.Cluster {
-	return issuer.Cluster{
+	c := issuer.Cluster{
 		Name: "model.example.com", Cloud: "aws", Region: "eu-central-1", KubernetesVersion: "1.34.3",
 		StateStores: []string{"s3://state/model.example.com"}, DefaultIssuer: oldIssuer, Fields: f, Groups: w.groups,
 	}
+	if w.tweak != nil {
+		w.tweak(&c)
+	}
+	return c
 }
 
 func (w *world) launch(group string, controlPlane bool) *instance {

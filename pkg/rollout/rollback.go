@@ -116,7 +116,7 @@ func (r *run) retreat(ctx context.Context, stage issuer.Stage, which Refresh) er
 
 // checkDependents is checkWayBack, unless OLD signs on some server anyway and the cluster is in need of repair.
 func (r *run) checkDependents(ctx context.Context) issuer.Checks {
-	checks := r.checkWayBack(ctx)
+	checks := append(r.checkWayBack(ctx), issuer.CheckVerifiers(r.record.To, r.record.From))
 	if low, _ := r.span(r.running().Running...); low == issuer.Initial {
 		return soften(checks)
 	}
