@@ -6,10 +6,13 @@ ARCH ?= $(shell go env GOARCH)
 
 release = go -C test run ./release -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)"
 
-.PHONY: dist image
+.PHONY: dist image bench-plan
 
 dist: ## Build archives and SHA256SUMS in dist/ (VERSION, PLATFORMS)
 	@$(release) archives $(PLATFORMS)
 
 image: ## Build the image of deploy/ in dist/, without Docker (IMAGE, ARCH)
 	@$(release) image "$(IMAGE)" "$(ARCH)"
+
+bench-plan: build ## Measure the time and memory of an offline plan
+	go -C test test ./offline -run '^$$' -bench . -benchtime 20x

@@ -223,8 +223,10 @@ func (o object) sharedAnchor(s setting) *yaml.Node {
 			return anchor
 		}
 		n = resolve(m.value())
-		for _, candidate := range []*yaml.Node{m.parent, n} {
-			if inUse(candidate) {
+		// The entry may hide one that is merged in above it.
+		hidden, _ := lookup(&yaml.Node{Kind: yaml.MappingNode, Content: m.parent.Content[:2*m.index]}, fmt.Sprint(key))
+		for _, candidate := range []*yaml.Node{hidden.parent, m.parent, n} {
+			if candidate != nil && inUse(candidate) {
 				anchor = candidate
 			}
 		}

@@ -265,6 +265,8 @@ func TestAnEditThatWouldChangeSomethingElseIsRefused(t *testing.T) {
 		"a section that is an alias": {"  kubeScheduler: &common\n    logLevel: 2\n  kubeAPIServer: *common\n", pinned, "the anchor &common"},
 		"an item in use": {"  kubeAPIServer:\n    additionalServiceAccountIssuers: [&url a]\n    apiAudiences: [*url]\n",
 			issuer.Fields{Additional: []string{"b"}}, "the anchor &url"},
+		"a value behind an override": {"  kubelet: &common {serviceAccountIssuer: a, b: c}\n  kubeAPIServer:\n    <<: *common\n    serviceAccountIssuer: b\n",
+			issuer.Fields{}, "the anchor &common"},
 		"a tag that lies": {"  kubeAPIServer:\n    serviceAccountIssuer: !!binary YQ==\n", pinned, "c.yaml:7: can't set"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -43,7 +43,7 @@ func (m *markdown) open(title string, f Footer) {
 	if title != "" {
 		m.add("## " + inline(title))
 	}
-	if strings.TrimSpace(f.Summary) != "" {
+	if oneLine(f.Summary) != "" {
 		m.add("**" + inline(f.Summary) + "**")
 	}
 }

@@ -49,7 +49,7 @@ func inline(s string) string {
 	for i, word := range all {
 		parts := commandIn.FindStringSubmatch(word)
 		switch {
-		case parts != nil && !autolinked.MatchString(parts[1]+" "+parts[3]):
+		case parts != nil && code(parts[2]) != "" && !autolinked.MatchString(parts[1]+" "+parts[3]):
 			all[i] = escape(parts[1]) + code(parts[2]) + escape(parts[3])
 		case autolinked.MatchString(word):
 			bare := strings.TrimRight(word, ".,;")

@@ -114,7 +114,7 @@ var forbidden = regexp.MustCompile("[\x00-\x08\x0b-\x1f\x7f\u009b\u202e]")
 func FuzzTextStaysText(f *testing.F) {
 	for _, seed := range []string{
 		"<img src=x> </details> &amp; <!--", "[a](https://example.com) ![b](c) www.example.com me@example.com", "a | b \\| c `d|e` \\",
-		"```\n# heading\n```", "`a` ``b`` ` <b>", "> quote", "---", "1. a", "a\n===", "_a_ *b* ~~c~~", "\x1b[2J\u009b\r\x00\u202e]]>", "\xff", "~~~", "[a]: b", "- [ ] a",
+		"```\n# heading\n```", "`a` ``b`` ` <b>", "> quote", "---", "1. a", "a\n===", "_a_ *b* ~~c~~", "\x1b[2J\u009b\r\x00\u202e]]>", "\xff", "~~~", "[a]: b", "- [ ] a", "` `",
 	} {
 		f.Add(seed)
 	}
