@@ -23,6 +23,7 @@ type document struct {
 	start int // offset in the file
 	text  string
 	root  *yaml.Node // nil until parsed, and for an empty document
+	value any        // nil until decoded
 	lines []int      // offsets of the lines, made on demand
 }
 
@@ -115,20 +116,19 @@ func ignoreEOF(err error) error {
 	return err
 }
 
-// value returns what the document means to kOps, as JSON's maps, lists and scalars.
-func (d *document) value() (any, error) {
+// decode reads what the document means to kOps, as JSON's maps, lists and scalars.
+func (d *document) decode() error {
 	data := []byte(d.text)
 	if !json.Valid(data) {
 		var err error
 		if data, err = despiteTabs(d.text, kyaml.YAMLToJSON); err != nil {
-			return nil, d.syntaxError(err)
+			return d.syntaxError(err)
 		}
 	}
-	var value any
-	if err := kjson.UnmarshalCaseSensitivePreserveInts(data, &value); err != nil {
-		return nil, d.syntaxError(err)
+	if err := kjson.UnmarshalCaseSensitivePreserveInts(data, &d.value); err != nil {
+		return d.syntaxError(err)
 	}
-	return value, nil
+	return nil
 }
 
 var tabbedComment = regexp.MustCompile(`(?m)(^|\r) *\t[ \t]*(#|\r|$)`)

@@ -119,10 +119,6 @@ var errSideEffect = errors.New("the edit would change something else")
 
 // with makes one splice at a time, and parses the text again after each.
 func (o object) with(s setting) (object, error) {
-	before, err := o.doc.value()
-	if err != nil {
-		return o, err
-	}
 	want, doc := s.appliedTo(o.fields), o.doc
 	// Every splice settles a node or an item, so needing more means going round in circles.
 	items, _ := s.value.([]any)
@@ -132,16 +128,18 @@ func (o object) with(s setting) (object, error) {
 		if !needed {
 			break
 		}
+		var err error
 		if doc, err = doc.spliced(cut); err != nil {
 			return o, err
 		}
 	}
-	after, err := doc.value()
-	if err != nil {
-		return o, err
+	if doc != o.doc {
+		if err := doc.decode(); err != nil {
+			return o, err
+		}
 	}
-	got, _ := o.path.value(after).(map[string]any)
-	if !sameMeaning(got, want) || !sameOutside(o.path, before, after) {
+	got, _ := o.path.value(doc.value).(map[string]any)
+	if !sameMeaning(got, want) || !sameOutside(o.path, o.doc.value, doc.value) {
 		return o, errSideEffect
 	}
 	return object{doc: doc, path: o.path, fields: got}, nil

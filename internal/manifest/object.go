@@ -31,11 +31,10 @@ func (d *document) objects(aliases *expansion) ([]object, error) {
 	if err := d.checkKeys(d.root); err != nil {
 		return nil, err
 	}
-	value, err := d.value()
-	if err != nil {
+	if err := d.decode(); err != nil {
 		return nil, err
 	}
-	return d.collect(nil, value)
+	return d.collect(nil, d.value)
 }
 
 func (d *document) collect(at path, value any) ([]object, error) {
