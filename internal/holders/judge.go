@@ -132,7 +132,7 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 	if h.Namespace != "" {
 		check.Subject = h.Namespace + "/" + h.Name
 	}
-	if _, workload, ok := strings.Cut(h.Workload, "/"); ok {
+	if _, workload, ok := strings.Cut(h.Workload, "/"); ok && h.Kind == "Pod" {
 		check.Owner = h.Namespace + "/" + workload
 	}
 	if result == issuer.Waiting {

@@ -3,6 +3,7 @@ package holders
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"issuer-migrate/internal/claims"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/probe"
+	"issuer-migrate/internal/report"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -137,7 +139,7 @@ func TestNodes(t *testing.T) {
 		}
 	}
 	cases{
-		"stalled":      {copyOf(token(oldIssuer, 8*time.Hour), true), outcome{holds, fails, "shop/web-0", true}},
+		"stalled":      {copyOf(token(oldIssuer, 8*time.Hour), true), outcome{holds, fails, "the pod that writes it", true}},
 		"no writer":    {copyOf(token(oldIssuer, year), false), outcome{holds, fails, "Remove it", false}},
 		"renewed":      {copyOf(token(newIssuer, day), true), outcome{isClear, pass, "stays", false}},
 		"expired":      {copyOf(token(oldIssuer, time.Hour), true), outcome{isClear, warn, "expired", false}},
@@ -242,5 +244,21 @@ func TestWaivingAPodOrItsWorkloadIsEnough(t *testing.T) {
 	checks := Judge(s.Question, s.Facts).Checks
 	if c := checks[0]; c.ID != checkPods || c.Subject != "shop/web-0" || c.Owner != "shop/web" || checks.Open() || !checks[1:].Open() {
 		t.Errorf("got %+v", checks)
+	}
+}
+
+// A report folds holders by workload, and must not hide one plugin's copy behind another's.
+func TestCopiesAreReportedByWriter(t *testing.T) {
+	s := newScene()
+	s.SwitchTime = time.Time{}
+	for _, plugin := range []string{"calico", "multus"} {
+		account := "kube-system/" + plugin
+		s.Pods = append(s.Pods, &Pod{PodRef: issuer.PodRef{UID: plugin, CNI: true}, Node: "node", Workload: "DaemonSet/" + plugin, Account: account})
+		s.reading.Copies = append(s.reading.Copies, probe.Copy{Path: plugin + ".kubeconfig", Claims: claims.Claims{Issuer: oldIssuer, Account: account}})
+	}
+	var text strings.Builder
+	err := report.Printer{Out: &text, Format: report.Text}.Holders(Judge(s.Question, s.Facts).Holders, nil, report.Footer{})
+	if err != nil || !strings.Contains(text.String(), "calico.kubeconfig") || !strings.Contains(text.String(), "multus.kubeconfig") {
+		t.Errorf("%v in:\n%s", err, &text)
 	}
 }

@@ -83,6 +83,10 @@ func (j *judge) unreadNode(name string, err error) {
 
 func (j *judge) judgeCopy(node string, found probe.Copy, candidates []*Pod) {
 	h := issuer.Holder{Kind: "Node", Name: node, Node: node, Issuer: found.Issuer, Verdict: issuer.Clear, System: true}
+	writers := writersOf(found, candidates)
+	if len(writers) == 1 {
+		h.Workload = writers[0].Workload // so that a report can fold the copies of all nodes
+	}
 	result := issuer.Pass
 	switch dead := j.dead(found.Claims); {
 	case found.Legacy():
@@ -97,13 +101,11 @@ func (j *judge) judgeCopy(node string, found probe.Copy, candidates []*Pod) {
 		result, h.Verdict = issuer.Fail, issuer.Holds
 		h.Evidence = fmt.Sprintf("%s has a token %s", found.Path, describe(found.Claims))
 		h.Remedy = "No pod on the node is known to write that file. Remove it if its plugin is gone, or replace the node."
-		var names []string
-		for _, writer := range writersOf(found, candidates) {
-			h.Replace = append(h.Replace, writer.PodRef)
-			names = append(names, writer.Namespace+"/"+writer.Name)
+		if len(writers) > 0 {
+			h.Remedy = "Replace the pod that writes it: " + refreshCommand + ". If the file stays as it is, look into that pod, or remove the file if its plugin is gone."
 		}
-		if len(names) > 0 {
-			h.Remedy = fmt.Sprintf("Replace the pod that writes it (%s): %s. If the file stays as it is, its plugin is gone: remove it.", strings.Join(names, ", "), refreshCommand)
+		for _, writer := range writers {
+			h.Replace = append(h.Replace, writer.PodRef)
 		}
 	}
 	j.add(checkHost, result, h)
