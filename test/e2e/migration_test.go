@@ -61,7 +61,7 @@ func TestMigration(t *testing.T) {
 	})
 }
 
-// A system pod that is Ready, and newer than the switch, but whose token every server rejects.
+// A system pod that is Ready, and that no restart cures, whose token every server rejects.
 func TestSystemPodCannotAuthenticate(t *testing.T) {
 	inLab(t, lab.Options{SingleControlPlane: true}, func(s *scenario) {
 		oldToken := s.newToken()
@@ -155,7 +155,7 @@ func (s *scenario) replacements() int {
 func (s *scenario) wantReplacements(want int) {
 	s.Helper()
 	if got := s.replacements(); got != want {
-		s.Fatalf("%d instances have been replaced, want %d", got, want)
+		s.Errorf("%d instances have been replaced, want %d", got, want)
 	}
 }
 
@@ -168,7 +168,7 @@ func (s *scenario) wantStage(stage string, safe bool, flags ...string) {
 	}
 	s.decode(s.run("issuer-migrate", append([]string{"status", "-o", "json"}, flags...)...), &status)
 	if status.Stage != stage || status.Safe != safe {
-		s.Fatalf("status says %+v, want the stage %s and safe = %t", status, stage, safe)
+		s.Errorf("status says %+v, want the stage %s and safe = %t", status, stage, safe)
 	}
 }
 

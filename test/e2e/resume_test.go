@@ -29,16 +29,16 @@ func (s *scenario) afterTerminating(count int) moment {
 	return func(*process) bool { return s.replacements() >= count }
 }
 
-// await fails if the run ends before the moment comes.
-func (s *scenario) await(p *process, now moment) {
-	s.Helper()
+// reaches waits for the moment, and reports whether it came before the run ended.
+func (p *process) reaches(now moment) bool {
 	for !now(p) {
 		select {
 		case <-p.done:
-			s.Fatalf("the run ended with %d before it reached the point", p.wait().Code)
+			return false
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
+	return true
 }
 
 // interrupt runs the product, with a new home and working folder, and signals it at the moment.
@@ -47,10 +47,15 @@ func (s *scenario) interrupt(signal os.Signal, now moment, args ...string) {
 	s.Setenv("HOME", s.TempDir())
 	s.Chdir(s.TempDir())
 	p := s.start("issuer-migrate", args...)
-	s.await(p, now)
+	if !p.reaches(now) {
+		// The scenario goes on, to show whatever else is wrong.
+		s.Errorf("the run ended with %d before it reached the point", p.wait().Code)
+		s.check(s.lab.Settle(s.Context()))
+		return
+	}
 	s.check(p.Process.Signal(signal))
 	if code := p.wait().Code; code == 0 {
-		s.Fatal("the interrupted run exited with 0")
+		s.Error("the interrupted run exited with 0")
 	}
 }
 
@@ -181,7 +186,9 @@ func TestSingleControlPlaneInBadWeather(t *testing.T) {
 		s.wantText(refused.Stdout, "lock.held", "pid "+strconv.Itoa(one.Process.Pid))
 
 		s.step("the lock outlasts the API's outage")
-		s.await(one, s.afterTerminating(1))
+		if !one.reaches(s.afterTerminating(1)) {
+			s.Fatal("the run that had the lock ended before it replaced a server")
+		}
 		s.check(s.lab.Settle(s.Context()))
 		s.wantText(s.migrate(4, applyArgs()...).Stdout, "lock.held")
 
