@@ -1,14 +1,95 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
-	"time"
 
-	"issuer-migrate/internal/refresh"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
+
+// gate halts the run unless the stage may begin.
+func (r *run) gate(ctx context.Context, stage issuer.Stage, o ApplyOptions) error {
+	low, _ := r.fullSpan()
+	switch {
+	case stage == issuer.Drop && r.record.Canary != nil && r.record.StageOf(r.spec.Cluster.Issuers()) == issuer.Drop:
+		// The gate was passed on this very switch time, or track would have cleared the canary.
+		r.proven = r.proofOf(r.record.From)
+		return nil
+	case stage == issuer.Drop:
+		return r.gateDrop(ctx, o.Refresh)
+	case stage == issuer.Trust && o.Until != issuer.Trust && r.record.Store != nil && !r.needsRepair(stage):
+		// Only a write shows that we may write, and that is better known before the first roll.
+		published, err := r.publish(ctx, stage)
+		return cmp.Or(err, r.require(stage, published...))
+	case stage == issuer.Switch && low.Before(issuer.Switch):
+		return r.gateSwitch(ctx)
+	}
+	return nil
+}
+
+func (r *run) gateSwitch(ctx context.Context) error {
+	const stage = issuer.Switch
+	var checks issuer.Checks
+	if !r.needsRepair(stage) {
+		checks = r.checkAuthentication(ctx, stage)
+	}
+	if r.record.Store != nil {
+		published, err := r.publish(ctx, stage)
+		if err != nil {
+			return err
+		}
+		checks = append(checks, published...)
+	}
+	return r.require(stage, append(checks, r.checkRoles(ctx, r.record.From, r.record.To)...)...)
+}
+
+func (r *run) gateDrop(ctx context.Context, which Refresh) error {
+	const stage = issuer.Drop
+	if err := r.require(stage, r.checkRetry()...); err != nil {
+		return err
+	}
+	err := r.clearOut(ctx, stage, r.record.From, which)
+	if err != nil && !errors.Is(err, errHalt) {
+		return err
+	}
+	// The other checks run even so, to report everything at once.
+	checks := slices.Concat(r.checkAuthentication(ctx, stage), r.checkSandboxes(ctx), r.prove(ctx))
+	if err := cmp.Or(r.require(stage, checks...), err); err != nil {
+		return err
+	}
+	if err := r.requireTime(stage); err != nil {
+		return err
+	}
+	r.say("the gate is open")
+	// The preview is due anyway. If it fails here, it is made again and reported then.
+	if err := r.measureErrors(ctx, func() { _, _ = r.preview(ctx) }); err != nil {
+		return err
+	}
+	r.record.Canary = &issuer.Canary{}
+	return nil
+}
+
+// checkGate is the gate before a stage, beyond checkCluster, without acting on what it finds.
+func (r *run) checkGate(ctx context.Context, stage issuer.Stage) issuer.Checks {
+	step, _ := r.checkStep(r.record.Issuers(stage, r.cluster()))
+	checks := issuer.Checks{step}
+	if r.spec != nil || r.file != nil {
+		checks = append(checks, r.checkSpec()...)
+	}
+	checks = append(checks, r.checkServers()...)
+	switch {
+	case stage == issuer.Drop:
+		return slices.Concat(checks, r.checkRetry(), r.checkGone(ctx, r.record.From), r.prove(ctx))
+	case stage == issuer.Switch && r.config.ClusterOnly && r.record.Store != nil:
+		return append(checks, issuer.Found("discovery.served", issuer.Unknown, "with --cluster-only, the documents of %s were not looked at", r.record.To).
+			WithRemedy("Run the gate before the switch without --cluster-only."))
+	case stage == issuer.Switch:
+		return slices.Concat(checks, r.prove(ctx), r.checkRoles(ctx, r.record.From, r.record.To))
+	}
+	return append(checks, r.checkSite(ctx)...)
+}
 
 // checkStep puts a configuration to the safety rule. It also returns the
 // issuers that the step retires, whose tokens must be proven gone.
@@ -30,165 +111,4 @@ func (r *run) checkAuthentication(ctx context.Context, stage issuer.Stage) issue
 
 func (r *run) checkSandboxes(ctx context.Context) issuer.Checks {
 	return r.evidence.Sandboxes(ctx, r.config.Evidence.Probes)
-}
-
-// removeLeftovers clears away the probes of runs that were killed. They also
-// end by themselves, so a failure here stops nothing.
-func (r *run) removeLeftovers(ctx context.Context) {
-	if err := r.evidence.RemoveProbes(ctx, r.config.Evidence.Probes); err != nil {
-		r.say("could not remove the probes of earlier runs: %v", err)
-	}
-}
-
-// search looks for holders of an issuer: since its switch time if there is one, else as a forecast.
-func (r *run) search(ctx context.Context, outgoing string, probes bool) (verify.Evidence, error) {
-	e := r.config.Evidence
-	search := verify.Search{
-		Outgoing: outgoing, Accepted: r.accepted(), Servers: r.servers,
-		NodeProbe: probes && !e.SkipNodeProbe, ScanSecrets: !e.SkipSecrets, Strict: e.Strict,
-		SystemNamespaces: e.SystemNamespaces, AuditLogs: e.AuditLogs, Window: e.Window, Probes: e.Probes,
-	}
-	st := r.switchTime(outgoing)
-	if st != nil {
-		search.SwitchTime, search.Stale = st.At, st.Stale
-	}
-	var evidence verify.Evidence
-	err := r.retry(ctx, "look for holders of "+outgoing, func() (err error) {
-		evidence, err = r.evidence.Holders(ctx, search)
-		return err
-	})
-	if err == nil && st != nil {
-		st.Stale = evidence.Stale
-	}
-	return evidence, err
-}
-
-// neverSigned reports whether it is on record that no token of the issuer was ever in use.
-func (r *run) neverSigned(outgoing string) bool {
-	st := r.switchTime(outgoing)
-	return st != nil && st.At.IsZero()
-}
-
-// checkGone is the evidence that no token of an issuer is left, without acting on it.
-func (r *run) checkGone(ctx context.Context, outgoing string) issuer.Checks {
-	checks := issuer.Checks{r.checkSwitchTime(ctx, outgoing, false)}
-	if !checks.Open() || r.neverSigned(outgoing) {
-		return checks
-	}
-	evidence, err := r.search(ctx, outgoing, true)
-	if err != nil {
-		return append(checks, unknown("holders.unproven", "prove that no token is left", err))
-	}
-	return append(checks, evidence.Checks...)
-}
-
-// Refresh says which holders Apply and Rollback may replace.
-type Refresh string
-
-// The values of Refresh. The zero value means RefreshSystem.
-const (
-	RefreshSystem Refresh = "system"
-	RefreshAll    Refresh = "all"
-	RefreshNone   Refresh = "none"
-)
-
-// replaceable lists the pods whose replacement clears a holder that stands in the way.
-func (r *run) replaceable(stage issuer.Stage, evidence verify.Evidence, which Refresh) []issuer.PodRef {
-	// A finding that the user has waived is left alone.
-	waived := map[string]bool{}
-	for _, c := range r.lift(stage, evidence.Checks) {
-		if c.Result == issuer.Waived && c.Subject != "" {
-			waived[c.Subject] = true
-		}
-	}
-	var pods []issuer.PodRef
-	listed := map[string]bool{}
-	for _, h := range evidence.Holders {
-		if h.Verdict == issuer.Clear || which == RefreshNone || which != RefreshAll && !h.System || waived[h.Namespace+"/"+h.Name] || waived[h.Name] {
-			continue
-		}
-		for _, pod := range h.Replace {
-			if !listed[pod.UID] {
-				listed[pod.UID], pods = true, append(pods, pod)
-			}
-		}
-	}
-	return pods
-}
-
-// replace evicts pods, or says which it would, and returns how many.
-func (r *run) replace(ctx context.Context, pods []issuer.PodRef, o refresh.Options) (int, issuer.Checks, error) {
-	o.Timeout, o.DryRun = min(r.config.Timeout, podTimeout), !r.locked
-	o.Progress = func(line string) { r.say("%s", line) }
-	replaced, checks, err := r.evict(ctx, pods, o)
-	if len(replaced) > 0 && r.locked {
-		r.disturbed()
-	}
-	for _, pod := range replaced {
-		r.changed("replace pod %s/%s", pod.Namespace, pod.Name)
-	}
-	return len(replaced), checks, err
-}
-
-// podTimeout is the longest that the replacement of one pod is waited for.
-const podTimeout = 5 * time.Minute
-
-// clearOut is the gate before an issuer is removed. It replaces the holders that
-// it may, and stays for the others as long as Wait allows.
-func (r *run) clearOut(ctx context.Context, stage issuer.Stage, outgoing string, which Refresh) error {
-	giveUp := r.clock.now().Add(r.config.Wait)
-	tried := map[string]bool{}
-	var refreshed issuer.Checks
-	for rounds := 0; ; {
-		started := r.clock.now()
-		if err := r.awaitSettled(ctx, stage); err != nil {
-			return err
-		}
-		if err := r.require(stage, r.checkSwitchTime(ctx, outgoing, true)); err != nil {
-			return err
-		}
-		if r.neverSigned(outgoing) {
-			r.proven = r.proofOf(outgoing)
-			return nil
-		}
-		r.say("looking for tokens of %s", r.nick(outgoing))
-		evidence, err := r.search(ctx, outgoing, true)
-		if err != nil {
-			return err
-		}
-		// A replacement can bring up more to replace, but not without end.
-		pods := slices.DeleteFunc(r.replaceable(stage, evidence, which), func(p issuer.PodRef) bool { return tried[p.UID] })
-		if len(pods) > 0 && rounds < 3 && !r.lift(stage, refreshed).Blocked() {
-			rounds++
-			for _, pod := range pods {
-				tried[pod.UID] = true
-			}
-			if _, refreshed, err = r.replace(ctx, pods, refresh.Options{}); err != nil {
-				return err
-			}
-			continue
-		}
-		checks := r.lift(stage, evidence.Checks)
-		if checks.Open() {
-			r.proven = r.proofOf(outgoing)
-			// What refresh could not replace has turned out not to matter.
-			return r.require(stage, append(checks, soften(refreshed)...)...)
-		}
-		checks = append(checks, r.lift(stage, refreshed)...)
-		until, _ := checks.Waiting()
-		left := giveUp.Sub(r.clock.now())
-		if checks.Blocked() || left <= 0 {
-			r.note(stage, checks)
-			return errHalt
-		}
-		if err := r.save(ctx); err != nil {
-			return err
-		}
-		r.say("old tokens are left; they should have cleared by %s", until.UTC().Format(time.RFC3339))
-		// Each look starts a pod on every node, so looks get rarer as they get dearer.
-		pause := max(min(r.config.Evidence.Window/3, 5*time.Minute), 4*r.clock.now().Sub(started))
-		if err := r.clock.sleep(ctx, min(pause, left)); err != nil {
-			return err
-		}
-	}
 }

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/pkg/issuer"
 )
@@ -198,43 +196,4 @@ func (r *run) stalled(ctx context.Context, stage issuer.Stage, failed *kops.Erro
 	r.note(stage, append(r.inspect.Health(ctx), issuer.Found("kops.validation", issuer.Fail, "kOps' validation stopped the roll: %s", lines[len(lines)-1]).
 		WithRemedy("See why with `kops validate cluster`. Then run the same command again, or `issuer-migrate rollback`.")))
 	return errHalt
-}
-
-// awaitServers waits until the API servers are all there, known and fit.
-func (r *run) awaitServers(ctx context.Context, stage issuer.Stage, fit func(issuer.Server) bool) error {
-	return r.await(ctx, stage, "servers.quorum", func() string { return r.incomplete(fit) })
-}
-
-// awaitSettled also waits until the last trace of any other server has gone.
-func (r *run) awaitSettled(ctx context.Context, stage issuer.Stage) error {
-	return r.await(ctx, stage, "servers.known", r.unsettled)
-}
-
-// await looks at the servers until obstacle returns "". The API may be away
-// meanwhile, as it is while a single control plane is replaced.
-func (r *run) await(ctx context.Context, stage issuer.Stage, id string, obstacle func() string) error {
-	start, said := r.clock.now(), time.Time{}
-	for {
-		why := "the API doesn't answer"
-		if err := r.lookAtServers(ctx); apierrors.IsUnauthorized(err) && r.clock.now().Sub(start) > calmAfter {
-			return fmt.Errorf("the kubeconfig's credentials are refused; renew them and run the same command again to carry on: %w", err)
-		} else if err != nil {
-			why += ": " + err.Error()
-		} else if why = obstacle(); why == "" {
-			return r.track(ctx)
-		}
-		waited := r.clock.now().Sub(start)
-		if waited > r.config.Timeout {
-			return r.require(stage, issuer.Found(id, issuer.Unknown, "waited %s, but %s", r.config.Timeout, why).
-				WithRemedy("No other server was touched. Look at it with `kops validate cluster`, then run the same command again; --timeout allows for more."))
-		}
-		if r.clock.now().Sub(said) > 30*time.Second {
-			said = r.clock.now()
-			r.say("waiting: %s", why)
-		}
-		// Soon at first, then no more often than a tenth of the time waited.
-		if err := r.clock.sleep(ctx, min(max(poll, waited/10), 10*time.Second)); err != nil {
-			return err
-		}
-	}
 }

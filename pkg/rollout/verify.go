@@ -54,26 +54,6 @@ func (r *run) checkCluster(ctx context.Context, stage issuer.Stage) issuer.Check
 	return slices.Concat(issuer.Checks{r.checkKnown(), r.checkSafe()}, r.inspect.Health(ctx), r.checkAuthentication(ctx, stage), r.checkSandboxes(ctx))
 }
 
-// checkGate is the gate before a stage, beyond checkCluster, without acting on what it finds.
-func (r *run) checkGate(ctx context.Context, stage issuer.Stage) issuer.Checks {
-	step, _ := r.checkStep(r.record.Issuers(stage, r.cluster()))
-	checks := issuer.Checks{step}
-	if r.spec != nil || r.file != nil {
-		checks = append(checks, r.checkSpec()...)
-	}
-	checks = append(checks, r.checkServers()...)
-	switch {
-	case stage == issuer.Drop:
-		return slices.Concat(checks, r.checkRetry(), r.checkGone(ctx, r.record.From), r.prove(ctx))
-	case stage == issuer.Switch && r.config.ClusterOnly && r.record.Store != nil:
-		return append(checks, issuer.Found("discovery.served", issuer.Unknown, "with --cluster-only, the documents of %s were not looked at", r.record.To).
-			WithRemedy("Run the gate before the switch without --cluster-only."))
-	case stage == issuer.Switch:
-		return slices.Concat(checks, r.prove(ctx), r.checkRoles(ctx, r.record.From, r.record.To))
-	}
-	return append(checks, r.checkSite(ctx)...)
-}
-
 func (r *run) assume(ctx context.Context, o VerifyOptions) issuer.Checks {
 	token, err := r.token(ctx, o.Namespace, o.Account)
 	if err != nil {

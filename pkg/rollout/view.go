@@ -3,7 +3,6 @@ package rollout
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -202,77 +201,6 @@ func (r *run) stage() issuer.Stage {
 		return low
 	}
 	return issuer.Mixed
-}
-
-// unsettled says why not every API server is accounted for, or returns "". No
-// stage begins, and no switch time is recorded, until they are.
-func (r *run) unsettled() string {
-	if why := r.incomplete(anyServer); why != "" {
-		return why
-	}
-	if i := slices.IndexFunc(r.servers, isTrace); i >= 0 {
-		return fmt.Sprintf("the API server %s has no Node, but showed signs of life just now and may still sign", r.servers[i].Node)
-	}
-	return ""
-}
-
-// isTrace reports whether all that shows of a server is a recent lease or
-// endpoint. A terminated one leaves those for half a minute.
-func isTrace(s issuer.Server) bool {
-	return s.Leaving && len(s.Issuers) == 0
-}
-
-// incomplete says why the groups don't have all their servers, known and fit, or returns "".
-func (r *run) incomplete(fit func(issuer.Server) bool) string {
-	counts := map[string]int{}
-	for _, s := range r.servers {
-		switch {
-		case isTrace(s):
-			continue
-		case s.Leaving:
-			return fmt.Sprintf("the API server on %s is on its way out and may still sign", s.Node)
-		case len(s.Issuers) == 0:
-			return fmt.Sprintf("the API server on %s can't be asked: %s", s.Node, s.Problem)
-		case !fit(s):
-			return fmt.Sprintf("the API server on %s is not ready: %s", s.Node, s.Problem)
-		}
-		counts[s.Group]++
-	}
-	if len(counts) == 0 {
-		return "no API server was found: there is no pod labelled k8s-app=kube-apiserver in kube-system"
-	}
-	if r.spec != nil {
-		for _, g := range r.spec.Cluster.Groups {
-			if g.APIServer && counts[g.Name] < g.MinSize {
-				return fmt.Sprintf("group %s has %d of its %d API servers", g.Name, counts[g.Name], g.MinSize)
-			}
-		}
-	}
-	return ""
-}
-
-func anyServer(issuer.Server) bool { return true }
-
-// checkKnown is the check that every API server has answered for itself.
-func (r *run) checkKnown() issuer.Check {
-	if why := r.unsettled(); why != "" {
-		return issuer.Found("servers.known", issuer.Unknown, "%s", why).
-			WithRemedy("If an instance is being replaced, wait for it. If one is stuck, look at it with `kops validate cluster`, and replace it with `kops delete instance`.")
-	}
-	return issuer.Found("servers.known", issuer.Pass, "each API server answered for itself (%d in all)", len(r.servers))
-}
-
-// outwaitTraces gives what is left of a server that was just terminated the time to lapse.
-func (r *run) outwaitTraces(ctx context.Context) {
-	for end, said := r.clock.now().Add(time.Minute), false; slices.ContainsFunc(r.servers, isTrace) && r.clock.now().Before(end); said = true {
-		if !said {
-			r.say("waiting: %s", r.unsettled())
-		}
-		// If the look fails the trace stays, and checkKnown reports it.
-		if r.clock.sleep(ctx, poll) != nil || r.lookAtServers(ctx) != nil {
-			return
-		}
-	}
 }
 
 // checkSafe applies the safety rule to the cluster as it stands.
