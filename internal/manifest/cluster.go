@@ -30,7 +30,6 @@ func (m *Manifest) Cluster() issuer.Cluster {
 		IPv6Only:            err == nil && pods.Addr().Unmap().Is6(),
 		DefaultIssuer:       defaultIssuer(m.cluster),
 		Fields:              fields(spec),
-		JWKSURI:             ptr.Deref(server.ServiceAccountJWKSURI, ""),
 		APIAudiences:        slices.Clone(server.APIAudiences),
 		ExternalPermissions: ptr.Deref(iam.UseServiceAccountExternalPermissions, false),
 		PodIdentityWebhook:  spec.PodIdentityWebhook != nil && spec.PodIdentityWebhook.Enabled,

@@ -24,8 +24,6 @@ type Cluster struct {
 	DefaultIssuer string
 	// Fields are the values that a migration changes.
 	Fields Fields
-	// JWKSURI is kubeAPIServer.serviceAccountJWKSURI.
-	JWKSURI string
 	// StoreRegion is the region of the bucket in Fields.Discovery. No manifest
 	// says it: left empty, it is taken to be Region.
 	StoreRegion string
