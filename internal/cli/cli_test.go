@@ -143,3 +143,12 @@ func TestExitCodeOrder(t *testing.T) {
 		}
 	}
 }
+
+func TestATrippedDropIsNotOfferedAgain(t *testing.T) {
+	apply, _, _ := newRoot(nil).Find([]string{"apply"})
+	in := &invocation{cmd: apply, args: []string{"apply", "--waive", "drop.retry", "--yes"}}
+	got := in.remedies(issuer.Checks{{ID: "drop.retry", Result: issuer.Fail}})
+	if want := []string{"issuer-migrate tokens --audit-log FILE"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}

@@ -73,6 +73,9 @@ func (in *invocation) remedies(checks issuer.Checks) []string {
 			in.again("--owner", "kops") + " # if nothing else writes the spec",
 			in.command("next", "-f", "FILE") + " # if Git or Terraform does",
 		}
+	case holds("drop.retry"):
+		// Not this command again: it may carry the waiver, and would get tokens rejected once more.
+		return []string{in.command("tokens", "--audit-log", "FILE")}
 	case holds("holders.unproven"):
 	case holds("holders.") && rolls && in.cmd.Flag("refresh").Value.String() != string(rollout.RefreshAll):
 		return []string{in.again("--refresh", "all")}
