@@ -128,7 +128,7 @@ func verdictGroups(holders []issuer.Holder) []verdictGroup {
 	var all []verdictGroup
 	for _, same := range groupBy(holders, func(h issuer.Holder) issuer.Verdict { return h.Verdict }) {
 		g := verdictGroup{verdict: same[0].Verdict, holders: len(same)}
-		for _, members := range groupBy(same, func(h issuer.Holder) [2]string { return [2]string{workloadTitle(h), h.Issuer} }) {
+		for _, members := range groupBy(same, foldKey) {
 			w := workload{Holder: slices.MaxFunc(members, func(a, b issuer.Holder) int { return a.ClearsAt.Compare(b.ClearsAt) })}
 			w.title = workloadTitle(w.Holder)
 			for _, h := range members {
@@ -150,6 +150,16 @@ func verdictGroups(holders []issuer.Holder) []verdictGroup {
 		return cmp.Compare(slices.Index(byConcern, a.verdict), slices.Index(byConcern, b.verdict))
 	})
 	return all
+}
+
+// foldKey is the same for the holders that one entry can stand for. Those
+// without a workload, such as two files on one node, each keep their evidence.
+func foldKey(h issuer.Holder) [4]string {
+	key := [4]string{workloadTitle(h), h.Kind, h.Issuer}
+	if h.Workload == "" {
+		key[3] = h.Evidence
+	}
+	return key
 }
 
 func rank(first bool) int {

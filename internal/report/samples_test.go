@@ -67,6 +67,7 @@ func sampleHolders() []issuer.Holder {
 	holders := []issuer.Holder{
 		{Kind: "Pod", Namespace: "shop", Name: "db-0", Workload: "StatefulSet/db", Issuer: newURL, Verdict: issuer.Clear, Evidence: "made after the switch"},
 		{Kind: "Secret", Namespace: "ci", Name: "deploy", Issuer: oldURL, Verdict: issuer.Holds, Evidence: "its key config has a token", Remedy: "Replace the token."},
+		{Kind: "Secret", Namespace: "ci", Name: "deploy", Issuer: oldURL, Verdict: issuer.Holds, Evidence: "its key backup has a token"},
 		{Kind: "Node", Name: "i-1", Node: "i-1", Verdict: issuer.Unclear, Evidence: "it is NotReady"},
 	}
 	for i := range 4 {
