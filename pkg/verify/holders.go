@@ -98,7 +98,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		return f, err
 	}
 
-	c.say("Listing what holds tokens")
+	c.say("listing what holds tokens")
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		known, err := kube.TakeInventory(groupCtx, c.client)

@@ -67,7 +67,7 @@ func (c *Cluster) probeNodes(ctx context.Context, p Probes, q holders.Question) 
 	}
 	runner := c.probeRunner(p, "Node probes")
 	if len(fit) > 0 {
-		c.say("Reading token claims on %s, with a short-lived pod in %s on each", plural(len(fit), "node"), runner.Namespace)
+		c.say("reading token claims on %s, with a short-lived pod in %s on each", plural(len(fit), "node"), runner.Namespace)
 	}
 	for name, reading := range runner.Read(ctx, fit) {
 		readings[name] = &reading
@@ -94,7 +94,7 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 		}
 	}
 	runner := c.probeRunner(p, "Sandbox probes")
-	c.say("Starting a short-lived pod in %s on %s", runner.Namespace, plural(len(fit), "node"))
+	c.say("starting a short-lived pod in %s on %s", runner.Namespace, plural(len(fit), "node"))
 	results := runner.Sandboxes(ctx, fit)
 	c.tidyProbes(ctx, p)
 
@@ -133,6 +133,6 @@ func (c *Cluster) RemoveProbes(ctx context.Context, p Probes) error {
 // tidyProbes is RemoveProbes where a failure must not spoil the evidence.
 func (c *Cluster) tidyProbes(ctx context.Context, p Probes) {
 	if err := c.RemoveProbes(ctx, p); err != nil && ctx.Err() == nil {
-		c.say("Probe pods of earlier runs may be left: %v", err)
+		c.say("probe pods of earlier runs may be left: %v", err)
 	}
 }
