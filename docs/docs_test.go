@@ -29,9 +29,11 @@ func matches(pattern, text string) map[string]bool {
 	return found
 }
 
-func TestEveryCheckHasASectionAndEverySectionACheck(t *testing.T) {
+// sourceOf returns the Go code under the folders, less the tests.
+func sourceOf(t *testing.T, roots ...string) string {
+	t.Helper()
 	var source strings.Builder
-	for _, root := range []string{"../pkg", "../internal"} {
+	for _, root := range roots {
 		err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 			if err == nil && strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") {
 				source.WriteString(read(t, path))
@@ -42,19 +44,55 @@ func TestEveryCheckHasASectionAndEverySectionACheck(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	return source.String()
+}
+
+func TestEveryCheckHasASectionAndEverySectionACheck(t *testing.T) {
+	source := sourceOf(t, "../pkg", "../internal")
 	const id = `([a-z-]+\.[a-z-]+)`
 	sections := matches("(?m)^### `"+id+"`$", read(t, "checks.md"))
 	// An id is given to a check directly, or through a constant named id… or check….
-	checks := matches(`(?:Found\(|unknown\(|ID: +|\b(?:id|check)\w* += )"`+id+`"`, source.String())
+	checks := matches(`(?:Found\(|unknown\(|ID: +|\b(?:id|check)\w* += )"`+id+`"`, source)
 	for _, name := range slices.Sorted(maps.Keys(checks)) {
 		if !sections[name] {
 			t.Errorf("checks.md has no section for %s", name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(sections)) {
-		if !strings.Contains(source.String(), `"`+name+`"`) {
+		if !strings.Contains(source, `"`+name+`"`) {
 			t.Errorf("checks.md describes %s, which the code doesn't have", name)
 		}
+	}
+}
+
+// actions has the calls that take other IAM actions than the one of their own name.
+var actions = map[string][]string{
+	"s3.HeadBucket":                   {"s3:ListBucket"},
+	"s3.ListObjectsV2":                {"s3:ListBucket"},
+	"s3.GetBucketEncryption":          {"s3:GetEncryptionConfiguration"},
+	"s3.GetPublicAccessBlock":         {"s3:GetBucketPublicAccessBlock"},
+	"s3.PutPublicAccessBlock":         {"s3:PutBucketPublicAccessBlock"},
+	"s3.PutObject":                    {"s3:PutObject", "s3:PutObjectAcl"},
+	"s3control.GetPublicAccessBlock":  {"s3:GetAccountPublicAccessBlock"},
+	"iam.CreateOpenIDConnectProvider": {"iam:CreateOpenIDConnectProvider", "iam:TagOpenIDConnectProvider"},
+	"sts.GetCallerIdentity":           {},
+	"sts.AssumeRoleWithWebIdentity":   {},
+}
+
+func TestTheIAMPolicyAllowsWhatIsCalledAndNoMore(t *testing.T) {
+	var needed []string
+	for call := range matches(`&((?:s3|s3control|iam|sts)\.\w+)Input\{`, sourceOf(t, "../pkg/oidc")) {
+		takes, differs := actions[call]
+		if !differs {
+			takes = []string{strings.Replace(call, ".", ":", 1)}
+		}
+		needed = append(needed, takes...)
+	}
+	slices.Sort(needed)
+	needed = slices.Compact(needed)
+	_, policy, _ := strings.Cut(read(t, "aws.md"), "\n## Permissions\n")
+	if allowed := slices.Sorted(maps.Keys(matches(`"((?:s3|iam|sts):\w+)"`, policy))); len(needed) == 0 || !slices.Equal(allowed, needed) {
+		t.Errorf("aws.md allows\n%q\nand the code needs\n%q", allowed, needed)
 	}
 }
 
