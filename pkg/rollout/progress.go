@@ -49,3 +49,12 @@ func (r *run) introduce() {
 	r.say("OLD is %s", r.record.From)
 	r.say("NEW is %s", r.record.To)
 }
+
+// forewarn says the warnings so far. The report comes at the end, too late to act on them.
+func (r *run) forewarn() {
+	for _, c := range r.report.Checks {
+		if c.Result == issuer.Warn {
+			r.say("warning, %s: %s", c.ID, c.Message)
+		}
+	}
+}

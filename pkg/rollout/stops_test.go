@@ -131,6 +131,17 @@ func TestPreflightStopsBeforeAnyChange(t *testing.T) {
 	}
 }
 
+func TestOutsideVerifiersAreWarnedOfBeforeAnyChange(t *testing.T) {
+	o, warned := newOdd(), false
+	m := o.with(func(c *Config) {
+		c.Progress = func(line string) { warned = warned || strings.Contains(line, "Vault") && o.revision == 0 }
+	})
+	o.expecter(t)(issuer.Drop)(m.Apply(t.Context(), everything))
+	if !warned {
+		t.Error("no line of progress named them before the spec was written")
+	}
+}
+
 func TestWithoutYesNothingChanges(t *testing.T) {
 	o, ctx := newOdd(), t.Context()
 	expect := o.expecter(t)

@@ -45,6 +45,7 @@ func (r *run) beginChanging(ctx context.Context, idle func() bool) (context.Cont
 // walk takes one step after the other, choosing each from a fresh look.
 func (r *run) walk(ctx context.Context, next func() (issuer.Stage, bool), take func(issuer.Stage) error) error {
 	r.introduce()
+	r.forewarn()
 	for range maxSteps {
 		stage, more := next()
 		if !more {
