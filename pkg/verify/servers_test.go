@@ -2,6 +2,7 @@ package verify_test
 
 import (
 	"context"
+	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"io"
@@ -23,6 +24,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"issuer-migrate/internal/testcluster"
 	"issuer-migrate/pkg/issuer"
@@ -93,6 +95,23 @@ func dialOnly(config *rest.Config, others *atomic.Int64) *rest.Config {
 		others.Add(1)
 		<-ctx.Done()
 		return nil, ctx.Err()
+	}
+	return config
+}
+
+// withPlugin moves the client certificate from the configuration to a program that prints it.
+func withPlugin(t *testing.T, config *rest.Config) *rest.Config {
+	t.Helper()
+	const version = "client.authentication.k8s.io/v1beta1"
+	credential, err := json.Marshal(map[string]any{
+		"apiVersion": version, "kind": "ExecCredential",
+		"status": map[string]string{"clientCertificateData": string(config.CertData), "clientKeyData": string(config.KeyData)},
+	})
+	noError(t, err)
+	config = rest.AnonymousClientConfig(config)
+	config.ExecProvider = &clientcmdapi.ExecConfig{
+		APIVersion: version, InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+		Command: "printenv", Args: []string{"CREDENTIAL"}, Env: []clientcmdapi.ExecEnvVar{{Name: "CREDENTIAL", Value: string(credential)}},
 	}
 	return config
 }
@@ -178,6 +197,13 @@ func TestServers(t *testing.T) {
 		if hung.Load() == 0 || kubelet.Forwards.Load() != 1 {
 			t.Errorf("%d direct dials and %d port-forwards, want some and 1", hung.Load(), kubelet.Forwards.Load())
 		}
+	})
+
+	t.Run("with a credential plugin, as kops export kubeconfig --auth-plugin sets up", func(t *testing.T) {
+		c.StartKubelet(t, second.Node)
+		config := withPlugin(t, c.Config)
+		wantIssuers(t, serversOf(t, connectTo(t, config), 2)[1], next, old)
+		wantIssuers(t, serversOf(t, connectTo(t, dialOnly(config, new(atomic.Int64))), 2)[1], next, old)
 	})
 
 	t.Run("behind a load balancer with its own certificate", func(t *testing.T) {
