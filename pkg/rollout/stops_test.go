@@ -142,6 +142,18 @@ func TestOutsideVerifiersAreWarnedOfBeforeAnyChange(t *testing.T) {
 	}
 }
 
+func TestARescueReportsTheClusterAsItLeavesIt(t *testing.T) {
+	o := newOdd()
+	o.breakIt()
+	report, err := o.with(func(c *Config) { c.Target.From = oldIssuer }).Apply(t.Context(), everything)
+	o.expecter(t)(issuer.Drop)(report, err)
+	for _, id := range []string{"issuers.safe", "cluster.health"} {
+		if !slices.ContainsFunc(report.Checks, func(c issuer.Check) bool { return c.ID == id && c.Result == issuer.Pass }) {
+			t.Errorf("%s doesn't pass: %+v", id, report.Checks)
+		}
+	}
+}
+
 func TestWithoutYesNothingChanges(t *testing.T) {
 	o, ctx := newOdd(), t.Context()
 	expect := o.expecter(t)

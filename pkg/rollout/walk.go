@@ -107,6 +107,13 @@ func (r *run) leave(ctx context.Context, err error) {
 	if i := slices.IndexFunc(r.report.Checks, issuer.Check.Blocks); halted && i >= 0 {
 		r.records.event(ctx, true, "Blocked", r.report.Checks[i].ID+": "+r.report.Checks[i].Message)
 	}
+	// The preflight of a repair warned of damage that may be gone by now.
+	if r.warnsOf("issuers.safe") {
+		r.note(r.stage(), soften(issuer.Checks{r.checkSafe()}))
+	}
+	if r.warnsOf("cluster.health") {
+		r.note(r.stage(), soften(r.inspect.Health(ctx)))
+	}
 	if _, high := r.fullSpan(); high == issuer.Switch {
 		r.note(issuer.Switch, r.checkLifecycle())
 	}
@@ -116,6 +123,10 @@ func (r *run) leave(ctx context.Context, err error) {
 			return r.cloud.TrustPolicy(ctx, r.record.To, "NAMESPACE", "NAME")
 		})
 	}
+}
+
+func (r *run) warnsOf(id string) bool {
+	return slices.ContainsFunc(r.report.Checks, func(c issuer.Check) bool { return c.ID == id && c.Result == issuer.Warn })
 }
 
 // foresee lists the changes of a dry run, from the stage first to the stage last.
