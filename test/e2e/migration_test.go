@@ -7,13 +7,16 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/test/lab"
 	"issuer-migrate/test/lab/awsfront"
 )
@@ -162,14 +165,34 @@ func (s *scenario) wantReplacements(want int) {
 // wantStage fails unless status reports the stage, and whether it is safe.
 func (s *scenario) wantStage(stage string, safe bool, flags ...string) {
 	s.Helper()
+	s.awaitEndpoints()
 	var status struct {
-		Stage string
-		Safe  bool
+		Stage  string
+		Safe   bool
+		Checks issuer.Checks
 	}
 	s.decode(s.run("issuer-migrate", append([]string{"status", "-o", "json"}, flags...)...), &status)
 	if status.Stage != stage || status.Safe != safe {
-		s.Errorf("status says %+v, want the stage %s and safe = %t", status, stage, safe)
+		s.Errorf("status says %s and safe = %t, want %s and %t: %v", status.Stage, status.Safe, stage, safe, inTheWay(status.Checks))
 	}
+}
+
+// awaitEndpoints waits until no terminated server is an endpoint of the API. The living ones see to
+// that every 10 s, and until then status can't tell that it has stopped.
+func (s *scenario) awaitEndpoints() {
+	s.Helper()
+	s.eventually(time.Minute, func() error {
+		slice, err := s.lab.Client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(s.Context(), "kubernetes", metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		for _, endpoint := range slice.Endpoints {
+			if !slices.ContainsFunc(s.lab.Servers(), func(i lab.Instance) bool { return slices.Contains(endpoint.Addresses, i.IP) }) {
+				return fmt.Errorf("%s is still an endpoint", endpoint.Addresses)
+			}
+		}
+		return nil
+	})
 }
 
 // wantHealthy fails unless kops validates the cluster, and has nothing to change or replace.
