@@ -107,6 +107,7 @@ func (r *run) advance(ctx context.Context, stage issuer.Stage, o ApplyOptions) e
 			return err
 		}
 		r.record.Canary = nil
+		r.changed("finish the stage %s", stage)
 	}
 	r.spend(stage)
 	return r.save(ctx)

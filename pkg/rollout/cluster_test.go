@@ -22,7 +22,7 @@ func TestWithAnAPIServer(t *testing.T) {
 	ctx := t.Context()
 
 	contender := func(identity string) *lease {
-		l := newLease(cluster.Client, func(context.Context) (time.Time, error) { return time.Now(), nil })
+		l := newLease(cluster.Client, func(context.Context) (time.Time, error) { return time.Now(), nil }, func(line string) { t.Log(line) })
 		l.identity, l.renew, l.duration, l.watch = identity, 200*time.Millisecond, 3*time.Second, 2*time.Second
 		return l
 	}

@@ -28,6 +28,7 @@ import (
 type lease struct {
 	leases   coordinationclient.LeaseInterface
 	now      func(context.Context) (time.Time, error)
+	say      func(string)
 	identity string
 	// renew is the holder's period, and duration the age at which a lease lapses.
 	// watch is how long even a lapsed one must stay untouched.
@@ -36,14 +37,14 @@ type lease struct {
 
 var errLockLost = errors.New("lost the lock")
 
-func newLease(client kubernetes.Interface, now func(context.Context) (time.Time, error)) *lease {
+func newLease(client kubernetes.Interface, now func(context.Context) (time.Time, error), say func(string)) *lease {
 	who := "someone"
 	if u, err := user.Current(); err == nil {
 		who = u.Username
 	}
 	host, _ := os.Hostname()
 	return &lease{
-		leases: client.CoordinationV1().Leases(namespace), now: now,
+		leases: client.CoordinationV1().Leases(namespace), now: now, say: say,
 		identity: fmt.Sprintf("%s@%s (pid %d, %s)", who, host, os.Getpid(), strings.ToLower(rand.Text()[:6])),
 		renew:    2 * time.Second, duration: 20 * time.Second, watch: 10 * time.Second,
 	}
@@ -71,6 +72,7 @@ func (l *lease) acquire(ctx context.Context) (context.Context, func(), issuer.Ch
 		default:
 			if first == nil {
 				first, since = current, time.Now()
+				l.say(fmt.Sprintf("%s has the lock; seeing whether it is still running", holder(current)))
 			}
 			if err := (wallClock{}).sleep(ctx, l.renew/4); err != nil {
 				return nil, nil, nil, err

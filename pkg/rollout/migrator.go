@@ -151,7 +151,7 @@ func New(config Config) (*Migrator, error) {
 		},
 		api: cluster, inspect: cluster, evidence: cluster, cloud: cloud,
 		records: &configMap{client: client},
-		lock:    newLease(client, cluster.Now).acquire,
+		lock:    newLease(client, cluster.Now, progress.say).acquire,
 		evict: func(ctx context.Context, pods []issuer.PodRef, o refresh.Options) ([]issuer.PodRef, issuer.Checks, error) {
 			return refresh.Run(ctx, client, pods, o)
 		},

@@ -114,7 +114,8 @@ func TestKilledAndResumed(t *testing.T) {
 		s.dropLock()
 		kill("with the last server booting", s.afterTerminating(9))
 
-		s.migrate(0, applyArgs()...)
+		// The run that only has the soak left still says what comes after the migration.
+		s.wantText(s.migrate(0, applyArgs()...).Stdout, "podIdentityWebhook")
 		s.wantMigrated()
 		s.wantReplacements(9) // none twice
 		s.wantNoRejections(2000)
