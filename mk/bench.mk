@@ -1,7 +1,9 @@
 PODS ?= 3000,30000
+# kubectl needs some 20 GiB for 150,000 pods: PROGRAM=issuer-migrate leaves it out.
+PROGRAM ?= .
 
 .PHONY: bench
-bench: build ## Time `tokens` against kubectl on a real API server (PODS=3000,30000)
+bench: build ## Time `tokens` against kubectl on a real API server (PODS, PROGRAM)
 	@hack/tools.sh test
-	go -C test test ./bench -run '^$$' -bench . -benchtime 1x -timeout 2h -pods '$(PODS)'
+	go -C test test ./bench -run '^$$' -bench 'Tokens/./$(PROGRAM)' -benchtime 1x -timeout 2h -pods '$(PODS)'
 	go test ./internal/audit ./internal/probe -run '^$$' -bench . -benchtime 1x
