@@ -53,6 +53,25 @@ func TestCollect(t *testing.T) {
 	}
 }
 
+func TestPagesGrowWithTheList(t *testing.T) {
+	for _, c := range []struct{ asked, left, want int64 }{
+		{0, 3_000, pageSize},
+		{0, 60_000, 1000},
+		{0, 1_000_000, maxPageSize},
+		{200, 1_000_000, 200},
+	} {
+		var last int64
+		_, err := Collect(t.Context(), func(ctx context.Context, options metav1.ListOptions) (*corev1.PodList, error) {
+			list, err := pages()(ctx, options)
+			last, list.RemainingItemCount = options.Limit, &c.left
+			return list, err
+		}, metav1.ListOptions{Limit: c.asked}, All[corev1.Pod])
+		if err != nil || last != c.want {
+			t.Errorf("%+v: the last page had %d (%v)", c, last, err)
+		}
+	}
+}
+
 func owned(kind, name string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "pod"}}
 	if kind != "" {

@@ -15,7 +15,11 @@ import (
 )
 
 const (
+	// An API server spends time on each page in proportion to the whole list, so
+	// a list of more than fewPages gets larger ones, up to maxPageSize.
 	pageSize    = 500
+	fewPages    = 60
+	maxPageSize = 2500
 	pageTimeout = time.Minute
 	// maxRestarts bounds how often a list starts over, and maxRetries how often one page is asked for again.
 	maxRestarts = 3
@@ -33,9 +37,6 @@ const (
 // one consistent snapshot. keep then sees items again and must not accumulate
 // anything by itself. (client-go's pager would fall back to an unpaged list.)
 func Collect[L runtime.Object, T, R any](ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions, keep func(*T) (R, bool)) ([]R, error) {
-	if options.Limit == 0 {
-		options.Limit = pageSize
-	}
 	for restarts := 0; ; restarts++ {
 		var kept []R
 		err := eachPage(ctx, list, options, func(page L) error {
@@ -79,6 +80,10 @@ func eachPage[L runtime.Object](ctx context.Context, list func(context.Context, 
 		}()
 		return answers
 	}
+	grows := options.Limit == 0
+	if grows {
+		options.Limit = pageSize
+	}
 	for next := fetch(options); next != nil; {
 		current := <-next
 		if current.err != nil {
@@ -87,6 +92,9 @@ func eachPage[L runtime.Object](ctx context.Context, list func(context.Context, 
 		listMeta, err := meta.ListAccessor(current.page)
 		if err != nil {
 			return err
+		}
+		if left := listMeta.GetRemainingItemCount(); grows && left != nil {
+			options.Limit = max(options.Limit, min(*left/fewPages, maxPageSize))
 		}
 		next = nil
 		if options.Continue = listMeta.GetContinue(); options.Continue != "" {
