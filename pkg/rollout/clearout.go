@@ -35,7 +35,7 @@ func (r *run) search(ctx context.Context, outgoing string, probes bool) (verify.
 		evidence, err = r.evidence.Holders(ctx, search)
 		return err
 	})
-	if err == nil && st != nil {
+	if err == nil && st != nil && probes {
 		st.Stale = evidence.Stale
 	}
 	return evidence, err
@@ -117,7 +117,9 @@ func (r *run) clearOut(ctx context.Context, stage issuer.Stage, outgoing string,
 	giveUp := r.clock.now().Add(r.config.Wait)
 	tried := map[string]bool{}
 	var refreshed issuer.Checks
-	for rounds := 0; ; {
+	// The pods that are too old are replaced before any probe, which saves a pass over every node.
+	byAge := which != RefreshNone && !r.config.Evidence.SkipNodeProbe
+	for rounds := 0; ; byAge = false {
 		started := r.clock.now()
 		if err := r.awaitSettled(ctx, stage); err != nil {
 			return err
@@ -130,7 +132,7 @@ func (r *run) clearOut(ctx context.Context, stage issuer.Stage, outgoing string,
 			return nil
 		}
 		r.say("looking for tokens of %s", r.nick(outgoing))
-		evidence, err := r.search(ctx, outgoing, true)
+		evidence, err := r.search(ctx, outgoing, !byAge)
 		if err != nil {
 			return err
 		}
@@ -145,6 +147,9 @@ func (r *run) clearOut(ctx context.Context, stage issuer.Stage, outgoing string,
 				return err
 			}
 			continue
+		}
+		if byAge {
+			continue // that is no proof
 		}
 		checks := r.lift(stage, evidence.Checks)
 		if checks.Open() {

@@ -22,6 +22,9 @@ type odd struct {
 	sick         issuer.Checks
 	awsUsers     []issuer.PodRef
 	roles        issuer.Checks
+	// probed is what only the node probe finds.
+	probed      issuer.Checks
+	probePasses int
 	// onRoll replaces what a rolling update does. keptRoles lists, for each update, whether it left the roles alone.
 	onRoll    func(ctx context.Context, group string) (bool, error)
 	keptRoles []bool
@@ -58,6 +61,15 @@ func (o *odd) RollGroup(ctx context.Context, group string) (bool, error) {
 
 func (o *odd) System(context.Context, []issuer.Server, []string, *issuer.Baseline) issuer.Checks {
 	return o.sick
+}
+
+func (o *odd) Holders(ctx context.Context, search verify.Search) (verify.Evidence, error) {
+	evidence, err := o.world.Holders(ctx, search)
+	if search.NodeProbe {
+		evidence.Checks = append(evidence.Checks, o.probed...)
+		o.probePasses++
+	}
+	return evidence, err
 }
 
 func (o *odd) AWSUsers(context.Context) ([]issuer.PodRef, error) { return o.awsUsers, nil }
@@ -150,6 +162,21 @@ func TestARescueReportsTheClusterAsItLeavesIt(t *testing.T) {
 	for _, id := range []string{"issuers.safe", "cluster.health"} {
 		if !slices.ContainsFunc(report.Checks, func(c issuer.Check) bool { return c.ID == id && c.Result == issuer.Pass }) {
 			t.Errorf("%s doesn't pass: %+v", id, report.Checks)
+		}
+	}
+}
+
+func withoutHolders(o *odd) *odd {
+	o.pods = nil
+	return o
+}
+
+func TestPodAgesAloneDontOpenTheGate(t *testing.T) {
+	for _, o := range []*odd{newOdd(), withoutHolders(newOdd())} {
+		o.probed = issuer.Checks{{ID: "holders.host", Result: issuer.Fail}}
+		o.expecter(t)(issuer.Switch, "holders.host")(o.with().Apply(t.Context(), everything))
+		if o.probePasses != 1 {
+			t.Errorf("the nodes were probed %d times, want once", o.probePasses)
 		}
 	}
 }
