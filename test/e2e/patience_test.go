@@ -12,7 +12,7 @@ import (
 // the real kubelets to renew the others' tokens. A token goes stale after 3607 s, so this takes 70 minutes.
 func TestWaitsOutTheTokens(t *testing.T) {
 	long(t)
-	inLab(t, lab.Options{}, func(s *scenario) {
+	inLab(t, lab.Options{SingleControlPlane: true}, func(s *scenario) {
 		s.Setenv("ISSUER_MIGRATE_WINDOW", "1m")
 		pods := func(app string) string {
 			return s.kubectl("get", "pods", "--namespace", lab.Namespace, "--selector", "app="+app, "-o", "jsonpath={.items[*].metadata.uid}")
