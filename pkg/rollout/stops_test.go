@@ -166,14 +166,11 @@ func TestARescueReportsTheClusterAsItLeavesIt(t *testing.T) {
 	}
 }
 
-func withoutHolders(o *odd) *odd {
-	o.pods = nil
-	return o
-}
-
 func TestPodAgesAloneDontOpenTheGate(t *testing.T) {
-	for _, o := range []*odd{newOdd(), withoutHolders(newOdd())} {
-		o.probed = issuer.Checks{{ID: "holders.host", Result: issuer.Fail}}
+	o := newOdd()
+	// The first run has pods to replace, and the second has none.
+	for range 2 {
+		o.probed, o.probePasses = issuer.Checks{{ID: "holders.host", Result: issuer.Fail}}, 0
 		o.expecter(t)(issuer.Switch, "holders.host")(o.with().Apply(t.Context(), everything))
 		if o.probePasses != 1 {
 			t.Errorf("the nodes were probed %d times, want once", o.probePasses)
