@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -18,17 +19,26 @@ import (
 // overheadFile names the file through which the first lab passes its time to the second.
 const overheadFile = "OVERHEAD_FILE"
 
-// TestOverhead times the three rolls with bare kops commands, and then apply. Each gets a fresh lab, since
+func TestOverheadAtKopsDefaults(t *testing.T) {
+	long(t)
+	compareWithKops(t, nil)
+}
+
+func TestOverheadWithoutKopsPauses(t *testing.T) {
+	long(t)
+	compareWithKops(t, lab.RollArgs())
+}
+
+// compareWithKops times the three rolls with bare kops commands, and then apply. Each gets a fresh lab, since
 // kubelets back off from an API that keeps going away. It reports the ratio. It doesn't judge it,
 // because that depends on what else the machine is doing.
-func TestOverhead(t *testing.T) {
-	long(t)
+func compareWithKops(t *testing.T, rollArgs []string) {
 	if !lab.Isolated() {
 		t.Setenv(overheadFile, filepath.Join(t.TempDir(), "bare"))
 	}
 	t.Run("kops", func(t *testing.T) {
 		inLab(t, lab.Options{}, func(s *scenario) {
-			s.check(os.WriteFile(os.Getenv(overheadFile), []byte(s.timeBareRolls().String()), 0o600))
+			s.check(os.WriteFile(os.Getenv(overheadFile), []byte(s.timeBareRolls(rollArgs).String()), 0o600))
 		})
 	})
 	t.Run("apply", func(t *testing.T) {
@@ -37,6 +47,7 @@ func TestOverhead(t *testing.T) {
 			s.check(err)
 			bare, err := time.ParseDuration(string(text))
 			s.check(err)
+			s.Setenv("ISSUER_MIGRATE_ROLL_ARG", strings.Join(rollArgs, " "))
 			total, waited := s.timeApply()
 			s.Logf("bare kops: %.1f s; apply: %.1f s, of which %.1f s were waits; ratio without them: %.2f",
 				bare.Seconds(), total.Seconds(), waited.Seconds(), (total-waited).Seconds()/bare.Seconds())
@@ -45,12 +56,12 @@ func TestOverhead(t *testing.T) {
 }
 
 // timeBareRolls makes the same three changes as apply. Replacing the pods in between isn't timed.
-func (s *scenario) timeBareRolls() time.Duration {
+func (s *scenario) timeBareRolls(rollArgs []string) time.Duration {
 	const from, to = lab.DefaultIssuer, lab.LegacyIssuer
 	roll := func(signer, others, more string) time.Duration {
 		began := time.Now()
 		s.editCluster(fmt.Sprintf("kubeAPIServer: {serviceAccountIssuer: %q, additionalServiceAccountIssuers: [%s]}%s", signer, others, more))
-		s.kops(append([]string{"rolling-update", "cluster", "--instance-group-roles=control-plane", "--yes"}, lab.RollArgs()...)...)
+		s.kops(append([]string{"rolling-update", "cluster", "--instance-group-roles=control-plane", "--yes"}, rollArgs...)...)
 		return time.Since(began)
 	}
 	took := roll(from, to, "") + roll(to, from, turnOnIRSA)
