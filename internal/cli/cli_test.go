@@ -152,3 +152,12 @@ func TestATrippedDropIsNotOfferedAgain(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestAWaitingApplyOffersToComeBackBeforeItOffersRestarts(t *testing.T) {
+	in := &invocation{args: []string{"apply", "--yes"}}
+	in.cmd = newApply(in)
+	got := in.remedies(issuer.Checks{{ID: "holders.pods", Result: issuer.Waiting}})
+	if len(got) != 2 || strings.Contains(got[0], "--refresh") || !strings.Contains(got[1], "--refresh all") {
+		t.Errorf("got %q", got)
+	}
+}

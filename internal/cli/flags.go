@@ -80,11 +80,15 @@ func (s *settings) addEvidence(f *pflag.FlagSet) {
 	f.BoolVar(&e.Strict, "strict", false, "demand proof for every pod, not only for system pods")
 	f.StringSliceVar(&e.SystemNamespaces, "system-namespace", nil, "also treat the pods of this `namespace` as system pods; repeatable")
 	f.StringArrayVar(&e.AuditLogs, "audit-log", nil, "`file` of audit events, as JSON lines, gzipped or not; repeatable")
-	f.Var(positive(&e.Window, verify.DefaultWindow), "window", "how long the stale-token counter must stay flat")
+	s.addWindow(f)
 	f.StringVar(&e.Probes.Image, "probe-image", verify.DefaultProbeImage, "busybox `image` for the probes")
 	f.StringVar(&e.Probes.Namespace, "probe-namespace", "kube-system", "`namespace` for the probes")
 	f.IntVar(&e.Probes.Parallel, "probe-parallel", 0, "`number` of nodes to probe at once")
 	f.DurationVar(&e.Probes.Timeout, "probe-timeout", 0, "how long one probe may take")
+}
+
+func (s *settings) addWindow(f *pflag.FlagSet) {
+	f.Var(positive(&s.config.Evidence.Window, verify.DefaultWindow), "window", "how long the stale-token counter must stay flat")
 }
 
 // addRecording adds what a command needs that takes the lock and records the switch time.

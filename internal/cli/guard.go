@@ -85,5 +85,5 @@ func (g *guardCommand) online() error {
 	}); err != nil {
 		return err
 	}
-	return g.finish(r, report.Footer{Summary: "A safe step from the live cluster. After each group's roll:", Next: []string{g.command("verify")}}, false)
+	return g.finish(r, report.Footer{Summary: "A safe step from the live cluster. Verify after each group's roll.", Next: []string{g.command("verify")}}, false)
 }

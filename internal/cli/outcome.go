@@ -78,7 +78,10 @@ func (in *invocation) remedies(checks issuer.Checks) []string {
 		return []string{in.command("tokens", "--audit-log", "FILE")}
 	case holds("holders.unproven"):
 	case holds("holders.") && rolls && in.cmd.Flag("refresh").Value.String() != string(rollout.RefreshAll):
-		return []string{in.again("--refresh", "all")}
+		if checks.Blocked() {
+			return []string{in.again("--refresh", "all")}
+		}
+		return []string{in.again() + " # at that time", in.again("--refresh", "all") + " # or now, restarting those pods"}
 	case !rolls && name != "refresh" && (holds("holders.") || holds("switch.time") && !checks.Blocked()):
 		next = append(next, in.command("refresh", "--yes"))
 	case !rolls && name != "publish" && (holds("discovery.served") || holds("discovery.provider")):

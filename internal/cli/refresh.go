@@ -2,12 +2,14 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"issuer-migrate/internal/report"
+	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/rollout"
 )
 
@@ -33,7 +35,9 @@ Without --yes it lists the pods. With --yes it also records the switch time.`,
 			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
 				r, err = m.Refresh(ctx, o)
 				return err
-			}); err != nil {
+			}); errors.Is(err, issuer.ErrNoTarget) {
+				return errors.New("no migration is under way, so no pod has an outgoing token yet: refresh comes after the switch. `issuer-migrate tokens` gives a forecast")
+			} else if err != nil {
 				return err
 			}
 			if !s.config.Yes && len(r.Changes) > 0 {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -40,7 +41,9 @@ get their AWS access through the new issuer.`,
 			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
 				r, err = m.Rollback(ctx, rollout.RollbackOptions{To: to, Refresh: rollout.Refresh(s.refresh)})
 				return err
-			}); err != nil {
+			}); errors.Is(err, issuer.ErrNoTarget) {
+				return errors.New("there is no migration to roll back: none is on record, and neither the spec nor the servers show one. If the issuer was changed in another way, name the earlier one with --from and the present one with --to")
+			} else if err != nil {
 				return err
 			}
 			footer := report.Footer{Summary: describe(r.Stage, r.Migration), Next: []string{in.command("status")}}

@@ -42,6 +42,7 @@ It starts no pod, and exits 0 whenever it could look.`,
 	f := cmd.Flags()
 	s.addTarget(f)
 	f.BoolVar(&s.scanSecrets, "scan-secrets", true, "count tokens in Secrets and ConfigMaps too")
+	s.addWindow(f)
 	s.addCluster(f)
 	s.addClusterOnly(f)
 	return cmd

@@ -156,6 +156,9 @@ func verdictGroups(holders []issuer.Holder) []verdictGroup {
 // without a workload, such as two files on one node, each keep their evidence.
 func foldKey(h issuer.Holder) [4]string {
 	key := [4]string{workloadTitle(h), h.Kind, h.Issuer}
+	if h.Verdict == issuer.Clear {
+		key[2] = "" // it is known only on the nodes that were probed, and not shown
+	}
 	if h.Workload == "" {
 		key[3] = h.Evidence
 	}
@@ -192,7 +195,7 @@ func (w workload) facts() [][]string {
 	add("Issuer", w.Issuer)
 	add("Evidence", w.Evidence)
 	if !w.ClearsAt.IsZero() {
-		add("Clears", "by itself at "+timestamp(w.ClearsAt))
+		add("Clears", "by itself, at "+timestamp(w.ClearsAt)+" at the earliest")
 	}
 	add("Remedy", w.Remedy)
 	return rows

@@ -32,6 +32,8 @@ func TestMigration(t *testing.T) {
 		s.wantAccepted(oldToken, true)
 		workers, spec := s.lab.Workers(), s.clusterSpec()
 
+		s.wantText(s.migrate(1, "rollback").Stderr, "no migration to roll back")
+		s.wantText(s.migrate(1, "refresh").Stderr, "no migration is under way")
 		plan := s.migrate(0, "plan", "--discovery-store", lab.DiscoveryStore)
 		s.wantText(plan.Stdout, "--service-account-issuer="+lab.DefaultIssuer, "--service-account-issuer="+lab.DiscoveryIssuer)
 		s.migrate(0, "apply", "--discovery-store", lab.DiscoveryStore)

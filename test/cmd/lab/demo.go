@@ -24,7 +24,7 @@ func demo(ctx context.Context, l *lab.Lab) error {
 		}
 	}
 
-	fmt.Print("\nWhat the workloads saw. A request gets no answer if its server is just being replaced.\n\n")
+	fmt.Print("\nWhat the workloads saw (\"no answer\": the server was just being replaced):\n\n")
 	counts := l.Counts()
 	if err := counts.Print(os.Stdout); err != nil {
 		return err
@@ -38,6 +38,6 @@ func demo(ctx context.Context, l *lab.Lab) error {
 	if total.Rejected > 0 {
 		return fmt.Errorf("%d requests were rejected", total.Rejected)
 	}
-	fmt.Printf("\nEvery API server is on the new issuer alone, and 0 of %d requests were rejected.\n", total.Accepted+total.Failed)
+	fmt.Printf("\nEvery API server has the new issuer alone. 0 of %d requests were rejected.\n", total.Accepted+total.Failed)
 	return nil
 }
