@@ -105,7 +105,7 @@ build_kops() {
   local version
   version=$(sed -n 's|^[[:space:]]*k8s.io/kops v\([^ ]*\).*|\1|p' "$root/test/go.mod")
   fits "^$version\$" kops version --short && return
-  echo "Building kops $version (about 10 minutes, once)" >&2
+  echo "Building kops $version (up to 10 minutes, once)" >&2
   go -C "$root/test" build -o "$TOOLS/kops-$version/kops" k8s.io/kops/cmd/kops
   link "$TOOLS/kops-$version/kops"
 }
