@@ -85,8 +85,8 @@ func slim(pod *corev1.Pod, systemNamespaces []string) *holders.Pod {
 		Account:  pod.Namespace + "/" + kube.Account(pod),
 		Born:     born(pod),
 		System:   kube.IsSystem(pod, systemNamespaces),
+		Ours:     kube.IsOwnJob(pod),
 	}
-	kept.Ours = pod.Labels["app.kubernetes.io/name"] == "issuer-migrate" && strings.HasPrefix(kept.Workload, "Job/")
 	if pod.DeletionTimestamp != nil {
 		kept.Deleted = pod.DeletionTimestamp.Time
 	}

@@ -90,6 +90,17 @@ func IsMirror(pod *corev1.Pod) bool {
 	return ok
 }
 
+// IsJob reports whether a Job owns a pod.
+func IsJob(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == "Job"
+}
+
+// IsOwnJob reports whether a pod is that of the verify Job in deploy/.
+func IsOwnJob(pod *corev1.Pod) bool {
+	return IsJob(pod) && pod.Labels["app.kubernetes.io/name"] == "issuer-migrate"
+}
+
 // IsFinished reports whether all of a pod's containers have ended for good.
 func IsFinished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed

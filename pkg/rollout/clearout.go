@@ -94,8 +94,8 @@ func (r *run) replaceable(stage issuer.Stage, evidence verify.Evidence, which Re
 	return pods
 }
 
-// replace evicts pods, or says which it would, and returns how many.
-func (r *run) replace(ctx context.Context, pods []issuer.PodRef, o refresh.Options) (int, issuer.Checks, error) {
+// replace evicts pods, or says which it would.
+func (r *run) replace(ctx context.Context, pods []issuer.PodRef, o refresh.Options) (issuer.Checks, error) {
 	o.Timeout, o.DryRun = min(r.config.Timeout, podTimeout), !r.locked
 	o.Progress = func(line string) { r.say("%s", line) }
 	replaced, checks, err := r.evict(ctx, pods, o)
@@ -105,7 +105,7 @@ func (r *run) replace(ctx context.Context, pods []issuer.PodRef, o refresh.Optio
 	for _, pod := range replaced {
 		r.changed("replace pod %s/%s", pod.Namespace, pod.Name)
 	}
-	return len(replaced), checks, err
+	return checks, err
 }
 
 // podTimeout is the longest that the replacement of one pod is waited for.
@@ -143,7 +143,7 @@ func (r *run) clearOut(ctx context.Context, stage issuer.Stage, outgoing string,
 			for _, pod := range pods {
 				tried[pod.UID] = true
 			}
-			if _, refreshed, err = r.replace(ctx, pods, refresh.Options{}); err != nil {
+			if refreshed, err = r.replace(ctx, pods, refresh.Options{}); err != nil {
 				return err
 			}
 			continue

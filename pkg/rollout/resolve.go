@@ -13,10 +13,7 @@ import (
 // resolve settles which migration this is: the recorded one, or one worked out
 // from the flags, the manifest and the servers. Without a target, To stays empty.
 func (r *run) resolve(ctx context.Context) (issuer.Checks, error) {
-	r.record = &issuer.Record{}
-	if known := r.known(); len(known) > 0 {
-		r.record.From = known[0].Issuers.Signer()
-	}
+	r.record = r.untargeted("")
 	stored, checks, err := r.loadRecord(ctx)
 	if err != nil || checks.Blocked() {
 		return checks, err
@@ -43,10 +40,7 @@ func (r *run) resolve(ctx context.Context) (issuer.Checks, error) {
 	}
 	m, checks, err := r.workOut(ctx, target)
 	if errors.Is(err, issuer.ErrNoTarget) {
-		r.record = &issuer.Record{Migration: issuer.Migration{From: r.cluster().Issuers().Signer()}}
-		if known := r.known(); len(known) > 0 {
-			r.record.From = known[0].Issuers.Signer()
-		}
+		r.record = r.untargeted(r.cluster().Issuers().Signer())
 		return nil, nil
 	}
 	if err != nil {
@@ -60,6 +54,15 @@ func (r *run) resolve(ctx context.Context) (issuer.Checks, error) {
 	r.record = issuer.NewRecord(r.cluster().Name, m)
 	r.record.Owner = owner
 	return checks, nil
+}
+
+// untargeted is a record with no target. From is what the servers sign with, or fallback if none has told.
+func (r *run) untargeted(fallback string) *issuer.Record {
+	from := fallback
+	if known := r.known(); len(known) > 0 {
+		from = known[0].Issuers.Signer()
+	}
+	return &issuer.Record{Migration: issuer.Migration{From: from}}
 }
 
 // wants reports whether the flags agree with a migration, as far as they are given.

@@ -89,7 +89,7 @@ func (m *Migrator) Refresh(ctx context.Context, o HolderOptions) (Report, error)
 		if err != nil {
 			return err
 		}
-		_, found, err := r.replace(ctx, r.replaceable(stage, evidence, RefreshAll), refresh.Options{Namespace: o.Namespace, Selector: o.Selector})
+		found, err := r.replace(ctx, r.replaceable(stage, evidence, RefreshAll), refresh.Options{Namespace: o.Namespace, Selector: o.Selector})
 		if err != nil {
 			return err
 		}

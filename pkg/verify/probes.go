@@ -65,7 +65,7 @@ func (c *Cluster) probeNodes(ctx context.Context, p Probes, q holders.Question) 
 			fit = append(fit, node.Name)
 		}
 	}
-	runner := c.probeRunner(p, "Node probes")
+	runner := c.probeRunner(p, "node probes")
 	if len(fit) > 0 {
 		c.say("reading token claims on %s, with a short-lived pod in %s on each", plural(len(fit), "node"), runner.Namespace)
 	}
@@ -93,7 +93,7 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 			fit = append(fit, node.Name)
 		}
 	}
-	runner := c.probeRunner(p, "Sandbox probes")
+	runner := c.probeRunner(p, "sandbox probes")
 	c.say("starting a short-lived pod in %s on %s", runner.Namespace, plural(len(fit), "node"))
 	results := runner.Sandboxes(ctx, fit)
 	c.tidyProbes(ctx, p)

@@ -102,7 +102,7 @@ func (v *systemView) cni() issuer.Checks {
 
 func (v *systemView) notReady() (findings issuer.Checks) {
 	for _, p := range v.pods {
-		if kube.IsReady(p.Pod) || isJob(p.Pod) {
+		if kube.IsReady(p.Pod) || kube.IsJob(p.Pod) {
 			continue
 		}
 		check := podNotReady(idSystemReady, p.Pod, v.now)

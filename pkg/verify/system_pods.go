@@ -65,7 +65,8 @@ func (c *Cluster) viewSystem(ctx context.Context, namespaces []string, since *is
 	}
 	view.pods, err = kube.Collect(ctx, c.client.CoreV1().Pods("").List, metav1.ListOptions{FieldSelector: kube.Unfinished}, func(pod *corev1.Pod) (*systemPod, bool) {
 		_, ours := pod.Labels[probe.Label]
-		if ours || isOwnJob(pod) || isLeaving(pod, booted) || !kube.IsSystem(pod, namespaces) {
+		// The verify Job's log quotes these checks' findings.
+		if ours || kube.IsOwnJob(pod) || isLeaving(pod, booted) || !kube.IsSystem(pod, namespaces) {
 			return nil, false
 		}
 		cni, _ := kube.CNI(pod)
@@ -82,16 +83,6 @@ func (c *Cluster) viewSystem(ctx context.Context, namespaces []string, since *is
 func isLeaving[T any](pod *corev1.Pod, nodes map[string]T) bool {
 	_, exists := nodes[pod.Spec.NodeName]
 	return pod.DeletionTimestamp != nil || (pod.Spec.NodeName != "" && !exists)
-}
-
-func isJob(pod *corev1.Pod) bool {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && owner.Kind == "Job"
-}
-
-// isOwnJob spots the Job that runs these checks, whose log quotes their findings.
-func isOwnJob(pod *corev1.Pod) bool {
-	return isJob(pod) && pod.Labels["app.kubernetes.io/name"] == "issuer-migrate"
 }
 
 func hasAPIToken(pod *corev1.Pod) bool {
