@@ -104,7 +104,8 @@ func (j *judge) judgeWindow() {
 		check.Remedy = "Come back at " + stamp(j.window.until) + ", or stay with `issuer-migrate apply --yes --wait DURATION`. " +
 			"Replacing the pods needs no wait: " + refreshCommand + "."
 	case issuer.Fail:
-		check.Remedy = "The counter names no pod. `issuer-migrate tokens --audit-log FILE` does; else replace them all: " + refreshCommand + "."
+		check.Remedy = "The counter names no pod. `issuer-migrate tokens --audit-log FILE` does; else replace them all: " + refreshCommand + ". " +
+			"If you have just replaced that pod, run again with --yes: the window starts over."
 	case issuer.Unknown:
 		check.Remedy = "Make /metrics readable on every API server, or replace the pods: " + refreshCommand + "."
 	default:

@@ -93,6 +93,27 @@ func (m *Migrator) Refresh(ctx context.Context, o HolderOptions) (Report, error)
 		if err != nil {
 			return err
 		}
+		if r.locked {
+			r.restartWindow(ctx, outgoing)
+		}
 		return r.require(stage, found...)
 	})
+}
+
+// restartWindow starts the stale-token window again if a counter rose while pods were
+// being replaced. Else their last calls would be held against the pods that are left.
+func (r *run) restartWindow(ctx context.Context, outgoing string) {
+	st := r.switchTime(outgoing)
+	if st == nil || len(st.Stale) == 0 {
+		return
+	}
+	// Without a new reading the old one stands, and the next search reports the rise.
+	now, err := r.api.Counters(ctx, r.servers)
+	rose := slices.ContainsFunc(now, func(c issuer.Counters) bool {
+		return slices.ContainsFunc(st.Stale, func(was issuer.Counters) bool { return was.Server == c.Server && c.Stale > was.Stale })
+	})
+	if err == nil && rose {
+		st.Stale = now
+		r.say("stale tokens were in use until now, so their window starts again")
+	}
 }
