@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Makes sure that the tools of the named groups are on make's PATH: test, lab, lint, or
-# kubernetes-VERSION. One that is there already is used if its version fits. The others are
+# Makes sure that the tools of the named groups are on make's PATH: test, lab, lint, terraform
+# or kubernetes-VERSION. One that is there already is used if its version fits. The others are
 # fetched into $TOOLS, which needs no root, and linked from $TOOLS/bin.
 set -euo pipefail
 
@@ -163,11 +163,16 @@ for group; do
     ;;
   lab) lab_tools ;;
   lint) lint_tools ;;
+  terraform)
+    CHECKPOINT_DISABLE=1 from_conda terraform terraform 1.15.5 '^Terraform v1\.([5-9]|[1-9][0-9])\.' --version
+    conda terraform-provider-aws-6.46.0 terraform-provider-aws=6.46.0
+    ln -sfn "$TOOLS/terraform-provider-aws-6.46.0/plugins" "$TOOLS/terraform-plugins"
+    ;;
   kubernetes-*)
     version=${group#kubernetes-}
     conda "kubernetes-server-$version" "kubernetes-server=$version"
     link "$TOOLS/kubernetes-server-$version/bin/kube-apiserver" "kube-apiserver-$version"
     ;;
-  *) die "usage: $0 [test|lab|lint|kubernetes-VERSION]..." ;;
+  *) die "usage: $0 [test|lab|lint|terraform|kubernetes-VERSION]..." ;;
   esac
 done

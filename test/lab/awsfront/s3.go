@@ -8,7 +8,11 @@ import (
 	"strings"
 )
 
-const accountBlockPath = "/v20180820/configuration/publicAccessBlock"
+// The paths of S3 Control.
+const (
+	accountBlockPath = "/v20180820/configuration/publicAccessBlock"
+	tagsPath         = "/v20180820/tags/"
+)
 
 var bucketHost = regexp.MustCompile(`^(.+)\.s3(?:\.dualstack)?(?:\.([a-z0-9-]+))?\.amazonaws\.com(?:\.cn)?$`)
 
@@ -61,6 +65,10 @@ func (f *Front) s3(w http.ResponseWriter, c *call) *apiError {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		return serveBlock(w, c, &f.accountBlock)
+	case c.Method == http.MethodGet && strings.HasPrefix(c.URL.Path, tagsPath):
+		// Terraform asks for those of each bucket that it makes. No test sets any.
+		replyXML(w, http.StatusOK, "<ListTagsForResourceResult><Tags/></ListTagsForResourceResult>")
+		return nil
 	case c.bucket == "":
 		f.forward(w, c)
 		return nil
