@@ -43,7 +43,7 @@ func inLab(t *testing.T, options lab.Options, body func(*scenario)) {
 		if options.Kubernetes != "" {
 			fetchKubernetes(t, options.Kubernetes)
 		}
-		args := []string{"-test.v", "-test.timeout=2h", "-test.run=^" + regexp.QuoteMeta(t.Name()) + "$"}
+		args := []string{"-test.v", "-test.timeout=45m", "-test.run=^" + regexp.QuoteMeta(t.Name()) + "$"}
 		if err := lab.Isolate(args, nil, t.Output(), t.Output()); err != nil {
 			t.Fatal(err)
 		}
