@@ -44,16 +44,7 @@ func staleWindow(q Question, f Facts) window {
 	if slices.ContainsFunc(from, func(c issuer.Counters) bool { return c.At.Before(opens) }) {
 		from = nil
 	}
-	var rise float64
-	unbroken := len(from) == len(f.Counters)
-	for _, now := range f.Counters {
-		i := slices.IndexFunc(from, func(c issuer.Counters) bool { return c.Server == now.Server })
-		if i < 0 || from[i].Started.Sub(now.Started).Abs() > 2*time.Second || now.Stale < from[i].Stale {
-			unbroken = false
-			continue
-		}
-		rise += now.Stale - from[i].Stale
-	}
+	rise, unbroken := StaleRise(from, f.Counters)
 	switch {
 	case rise > 0:
 		return window{
@@ -78,6 +69,21 @@ func staleWindow(q Question, f Facts) window {
 		w.message = fmt.Sprintf("the stale-token counters must stay flat on all API servers, with no restart, for %s from %s", span(q.Window), stamp(start))
 	}
 	return w
+}
+
+// StaleRise returns how many stale tokens were counted between two readings, and
+// whether both are of the same processes. A server that is new or has restarted adds nothing.
+func StaleRise(from, to []issuer.Counters) (rise float64, unbroken bool) {
+	unbroken = len(from) == len(to)
+	for _, now := range to {
+		i := slices.IndexFunc(from, func(c issuer.Counters) bool { return c.Server == now.Server })
+		if i < 0 || from[i].Started.Sub(now.Started).Abs() > 2*time.Second || now.Stale < from[i].Stale {
+			unbroken = false
+			continue
+		}
+		rise += now.Stale - from[i].Stale
+	}
+	return rise, unbroken
 }
 
 // sinceStart backdates the counters that are at zero, since they always were.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"issuer-migrate/internal/holders"
 	"issuer-migrate/internal/refresh"
 	"issuer-migrate/pkg/issuer"
 )
@@ -109,10 +110,10 @@ func (r *run) restartWindow(ctx context.Context, outgoing string) {
 	}
 	// Without a new reading the old one stands, and the next search reports the rise.
 	now, err := r.api.Counters(ctx, r.servers)
-	rose := slices.ContainsFunc(now, func(c issuer.Counters) bool {
-		return slices.ContainsFunc(st.Stale, func(was issuer.Counters) bool { return was.Server == c.Server && c.Stale > was.Stale })
-	})
-	if err == nil && rose {
+	if err != nil {
+		return
+	}
+	if rise, _ := holders.StaleRise(st.Stale, now); rise > 0 {
 		st.Stale = now
 		r.say("stale tokens were in use until now, so their window starts again")
 	}
