@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,7 +28,7 @@ type Server struct {
 	exited  chan struct{}
 }
 
-// Start runs moto_server from PATH and waits until it listens. The context bounds only that wait.
+// Start runs moto_server from PATH and waits until it answers. The context bounds only that wait.
 // The request log goes to log, which may be nil.
 func Start(ctx context.Context, log io.Writer) (*Server, error) {
 	program, err := exec.LookPath("moto_server")
@@ -58,7 +59,7 @@ func Start(ctx context.Context, log io.Writer) (*Server, error) {
 		_ = cmd.Wait() // it only ends by being killed
 		close(s.exited)
 	}()
-	if err := s.await(ctx, address.String()); err != nil {
+	if err := s.await(ctx); err != nil {
 		s.Stop()
 		return nil, err
 	}
@@ -71,18 +72,24 @@ func (s *Server) Stop() {
 	<-s.exited
 }
 
-func (s *Server) await(ctx context.Context, address string) error {
+// await waits for an answer, which shows that Python has read the corrections. An open port
+// doesn't: a process forked during freeAddress holds that listener until it execs.
+func (s *Server) await(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL+"/moto-api/config", nil)
+	if err != nil {
+		return err
+	}
 	for {
-		if conn, err := net.Dial("tcp", address); err == nil {
-			return conn.Close()
+		if response, err := http.DefaultClient.Do(request); err == nil {
+			return response.Body.Close()
 		}
 		select {
 		case <-s.exited:
-			return errors.New("moto_server exited before it listened: see its log")
+			return errors.New("moto_server exited before it answered: see its log")
 		case <-ctx.Done():
-			return fmt.Errorf("waiting for moto to listen on %s: %w", address, ctx.Err())
+			return fmt.Errorf("waiting for moto to answer at %s: %w", s.URL, ctx.Err())
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
