@@ -6,4 +6,4 @@ PROGRAM ?= .
 bench: build ## Time `tokens` against kubectl on a real API server (PODS, PROGRAM)
 	@hack/tools.sh test
 	go -C test test ./bench -run '^$$' -bench 'Tokens/./$(PROGRAM)' -benchtime 1x -timeout 2h -pods '$(PODS)'
-	go test ./internal/audit ./internal/probe -run '^$$' -bench . -benchtime 1x
+	go test ./internal/evidence/audit ./internal/evidence/probe -run '^$$' -bench . -benchtime 1x

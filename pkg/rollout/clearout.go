@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"issuer-migrate/internal/refresh"
+	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/verify"
 )

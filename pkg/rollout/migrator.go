@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"issuer-migrate/internal/kops"
-	"issuer-migrate/internal/refresh"
+	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/verify"

@@ -7,7 +7,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"issuer-migrate/internal/kops"
-	"issuer-migrate/internal/refresh"
+	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/verify"

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"issuer-migrate/internal/holders"
-	"issuer-migrate/internal/refresh"
+	"issuer-migrate/internal/evidence/holders"
+	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"issuer-migrate/internal/rejection"
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"issuer-migrate/internal/apiserver"
+	"issuer-migrate/internal/kube/apiserver"
 )
 
 // Cluster is a connection to a cluster. It is safe for concurrent use.

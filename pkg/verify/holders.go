@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"issuer-migrate/internal/audit"
-	"issuer-migrate/internal/holders"
-	"issuer-migrate/internal/inventory"
+	"issuer-migrate/internal/evidence/audit"
+	"issuer-migrate/internal/evidence/holders"
+	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )

@@ -10,7 +10,7 @@ import (
 
 	certutil "k8s.io/client-go/util/cert"
 
-	"issuer-migrate/internal/apiserver"
+	"issuer-migrate/internal/kube/apiserver"
 	"issuer-migrate/pkg/issuer"
 )
 

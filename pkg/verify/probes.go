@@ -9,9 +9,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"issuer-migrate/internal/holders"
-	"issuer-migrate/internal/inventory"
-	"issuer-migrate/internal/probe"
+	"issuer-migrate/internal/evidence/holders"
+	"issuer-migrate/internal/evidence/inventory"
+	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"issuer-migrate/internal/probe"
+	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/internal/testcluster"
 	"issuer-migrate/pkg/issuer"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"issuer-migrate/internal/apiserver"
+	"issuer-migrate/internal/kube/apiserver"
 	"issuer-migrate/pkg/issuer"
 )
 

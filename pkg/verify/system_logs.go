@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kube"
-	"issuer-migrate/internal/rejection"
 	"issuer-migrate/pkg/issuer"
 )
 

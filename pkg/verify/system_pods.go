@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/internal/kube"
-	"issuer-migrate/internal/probe"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"issuer-migrate/internal/probe"
+	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/test/lab"
 )

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"issuer-migrate/internal/claims"
-	"issuer-migrate/internal/holders"
+	"issuer-migrate/internal/evidence/claims"
+	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/kube"
 )
 

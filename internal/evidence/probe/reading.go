@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/evidence/claims"
 )
 
 //go:embed node.sh

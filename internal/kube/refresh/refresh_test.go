@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"issuer-migrate/internal/refresh"
+	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/internal/testcluster"
 	"issuer-migrate/pkg/issuer"
 )

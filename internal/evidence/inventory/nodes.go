@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"issuer-migrate/internal/holders"
+	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/kube"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/evidence/claims"
 )
 
 // StaleAfter is the age from which API servers count and annotate the use of a

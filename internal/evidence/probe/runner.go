@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
-	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/evidence/claims"
 )
 
 const (

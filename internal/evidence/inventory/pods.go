@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
-	"issuer-migrate/internal/holders"
+	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )

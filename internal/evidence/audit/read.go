@@ -11,7 +11,7 @@ import (
 	"io"
 	"os"
 
-	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/evidence/claims"
 )
 
 // maxLine leaves room for an event that carries a large list as its response.

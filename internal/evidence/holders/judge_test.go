@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"issuer-migrate/internal/audit"
-	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/evidence/audit"
+	"issuer-migrate/internal/evidence/claims"
+	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/internal/kube"
-	"issuer-migrate/internal/probe"
 	"issuer-migrate/internal/report"
 	"issuer-migrate/pkg/issuer"
 )

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"issuer-migrate/internal/audit"
-	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/evidence/audit"
+	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/pkg/issuer"
 )
 

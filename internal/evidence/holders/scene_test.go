@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"issuer-migrate/internal/audit"
-	"issuer-migrate/internal/claims"
-	"issuer-migrate/internal/probe"
+	"issuer-migrate/internal/evidence/audit"
+	"issuer-migrate/internal/evidence/claims"
+	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"issuer-migrate/internal/probe"
+	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"issuer-migrate/internal/audit"
+	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/pkg/issuer"
 )
 

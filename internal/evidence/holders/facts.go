@@ -5,10 +5,10 @@ package holders
 import (
 	"time"
 
-	"issuer-migrate/internal/audit"
-	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/evidence/audit"
+	"issuer-migrate/internal/evidence/claims"
+	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/internal/kube"
-	"issuer-migrate/internal/probe"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"issuer-migrate/internal/claims"
+	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/pkg/issuer"
 )
 
