@@ -1,0 +1,21 @@
+// Package english writes numbers and counts of things for messages.
+package english
+
+import "strconv"
+
+// Number writes n with commas between the thousands, as in 12,345.
+func Number(n int) string {
+	text := strconv.Itoa(n)
+	for at := len(text) - 3; at > 0 && text[at-1] != '-'; at -= 3 {
+		text = text[:at] + "," + text[at:]
+	}
+	return text
+}
+
+// Plural counts things whose plural ends in s, as in "1 pod" and "1,200 pods".
+func Plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return Number(n) + " " + noun + "s"
+}
