@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -83,12 +84,12 @@ func (s *section) add(f finding, stands int) {
 // fold shows one owner's findings by the one that takes longest to clear.
 func fold(owned []issuer.Check) finding {
 	last := slices.MaxFunc(owned, func(a, b issuer.Check) int { return a.Until.Compare(b.Until) })
-	message := fmt.Sprintf("%s (and %s more of %s)", strings.TrimSuffix(withUntil(last), "."), count(len(owned)-1), last.Owner)
+	message := fmt.Sprintf("%s (and %s more of %s)", strings.TrimSuffix(withUntil(last), "."), english.Number(len(owned)-1), last.Owner)
 	return finding{message, last.Remedy}
 }
 
 func omittedNote(n int) string {
-	return "and " + count(n) + " more: `-o json` lists them all"
+	return "and " + english.Number(n) + " more: `-o json` lists them all"
 }
 
 // tally counts the checks by result, as in "1 fail, 12 pass".
@@ -100,7 +101,7 @@ func tally(checks issuer.Checks) string {
 	var parts []string
 	for _, result := range bySeverity {
 		if counts[result] > 0 {
-			parts = append(parts, count(counts[result])+" "+string(result))
+			parts = append(parts, english.Number(counts[result])+" "+string(result))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -190,7 +191,7 @@ func (w workload) facts() [][]string {
 		}
 	}
 	if w.Workload != "" && w.Workload != w.Kind+"/"+w.Name {
-		add(plural(len(w.members), strings.ToLower(w.Kind)), some(w.members))
+		add(english.Plural(len(w.members), strings.ToLower(w.Kind)), some(w.members))
 	}
 	add("Issuer", w.Issuer)
 	add("Evidence", w.Evidence)
@@ -207,7 +208,7 @@ func verdictTally(groups []verdictGroup) string {
 	}
 	var parts []string
 	for _, g := range groups {
-		parts = append(parts, count(g.holders)+" "+string(g.verdict))
+		parts = append(parts, english.Number(g.holders)+" "+string(g.verdict))
 	}
 	return strings.Join(parts, ", ")
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -50,7 +51,7 @@ func writeJUnit(w io.Writer, title string, checks issuer.Checks, f Footer) error
 		c := junitCase{Class: "issuer-migrate", Name: oneLine(check.ID + " " + check.Subject)}
 		// CI systems merge cases of the same name, and a pass could hide a failure.
 		if seen[c.Name]++; seen[c.Name] > 1 {
-			c.Name += " (" + count(seen[c.Name]) + ")"
+			c.Name += " (" + english.Number(seen[c.Name]) + ")"
 		}
 		message := withUntil(check)
 		outcome := &junitOutcome{Message: oneLine(message), Type: string(check.Result), Text: strings.TrimSpace(clean(message + "\n" + check.Remedy))}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -108,7 +109,7 @@ func (m *markdown) holders(holders []issuer.Holder, checks issuer.Checks, f Foot
 		if g.omitted > 0 {
 			items = append(items, "- "+inline(omittedNote(g.omitted)))
 		}
-		if title := inline(string(g.verdict)) + ": " + count(g.holders); g.verdict == issuer.Clear {
+		if title := inline(string(g.verdict)) + ": " + english.Number(g.holders); g.verdict == issuer.Clear {
 			m.add(folded(title, strings.Join(items, "\n")))
 		} else {
 			m.add("### " + title)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -154,7 +155,7 @@ func (t *text) holders(holders []issuer.Holder, checks issuer.Checks, f Footer) 
 		t.gap()
 		for _, w := range g.workloads {
 			if g.verdict == issuer.Clear {
-				t.prose(label, regular, fmt.Sprintf("%s (%s): %s", w.title, count(len(w.members)), w.Evidence))
+				t.prose(label, regular, fmt.Sprintf("%s (%s): %s", w.title, english.Number(len(w.members)), w.Evidence))
 				continue
 			}
 			t.prose(label, bold, w.title)

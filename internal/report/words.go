@@ -2,11 +2,11 @@ package report
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -48,29 +48,13 @@ func isVerbatim(line string) bool {
 	return slices.ContainsFunc([]string{" ", "\t", "{", "}", "[", "]"}, func(start string) bool { return strings.HasPrefix(line, start) })
 }
 
-// count writes a number with commas.
-func count(n int) string {
-	digits := strconv.Itoa(n)
-	for at := len(digits) - 3; at > 0; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return digits
-}
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return count(n) + " " + noun + "s"
-}
-
 // some lists the first few names.
 func some(names []string) string {
 	const shown = 3
 	if len(names) <= shown {
 		return strings.Join(names, ", ")
 	}
-	return strings.Join(names[:shown], ", ") + " and " + count(len(names)-shown) + " more"
+	return strings.Join(names[:shown], ", ") + " and " + english.Number(len(names)-shown) + " more"
 }
 
 // timestamp writes a time in the form that --deadline takes.
@@ -149,7 +133,7 @@ func statusFacts(s issuer.Status) [][]string {
 		rows = append(rows, []string{"Switch time", timestamp(s.SwitchTime)})
 	}
 	if s.HoldersLeft != nil {
-		rows = append(rows, []string{"Holders left", count(*s.HoldersLeft) + ", going by the ages of pods"})
+		rows = append(rows, []string{"Holders left", english.Number(*s.HoldersLeft) + ", going by the ages of pods"})
 	}
 	if !s.DropDue.IsZero() {
 		rows = append(rows, []string{"Drop due", timestamp(s.DropDue) + " at the earliest, without restarts"})

@@ -63,10 +63,3 @@ func remedyFor(err error) string {
 	}
 	return "Run the command again; it carries on where it stopped."
 }
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

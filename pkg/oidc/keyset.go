@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -53,9 +54,9 @@ func checkRotation(keys []keypair, primary keypair, served int) issuer.Check {
 		return fail(idRotation, finish, "a key rotation is under way: keypair %s is newer than the primary", keys[staged].ID)
 	case len(keys) != served:
 		return fail(idRotation, "Apply the change of keys first, with `kops update cluster --yes` and a roll of the control plane.",
-			"a key rotation is under way: kOps trusts %s, and the API servers %d", count(len(keys), "signing key"), served)
+			"a key rotation is under way: kOps trusts %s, and the API servers %d", english.Plural(len(keys), "signing key"), served)
 	case len(keys) > 1:
-		return warn(idRotation, "Nothing, if it stays so. Don't distrust a key before the migration is over.", "besides the primary signing key, %s from an earlier rotation can still verify tokens; all are published", count(len(keys)-1, "key"))
+		return warn(idRotation, "Nothing, if it stays so. Don't distrust a key before the migration is over.", "besides the primary signing key, %s from an earlier rotation can still verify tokens; all are published", english.Plural(len(keys)-1, "key"))
 	}
 	return pass(idRotation, "there is one signing key, and no rotation is under way")
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -73,7 +74,7 @@ func (c *Client) checkServed(ctx context.Context, id, remedy, issuerURL string, 
 	case len(missing) > 0:
 		return served, fail(id, remedy, "%s doesn't serve the signing key %s, which the API servers trust", issuerURL, strings.Join(missing, ", "))
 	}
-	return served, pass(id, "anybody can read the documents of %s, with the API servers' %s", issuerURL, count(len(wanted.Keys), "key"))
+	return served, pass(id, "anybody can read the documents of %s, with the API servers' %s", issuerURL, english.Plural(len(wanted.Keys), "key"))
 }
 
 func verifies(keys jose.JSONWebKeySet, token string) bool {

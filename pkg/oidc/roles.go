@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/iam/types"
 
 	"issuer-migrate/internal/awspolicy"
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -172,7 +173,7 @@ func (m move) examine(ctx context.Context, role types.Role, result *Roles) error
 		report(fail(idTrust, "Use --allow-role-edits, or add to its trust policy: "+strings.Join(texts, ", "), "role %s would refuse tokens of %s", name, m.toURL))
 		return nil
 	}
-	change := fmt.Sprintf("add %s for %s to the trust policy of role %s", count(len(twins), "statement"), m.toURL, name)
+	change := fmt.Sprintf("add %s for %s to the trust policy of role %s", english.Plural(len(twins), "statement"), m.toURL, name)
 	m.progress(change)
 	if err := m.addTwins(ctx, name); err != nil {
 		return err
