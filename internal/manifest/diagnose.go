@@ -7,6 +7,9 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"issuer-migrate/internal/manifest/textline"
+	"issuer-migrate/internal/manifest/yamledit"
 )
 
 var (
@@ -28,13 +31,13 @@ func (d *document) syntaxError(err error) error {
 	}
 	parts := yamlError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1]) // without a number, the document's first line
-	at, cause := d.lineOffset(line), parts[2]
+	at, cause := yamledit.NewLayout(d.text).LineOffset(line), parts[2]
 	if anchor := unknownAnchor.FindStringSubmatch(cause); anchor != nil {
 		at = max(strings.Index(d.text, "*"+anchor[1]), 0)
 		return d.file.errorAt(d.start+at, "the alias *%s has no anchor above it in the same document. Define &%[1]s there, or write the value out", anchor[1])
 	}
 	for offset, line := range structureLines(d.text) {
-		if offset >= at && strings.Contains(indentAt(line, 0), "\t") && !strings.HasPrefix(d.text, "{") {
+		if offset >= at && strings.Contains(textline.Indent(line, 0), "\t") && !strings.HasPrefix(d.text, "{") {
 			return d.file.errorAt(d.start+offset, "this line is indented with a tab, which YAML forbids. Indent it with spaces")
 		}
 	}
@@ -72,9 +75,9 @@ func (d *document) templateError(at int) error {
 func structureLines(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		block := -1 // the indentation of the line that opened a block scalar
-		for at, line := range lines(text) {
+		for at, line := range textline.All(text) {
 			indent := len(line) - len(strings.TrimLeft(line, " -"))
-			if isBlank(line) || isComment(line) || block >= 0 && indent > block {
+			if textline.IsBlank(line) || textline.IsComment(line) || block >= 0 && indent > block {
 				continue
 			}
 			if block = -1; opensBlock.MatchString(line) {
@@ -87,9 +90,9 @@ func structureLines(text string) iter.Seq2[int, string] {
 	}
 }
 
-// decisive are the parts of a Cluster that a plan is made from. A placeholder
+// plannedFrom are the parts of a Cluster that a plan is made from. A placeholder
 // elsewhere, as in a hook's script, may well be meant.
-var decisive = []string{
+var plannedFrom = []string{
 	"metadata.name", "spec.cloudProvider", "spec.configBase", "spec.kubernetesVersion", "spec.masterPublicName",
 	"spec.kubernetesApiAccess", "spec.nonMasqueradeCIDR", "spec.subnets", "spec.serviceAccountIssuerDiscovery",
 	"spec.kubeAPIServer.serviceAccountIssuer", "spec.kubeAPIServer.additionalServiceAccountIssuers",
@@ -98,12 +101,12 @@ var decisive = []string{
 
 // checkRendered finds the placeholders that are valid YAML.
 func (d *document) checkRendered(object *yaml.Node) error {
-	for _, path := range decisive {
+	for _, path := range plannedFrom {
 		n := object
 		for key := range strings.SplitSeq(path, ".") {
-			n = child(n, key)
+			n = yamledit.Child(n, key)
 		}
-		if found := find(resolve(n), func(n *yaml.Node) bool { return placeholder.MatchString(resolve(n).Value) }); found != nil {
+		if found := yamledit.Find(yamledit.Resolve(n), func(n *yaml.Node) bool { return placeholder.MatchString(yamledit.Resolve(n).Value) }); found != nil {
 			return d.templateError(d.offset(found))
 		}
 	}
@@ -117,14 +120,14 @@ func (d *document) checkKeys(n *yaml.Node) error {
 		seen := make(map[string]*yaml.Node, len(n.Content)/2)
 		for i := 0; i < len(n.Content); i += 2 {
 			key := n.Content[i]
-			name := resolve(key).Value
-			if resolve(key).Kind != yaml.ScalarNode {
+			name := yamledit.Resolve(key).Value
+			if yamledit.Resolve(key).Kind != yaml.ScalarNode {
 				if err := d.knownCause(); err != nil {
 					return err
 				}
 				return d.errorAt(key, "a list or mapping is used as a key. Put the value in quotes if it is meant as text")
 			}
-			if first := seen[name]; first != nil && !isMerge(key) {
+			if first := seen[name]; first != nil && !yamledit.IsMerge(key) {
 				return d.errorAt(key, "duplicate key %q, first at %s. kOps would silently drop the first: merge the two", name, d.place(first))
 			}
 			seen[name] = key
@@ -134,52 +137,6 @@ func (d *document) checkKeys(n *yaml.Node) error {
 		if err := d.checkKeys(item); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// maxExpansion limits what aliases may add to the input, in bytes; a node counts as nodeWeight.
-const (
-	maxExpansion = 4 << 20
-	nodeWeight   = 32
-)
-
-// expansion measures what aliases add without expanding them.
-type expansion struct {
-	added   int
-	weights map[*yaml.Node]int // of the anchors that are complete
-}
-
-// weigh returns the expanded size of n, or the alias at which it is too much.
-func (e *expansion) weigh(n *yaml.Node) (weight int, culprit *yaml.Node) {
-	if n.Kind == yaml.AliasNode {
-		weight, complete := e.weights[n.Alias]
-		if e.added += weight; !complete || e.added > maxExpansion {
-			return 0, n
-		}
-		return weight, nil
-	}
-	weight = nodeWeight + len(n.Value)
-	for _, item := range n.Content {
-		w, culprit := e.weigh(item)
-		if culprit != nil {
-			return 0, culprit
-		}
-		weight += w
-	}
-	if n.Anchor != "" {
-		if e.weights == nil {
-			e.weights = map[*yaml.Node]int{}
-		}
-		e.weights[n] = weight
-	}
-	return weight, nil
-}
-
-// checkAliases refuses an alias bomb, and an anchor that contains itself.
-func (d *document) checkAliases(e *expansion) error {
-	if _, alias := e.weigh(d.root); alias != nil {
-		return d.errorAt(alias, "the alias *%s contains itself, or with the others expands to more than %d MiB. No kOps manifest needs that: write the values out", alias.Value, maxExpansion>>20)
 	}
 	return nil
 }

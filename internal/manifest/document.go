@@ -11,6 +11,9 @@ import (
 	"go.yaml.in/yaml/v3"
 	kjson "sigs.k8s.io/json"
 	kyaml "sigs.k8s.io/yaml"
+
+	"issuer-migrate/internal/manifest/textline"
+	"issuer-migrate/internal/manifest/yamledit"
 )
 
 // document is one YAML document or JSON value of a file.
@@ -24,7 +27,6 @@ type document struct {
 	text  string
 	root  *yaml.Node // nil until parsed, and for an empty document
 	value any        // nil until decoded
-	lines []int      // offsets of the lines, made on demand
 }
 
 // documents cuts the file at its document markers, and JSON between its values.
@@ -37,16 +39,16 @@ func (f *file) documents() []*document {
 			docs = append(docs, f.values(end-len(text), text)...)
 		}
 	}
-	for at, line := range lines(f.text) {
+	for at, line := range textline.All(f.text) {
 		line = strings.TrimPrefix(line, bom)
 		if rest, ok := cutMarker(line); ok {
 			flush(at)
-			start, content = nextLine(f.text, at), !isBlank(rest) && !isComment(rest)
+			start, content = textline.Next(f.text, at), !textline.IsBlank(rest) && !textline.IsComment(rest)
 			if content {
 				start = at
 			}
 		} else if !content {
-			content = !isBlank(line) && !isComment(line) && !strings.HasPrefix(line, "%")
+			content = !textline.IsBlank(line) && !textline.IsComment(line) && !strings.HasPrefix(line, "%")
 		}
 	}
 	flush(len(f.text))
@@ -86,7 +88,7 @@ func (d *document) parse() error {
 	if json.Valid([]byte(text)) {
 		text = jsonOnlyEscapes.Replace(text)
 	}
-	root, err := despiteTabs(text, parseNodes)
+	root, err := parseAllowingTabs(text, parseNodes)
 	if err != nil {
 		return d.syntaxError(err)
 	}
@@ -121,7 +123,7 @@ func (d *document) decode() error {
 	data := []byte(d.text)
 	if !json.Valid(data) {
 		var err error
-		if data, err = despiteTabs(d.text, kyaml.YAMLToJSON); err != nil {
+		if data, err = parseAllowingTabs(d.text, kyaml.YAMLToJSON); err != nil {
 			return d.syntaxError(err)
 		}
 	}
@@ -133,9 +135,9 @@ func (d *document) decode() error {
 
 var tabbedComment = regexp.MustCompile(`(?m)(^|\r) *\t[ \t]*(#|\r|$)`)
 
-// despiteTabs calls parse, and if that fails, again with spaces for the tabs
+// parseAllowingTabs calls parse, and if that fails, again with spaces for the tabs
 // that lead a comment or fill an empty line. YAML allows those; its parsers don't.
-func despiteTabs[T any](text string, parse func([]byte) (T, error)) (T, error) {
+func parseAllowingTabs[T any](text string, parse func([]byte) (T, error)) (T, error) {
 	result, err := parse([]byte(text))
 	if err != nil && tabbedComment.MatchString(text) {
 		return parse([]byte(tabbedComment.ReplaceAllStringFunc(text, func(lead string) string {
@@ -143,6 +145,11 @@ func despiteTabs[T any](text string, parse func([]byte) (T, error)) (T, error) {
 		})))
 	}
 	return result, err
+}
+
+// offset returns where a node starts in the document.
+func (d *document) offset(n *yaml.Node) int {
+	return yamledit.NewLayout(d.text).Offset(n)
 }
 
 // place returns FILE:LINE for a node.

@@ -6,12 +6,12 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 	"k8s.io/utils/ptr"
 
+	"issuer-migrate/internal/manifest/yamledit"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -56,8 +56,8 @@ func nonEmpty(values []string) any {
 	return items
 }
 
-func (s setting) path() path {
-	return path{"spec", s.section, s.key}
+func (s setting) path() yamledit.Path {
+	return yamledit.Path{"spec", s.section, s.key}
 }
 
 // appliedTo returns a copy of a decoded Cluster with the setting, and without a section that it leaves empty.
@@ -71,7 +71,7 @@ func (s setting) appliedTo(cluster map[string]any) map[string]any {
 		}
 		return result
 	}
-	section := with(s.path()[:2].value(cluster), s.key, s.value, s.value != nil)
+	section := with(s.path()[:2].Value(cluster), s.key, s.value, s.value != nil)
 	return with(cluster, "spec", with(cluster["spec"], s.section, section, len(section) > 0), true)
 }
 
@@ -81,10 +81,10 @@ func changes(from, to issuer.Fields) []setting {
 	var set, removed []setting
 	have := settings(from)
 	for i, s := range settings(to) {
-		// With the block go the keys that only spell out a default.
-		blockGoes := s.section == discoverySection && from.Discovery != nil && to.Discovery == nil
+		// Removing the block also removes its keys that only spell out a default.
+		removesBlock := s.section == discoverySection && from.Discovery != nil && to.Discovery == nil
 		switch {
-		case reflect.DeepEqual(s.value, have[i].value) && !blockGoes:
+		case reflect.DeepEqual(s.value, have[i].value) && !removesBlock:
 		case s.value == nil:
 			removed = append(removed, s)
 		default:
@@ -102,7 +102,7 @@ func (m *Manifest) With(f issuer.Fields) (*Manifest, error) {
 	for _, s := range changes(fields(&m.cluster.Spec), f) {
 		var err error
 		if edited, err = edited.with(s); err != nil {
-			return nil, m.refusal(s, err)
+			return nil, m.editError(s, err)
 		}
 	}
 	cluster, err := decode[v1alpha2.Cluster](edited)
@@ -117,28 +117,30 @@ func (m *Manifest) With(f issuer.Fields) (*Manifest, error) {
 
 var errSideEffect = errors.New("the edit would change something else")
 
-// with makes one splice at a time, and parses the text again after each.
+// quoteSamples are strings of every Cluster, whose quotes new strings get too.
+var quoteSamples = []yamledit.Path{{"metadata", "name"}, {"spec", "configBase"}}
+
+// with edits the object's text, and checks that only the setting has a new meaning.
 func (o object) with(s setting) (object, error) {
 	want, doc := s.appliedTo(o.fields), o.doc
-	// Every splice settles a node or an item, so needing more means going round in circles.
-	items, _ := s.value.([]any)
-	present, _ := s.path().value(o.fields).([]any)
-	for range len(items) + len(present) + 8 {
-		cut, needed := newEditor(doc, resolve(o.path.node(doc.root))).next(s, want)
-		if !needed {
-			break
+	edit := yamledit.Edit{
+		Object: o.path, Parent: "spec", Section: s.section, Key: s.key, Value: s.value,
+		RemoveSection: s.path()[:2].Value(want) == nil, QuoteLike: quoteSamples,
+	}
+	if _, err := edit.Apply(doc.text, doc.root, func(text string) (root *yaml.Node, err error) {
+		if doc, err = doc.withText(text); err != nil {
+			return nil, err
 		}
-		var err error
-		if doc, err = doc.spliced(cut); err != nil {
-			return o, err
-		}
+		return doc.root, nil
+	}); err != nil {
+		return o, err
 	}
 	if doc != o.doc {
 		if err := doc.decode(); err != nil {
 			return o, err
 		}
 	}
-	got, _ := o.path.value(doc.value).(map[string]any)
+	got, _ := o.path.Value(doc.value).(map[string]any)
 	if !sameMeaning(got, want) || !sameOutside(o.path, o.doc.value, doc.value) {
 		return o, errSideEffect
 	}
@@ -153,14 +155,14 @@ func sameMeaning(a, b map[string]any) bool {
 }
 
 // sameOutside reports whether the other items of a list of objects are unchanged.
-func sameOutside(at path, before, after any) bool {
+func sameOutside(at yamledit.Path, before, after any) bool {
 	for i, step := range at {
 		index, isItem := step.(int)
 		if !isItem {
 			continue
 		}
-		a, _ := at[:i].value(before).([]any)
-		b, _ := at[:i].value(after).([]any)
+		a, _ := at[:i].Value(before).([]any)
+		b, _ := at[:i].Value(after).([]any)
 		if len(a) != len(b) || !reflect.DeepEqual(a[:index], b[:index]) || !reflect.DeepEqual(a[index+1:], b[index+1:]) {
 			return false
 		}
@@ -168,19 +170,9 @@ func sameOutside(at path, before, after any) bool {
 	return true
 }
 
-// splice replaces the text from one offset up to another.
-type splice struct {
-	from, to int
-	text     string
-}
-
-// spliced returns the document, parsed, as part of a new file.
-func (d *document) spliced(s splice) (*document, error) {
-	if s.from > s.to {
-		return nil, errSideEffect
-	}
+// withText returns the document with another text, parsed, as part of a new file.
+func (d *document) withText(text string) (*document, error) {
 	f := *d.file
-	text := d.text[:s.from] + s.text + d.text[s.to:]
 	f.text = f.text[:d.start] + text + f.text[d.start+len(d.text):]
 	doc := &document{file: &f, start: d.start, text: text}
 	if err := doc.parse(); err != nil {
@@ -192,45 +184,18 @@ func (d *document) spliced(s splice) (*document, error) {
 	return doc, doc.checkAliases(&expansion{})
 }
 
-// refusal explains why a setting could not be made, in terms of the text before any edit.
-func (m *Manifest) refusal(s setting, cause error) error {
+// editError explains why a setting could not be made, in terms of the text before any edit.
+func (m *Manifest) editError(s setting, cause error) error {
 	o := m.object
 	change := "remove " + s.path().String()
 	if s.value != nil {
-		change = fmt.Sprintf("set %s to %s", s.path(), strings.Join(flowStyle{json: true, colon: ": ", comma: ", "}.lines(s.value), ""))
+		change = fmt.Sprintf("set %s to %s", s.path(), yamledit.Inline(s.value))
 	}
-	if anchor := o.sharedAnchor(s); anchor != nil {
+	if anchor := yamledit.SharedAnchor(o.doc.root, o.node(), s.path()); anchor != nil {
 		return o.doc.errorAt(anchor, "can't %s: the anchor &%s shares this value with another place, which would change too. Write the value out in the other place, or make the edit by hand", change, anchor.Anchor)
 	}
-	if !errors.Is(cause, errSideEffect) {
+	if !errors.Is(cause, errSideEffect) && !errors.Is(cause, yamledit.ErrLayout) {
 		cause = errors.New("the result would not be valid YAML")
 	}
 	return o.doc.errorAt(o.node(s.path()...), "can't %s: the way this part is written, %v. Make the edit by hand, or write the part as `kops get cluster -o yaml` does", change, cause)
-}
-
-// sharedAnchor returns the innermost anchor that is in use and has to do with the setting.
-func (o object) sharedAnchor(s setting) *yaml.Node {
-	inUse := func(n *yaml.Node) bool {
-		return n.Anchor != "" && find(o.doc.root, func(alias *yaml.Node) bool { return alias.Alias == n }) != nil
-	}
-	var anchor *yaml.Node
-	n := o.node()
-	for _, key := range s.path() {
-		m, ok := lookup(n, fmt.Sprint(key))
-		if !ok {
-			return anchor
-		}
-		n = resolve(m.value())
-		// The entry may hide one that is merged in above it.
-		hidden, _ := lookup(&yaml.Node{Kind: yaml.MappingNode, Content: m.parent.Content[:2*m.index]}, fmt.Sprint(key))
-		for _, candidate := range []*yaml.Node{hidden.parent, m.parent, n} {
-			if candidate != nil && inUse(candidate) {
-				anchor = candidate
-			}
-		}
-	}
-	if within := find(n, inUse); within != nil {
-		return within
-	}
-	return anchor
 }

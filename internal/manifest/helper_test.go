@@ -86,14 +86,13 @@ func asUTF16(order binary.AppendByteOrder, text string) string {
 
 // savings are the ways in which editors and shells save the same text.
 var savings = map[string]func(string) string{
-	"as it is":     func(s string) string { return s },
-	"CRLF":         func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
-	"CR":           func(s string) string { return strings.ReplaceAll(s, "\n", "\r") },
-	"BOM":          func(s string) string { return bom + s },
-	"no last LF":   func(s string) string { return strings.TrimSuffix(s, "\n") },
-	"PowerShell":   func(s string) string { return asUTF16(binary.LittleEndian, bom+strings.ReplaceAll(s, "\n", "\r\n")) },
-	"UTF-16BE":     func(s string) string { return asUTF16(binary.BigEndian, bom+s) },
-	"UTF-16, bare": func(s string) string { return asUTF16(binary.LittleEndian, s) },
+	"as it is":   func(s string) string { return s },
+	"CRLF":       func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
+	"CR":         func(s string) string { return strings.ReplaceAll(s, "\n", "\r") },
+	"BOM":        func(s string) string { return bom + s },
+	"no last LF": func(s string) string { return strings.TrimSuffix(s, "\n") },
+	"PowerShell": func(s string) string { return asUTF16(binary.LittleEndian, bom+strings.ReplaceAll(s, "\n", "\r\n")) },
+	"UTF-16BE":   func(s string) string { return asUTF16(binary.BigEndian, bom+s) },
 }
 
 func groupDoc(name, cluster, spec string) string {

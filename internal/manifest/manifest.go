@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 
+	"issuer-migrate/internal/manifest/textline"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -78,7 +79,7 @@ func Parse(sources []Source, clusterName string) (*Manifest, error) {
 func ParseApplied(data []byte) (issuer.Cluster, error) {
 	text := strings.TrimLeft(string(data), "\r\n")
 	for strings.HasPrefix(text, "//") {
-		text = text[nextLine(text, 0):]
+		text = text[textline.Next(text, 0):]
 	}
 	m, err := Parse([]Source{{Name: "the applied spec", Data: []byte(text)}}, "")
 	if err != nil {

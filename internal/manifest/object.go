@@ -11,12 +11,14 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	kjson "sigs.k8s.io/json"
+
+	"issuer-migrate/internal/manifest/yamledit"
 )
 
 // object is one Kubernetes object: a document, or an item of a list in one.
 type object struct {
 	doc    *document
-	path   path // within the document
+	path   yamledit.Path // within the document
 	fields map[string]any
 }
 
@@ -37,7 +39,7 @@ func (d *document) objects(aliases *expansion) ([]object, error) {
 	return d.collect(nil, d.value)
 }
 
-func (d *document) collect(at path, value any) ([]object, error) {
+func (d *document) collect(at yamledit.Path, value any) ([]object, error) {
 	fields, _ := value.(map[string]any)
 	o := object{doc: d, path: at, fields: fields}
 	items, isList := value.([]any)
@@ -46,7 +48,7 @@ func (d *document) collect(at path, value any) ([]object, error) {
 		return nil, nil
 	case isList && len(at) == 0:
 	case strings.HasSuffix(o.text("kind"), "List"):
-		at = at.plus("items")
+		at = at.Plus("items")
 		items, _ = fields["items"].([]any)
 	case o.text("kind") == "" || o.text("apiVersion") == "":
 		if err := d.knownCause(); err != nil {
@@ -62,7 +64,7 @@ func (d *document) collect(at path, value any) ([]object, error) {
 	}
 	var all []object
 	for i, item := range items {
-		found, err := d.collect(at.plus(i), item)
+		found, err := d.collect(at.Plus(i), item)
 		if err != nil {
 			return nil, err
 		}
@@ -73,12 +75,12 @@ func (d *document) collect(at path, value any) ([]object, error) {
 
 // node returns the node at a path within the object, or the nearest one above it.
 func (o object) node(steps ...any) *yaml.Node {
-	return o.path.plus(steps...).node(o.doc.root)
+	return o.path.Plus(steps...).Node(o.doc.root)
 }
 
 // text returns the string at a path within the object, or "".
 func (o object) text(steps ...any) string {
-	s, _ := path(steps).value(o.fields).(string)
+	s, _ := yamledit.Path(steps).Value(o.fields).(string)
 	return s
 }
 
@@ -102,7 +104,7 @@ func decode[T any](o object) (*T, error) {
 	if err == nil {
 		return typed, nil
 	}
-	at, err := narrow(nil, o.fields, err, func(v any) error {
+	at, err := findInvalid(nil, o.fields, err, func(v any) error {
 		_, err := convert[T](v)
 		return err
 	})
@@ -110,7 +112,7 @@ func decode[T any](o object) (*T, error) {
 	if placeholder.MatchString(n.Value) {
 		return nil, o.doc.templateError(o.doc.offset(n))
 	}
-	return nil, o.doc.errorAt(n, "%s %s", at, mismatch(at.value(o.fields), err))
+	return nil, o.doc.errorAt(n, "%s %s", at, mismatch(at.Value(o.fields), err))
 }
 
 func convert[T any](value any) (*T, error) {
@@ -122,10 +124,10 @@ func convert[T any](value any) (*T, error) {
 	return typed, kjson.UnmarshalCaseSensitivePreserveInts(data, typed)
 }
 
-// narrow finds the part of a value that try refuses, by trying each part alone.
+// findInvalid finds the part of a value that try refuses, by trying each part alone.
 // The decoder's own errors have no list indexes, and no path at all for a bad
 // duration or quantity.
-func narrow(at path, value any, cause error, try func(any) error) (path, error) {
+func findInvalid(at yamledit.Path, value any, cause error, try func(any) error) (yamledit.Path, error) {
 	switch value := value.(type) {
 	case map[string]any:
 		if try(map[string]any{}) != nil {
@@ -134,7 +136,7 @@ func narrow(at path, value any, cause error, try func(any) error) (path, error) 
 		for _, key := range slices.Sorted(maps.Keys(value)) {
 			alone := func(v any) error { return try(map[string]any{key: v}) }
 			if err := alone(value[key]); err != nil {
-				return narrow(at.plus(key), value[key], err, alone)
+				return findInvalid(at.Plus(key), value[key], err, alone)
 			}
 		}
 	case []any:
@@ -144,7 +146,7 @@ func narrow(at path, value any, cause error, try func(any) error) (path, error) 
 		alone := func(v any) error { return try([]any{v}) }
 		for i, item := range value {
 			if err := alone(item); err != nil {
-				return narrow(at.plus(i), item, err, alone)
+				return findInvalid(at.Plus(i), item, err, alone)
 			}
 		}
 	}
@@ -189,17 +191,4 @@ func typeName(t reflect.Type) string {
 		return "a number"
 	}
 	return "a whole number"
-}
-
-// String writes the path as in spec.subnets[0].zone.
-func (p path) String() string {
-	var b strings.Builder
-	for _, step := range p {
-		if index, ok := step.(int); ok {
-			fmt.Fprintf(&b, "[%d]", index)
-		} else {
-			fmt.Fprintf(&b, ".%s", step)
-		}
-	}
-	return strings.TrimPrefix(b.String(), ".")
 }

@@ -3,6 +3,7 @@ package manifest
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -76,11 +77,14 @@ func TestBadInputIsRefusedWithItsPlaceAndCause(t *testing.T) {
 
 func TestBadBytesAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		head + "# caf\xe9\n":                 "c.yaml:6: the byte 0xE9 is not UTF-8",
-		"\x1f\x8b\x08":                       "c.yaml:1: the control character U+001F",
-		savings["PowerShell"](head) + "\x00": "cut short",
-		"\xff\xfe\x00\x00a\x00\x00\x00":      "UTF-32",
-		strings.Repeat("#", maxInput+1):      "larger than 16 MiB",
+		head + "# caf\xe9\n":                         "c.yaml:6: the byte 0xE9 is not UTF-8",
+		bom + head + "# caf\xe9\n":                   "c.yaml:6: the byte 0xE9 is not UTF-8",
+		"\x1f\x8b\x08":                               "c.yaml:1: the control character U+001F",
+		savings["PowerShell"](head) + "\x00":         "cut short",
+		savings["PowerShell"](head+"#") + "\x00\xd8": "damaged",          // half a surrogate pair
+		"\xff\xfe\x00\x00a\x00\x00\x00":              "save it as UTF-8", // UTF-32
+		asUTF16(binary.LittleEndian, head):           "save it as UTF-8", // no byte order mark
+		strings.Repeat("#", maxInput+1):              "larger than 16 MiB",
 	} {
 		_, err := parseText(text)
 		wantError(t, err, want)

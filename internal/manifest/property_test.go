@@ -158,7 +158,11 @@ func (a *author) value(v any, indent string) string {
 		return text
 	case string:
 		if strings.HasSuffix(v, "\n") {
-			return text + " |\n" + strings.Join(indented(indent+a.indent, slices.Collect(strings.Lines(v))), "")
+			text += " |\n"
+			for line := range strings.Lines(v) {
+				text += indent + a.indent + line
+			}
+			return text
 		}
 	}
 	return text + " " + a.scalar(v) + a.endOfLine()

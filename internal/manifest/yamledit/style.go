@@ -1,4 +1,4 @@
-package manifest
+package yamledit
 
 import (
 	"fmt"
@@ -8,53 +8,55 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+
+	"issuer-migrate/internal/manifest/textline"
 )
 
-// habits is how the author of a Cluster writes, so that new lines look like theirs.
-type habits struct {
+// style is how the author of a document writes, so that new lines look like theirs.
+type style struct {
 	indent     string     // of a mapping below its key
 	listIndent string     // of a block list below its key
 	quotes     yaml.Style // of strings
-	sorted     bool       // the keys of spec are in order
+	sorted     bool       // the keys of the edit's Parent are in order
 	compact    bool       // no space follows a colon, as in minified JSON
 }
 
-func (d *document) habitsOf(cluster *yaml.Node) habits {
-	h := habits{indent: "  "}
-	entry, ok := lookup(cluster, "spec")
+func (l *Layout) styleOf(object *yaml.Node, edit Edit) style {
+	s := style{indent: "  "}
+	entry, ok := lookup(object, edit.Parent)
 	if !ok {
-		return h
+		return s
 	}
-	spec := resolve(entry.value())
-	_, h.sorted = sortedKeys(spec)
-	h.compact = d.offset(entry.value()) == d.end(entry.first())+len(":")
-	if len(spec.Content) > 0 {
-		if deeper := d.deeper(d.offset(entry.first()), d.offset(spec.Content[0])); deeper != "" {
-			h.indent = deeper
+	parent := Resolve(entry.value())
+	_, s.sorted = sortedKeys(parent)
+	s.compact = l.Offset(entry.value()) == l.end(entry.first())+len(":")
+	if len(parent.Content) > 0 {
+		if deeper := l.deeper(l.Offset(entry.first()), l.Offset(parent.Content[0])); deeper != "" {
+			s.indent = deeper
 		}
 	}
-	for _, n := range []*yaml.Node{child(child(cluster, "metadata"), "name"), child(spec, "configBase")} {
-		if n != nil {
-			h.quotes = resolve(n).Style & quotedStyles
+	for _, sample := range edit.QuoteLike {
+		if n := Resolve(sample.Node(object)); n.Kind == yaml.ScalarNode {
+			s.quotes = n.Style & quotedStyles
 		}
 	}
-	find(spec, func(n *yaml.Node) bool {
+	Find(parent, func(n *yaml.Node) bool {
 		for i := 1; i < len(n.Content) && n.Kind == yaml.MappingNode; i += 2 {
 			if list := n.Content[i]; list.Kind == yaml.SequenceNode && !isFlow(list) {
-				key, dash := n.Content[i-1], d.body(list)
-				h.listIndent = strings.Repeat(" ", max(len(indentAt(d.text, dash))-(key.Column-1), 0))
+				key, dash := n.Content[i-1], l.body(list)
+				s.listIndent = strings.Repeat(" ", max(len(textline.Indent(l.text, dash))-(key.Column-1), 0))
 				return true
 			}
 		}
 		return false
 	})
-	return h
+	return s
 }
 
 // deeper returns the indentation that the line of inner has beyond that of outer.
-func (d *document) deeper(outer, inner int) string {
-	indent := indentAt(d.text, inner)
-	return indent[min(outer-lineStart(d.text, outer), len(indent)):]
+func (l *Layout) deeper(outer, inner int) string {
+	indent := textline.Indent(l.text, inner)
+	return indent[min(outer-textline.Start(l.text, outer), len(indent)):]
 }
 
 // sortedKeys returns a mapping's keys, and whether they are in order with no merge key among them.
@@ -62,7 +64,7 @@ func sortedKeys(mapping *yaml.Node) ([]string, bool) {
 	var keys []string
 	for i := range size(mapping) {
 		key := member{mapping, i}.first()
-		if isMerge(key) {
+		if IsMerge(key) {
 			return nil, false
 		}
 		keys = append(keys, key.Value)

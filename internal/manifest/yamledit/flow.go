@@ -1,12 +1,14 @@
-package manifest
+package yamledit
 
 import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"issuer-migrate/internal/manifest/textline"
 )
 
-// Splices between braces and brackets: in JSON, and in YAML's flow style.
+// Splices between braces and brackets: in JSON, and in YAML's flow flow.
 
 // flowStyle is how the members of one collection are written.
 type flowStyle struct {
@@ -18,19 +20,19 @@ type flowStyle struct {
 
 // flowStyleAt returns the style of an existing member.
 func (e editor) flowStyleAt(m member) flowStyle {
-	style := flowStyle{quotes: e.habits.quotes, colon: ": ", comma: ", "}
+	flow := flowStyle{quotes: e.style.quotes, colon: ": ", comma: ", "}
 	if m.parent.Kind == yaml.SequenceNode {
-		style.quotes = m.value().Style & quotedStyles
+		flow.quotes = m.value().Style & quotedStyles
 	} else {
-		style.json = m.first().Style&yaml.DoubleQuotedStyle != 0
+		flow.json = m.first().Style&yaml.DoubleQuotedStyle != 0
 	}
-	if e.habits.compact {
-		style.colon, style.comma = ":", ","
+	if e.style.compact {
+		flow.colon, flow.comma = ":", ","
 	}
-	if startsLine(e.text, e.memberStart(m)) {
-		style.indent = e.habits.indent
+	if textline.IsFirst(e.text, e.memberStart(m)) {
+		flow.indent = e.style.indent
 	}
-	return style
+	return flow
 }
 
 // lines writes a value. An entry is written as a mapping.
@@ -78,23 +80,23 @@ func (s flowStyle) enclose(opening, closing string, members []any) []string {
 
 // endsLine reports whether nothing but a comma and a comment follows the offset on its line.
 func (e editor) endsLine(at int) bool {
-	rest := strings.TrimPrefix(strings.TrimLeft(e.text[at:lineEnd(e.text, at)], " \t"), ",")
-	return isBlank(rest) || isComment(rest)
+	rest := strings.TrimPrefix(strings.TrimLeft(e.text[at:textline.End(e.text, at)], " \t"), ",")
+	return textline.IsBlank(rest) || textline.IsComment(rest)
 }
 
 func (e editor) insertInFlow(at member, value any) splice {
 	neighbour := member{at.parent, min(at.index, size(at.parent)-1)}
 	start, end := e.memberStart(neighbour), e.end(neighbour.value())
-	style := e.flowStyleAt(neighbour)
-	ownLines := style.indent != "" && (at == neighbour || e.endsLine(end))
+	flow := e.flowStyleAt(neighbour)
+	ownLines := flow.indent != "" && (at == neighbour || e.endsLine(end))
 	if !ownLines {
-		style.indent = ""
+		flow.indent = ""
 		if at == neighbour {
-			return splice{start, start, style.member(value)[0] + style.comma}
+			return splice{start, start, flow.member(value)[0] + flow.comma}
 		}
-		return splice{end, end, style.comma + style.member(value)[0]}
+		return splice{end, end, flow.comma + flow.member(value)[0]}
 	}
-	added := indented(indentAt(e.text, start), style.member(value))
+	added := indented(textline.Indent(e.text, start), flow.member(value))
 	comma, trailing := e.commaAfter(end)
 	if at == neighbour || trailing {
 		added[len(added)-1] += ","
@@ -103,19 +105,19 @@ func (e editor) insertInFlow(at member, value any) splice {
 	case at == neighbour:
 		return e.linesBefore(start, added)
 	case trailing:
-		return e.linesAfter(lineEnd(e.text, comma), added)
+		return e.linesAfter(textline.End(e.text, comma), added)
 	}
-	cut := e.linesAfter(lineEnd(e.text, end), added)
+	cut := e.linesAfter(textline.End(e.text, end), added)
 	return splice{end, cut.to, "," + e.text[end:cut.from] + cut.text}
 }
 
 func (e editor) removeFromFlow(m member) splice {
 	start, end := e.memberStart(m), e.end(m.value())
 	comma, followed := e.commaAfter(end)
-	ownLines := startsLine(e.text, start) && e.endsLine(end) && (!followed || comma < lineEnd(e.text, end))
+	ownLines := textline.IsFirst(e.text, start) && e.endsLine(end) && (!followed || comma < textline.End(e.text, end))
 	cut := splice{from: start, to: end}
 	if comments := e.commentLines(start, end); comments != "" {
-		cut.text = newlineAt(e.text, start) + comments + indentAt(e.text, end)
+		cut.text = textline.Newline(e.text, start) + comments + textline.Indent(e.text, end)
 	}
 	switch {
 	case ownLines:
@@ -140,7 +142,7 @@ func (e editor) removeFromFlow(m member) splice {
 
 func (e editor) fillInFlow(m member, value any) splice {
 	start := e.memberStart(m)
-	text := strings.Join(e.flowStyleAt(m).lines(value), newlineAt(e.text, start)+indentAt(e.text, start))
+	text := strings.Join(e.flowStyleAt(m).lines(value), textline.Newline(e.text, start)+textline.Indent(e.text, start))
 	if isOmitted(m.value()) {
 		text = " " + text
 	}

@@ -1,4 +1,4 @@
-package manifest
+package yamledit
 
 import (
 	"fmt"
@@ -9,13 +9,8 @@ import (
 
 // editor decides on splices for one state of a document.
 type editor struct {
-	*document
-	cluster *yaml.Node
-	habits  habits
-}
-
-func newEditor(d *document, cluster *yaml.Node) editor {
-	return editor{document: d, cluster: cluster, habits: d.habitsOf(cluster)}
+	*Layout
+	style style
 }
 
 // entry is a mapping with one key, as a value to be written.
@@ -24,37 +19,36 @@ type entry struct {
 	value any
 }
 
-// next returns the splice that brings the text one step nearer to the setting,
-// if it isn't there yet. want is the decoded Cluster as it should be.
-func (e editor) next(s setting, want map[string]any) (splice, bool) {
-	spec := resolve(child(e.cluster, "spec"))
-	if spec == nil || spec.Kind != yaml.MappingNode {
+// next returns the splice that brings the object one step nearer to the edit, if it isn't there yet.
+func (e editor) next(object *yaml.Node, edit Edit) (splice, bool) {
+	parent := Resolve(Child(object, edit.Parent))
+	if parent == nil || parent.Kind != yaml.MappingNode {
 		return splice{}, false
 	}
-	section, hasSection := lookup(spec, s.section)
+	section, hasSection := lookup(parent, edit.Section)
 	switch {
-	case s.path()[:2].value(want) == nil:
+	case edit.RemoveSection:
 		return e.removeIf(section, hasSection)
-	case s.value == nil:
-		return e.removeIf(lookup(child(spec, s.section), s.key))
+	case edit.Value == nil:
+		return e.removeIf(lookup(Child(parent, edit.Section), edit.Key))
 	case !hasSection:
-		return e.addEntry(spec, entry{s.section, entry{s.key, s.value}}), true
+		return e.addEntry(parent, entry{edit.Section, entry{edit.Key, edit.Value}}), true
 	}
-	mapping := resolve(section.value())
+	mapping := Resolve(section.value())
 	if len(mapping.Content) == 0 {
-		return e.fill(section, entry{s.key, s.value}), true
+		return e.fill(section, entry{edit.Key, edit.Value}), true
 	}
-	field, hasField := lookup(mapping, s.key)
-	if hasField && matches(field.value(), s.value) {
+	field, hasField := lookup(mapping, edit.Key)
+	if hasField && matches(field.value(), edit.Value) {
 		return splice{}, false
 	}
 	if !hasField || field.parent != mapping { // a merged value is overridden, and stays for its other users
-		return e.addEntry(mapping, entry{s.key, s.value}), true
+		return e.addEntry(mapping, entry{edit.Key, edit.Value}), true
 	}
-	items, isList := s.value.([]any)
+	items, isList := edit.Value.([]any)
 	switch {
 	case !isList:
-		return e.replace(field.value(), s.value), true
+		return e.replace(field.value(), edit.Value), true
 	case len(field.value().Content) == 0: // empty, or an alias
 		return e.fill(field, items), true
 	}
@@ -62,7 +56,7 @@ func (e editor) next(s setting, want map[string]any) (splice, bool) {
 }
 
 func matches(n *yaml.Node, value any) bool {
-	n = resolve(n)
+	n = Resolve(n)
 	if items, ok := value.([]any); ok {
 		return n.Kind == yaml.SequenceNode && slices.EqualFunc(n.Content, items, matches)
 	}
@@ -106,10 +100,10 @@ func (e editor) insert(at member, value any) splice {
 	return e.insertInBlock(at, value)
 }
 
-// addEntry puts a key last, or in its place where keys are sorted as kOps writes them.
+// addEntry puts a key last, or in its place where the author keeps keys sorted.
 func (e editor) addEntry(mapping *yaml.Node, added entry) splice {
 	at := member{mapping, size(mapping)}
-	if keys, sorted := sortedKeys(mapping); sorted && e.habits.sorted {
+	if keys, sorted := sortedKeys(mapping); sorted && e.style.sorted {
 		at.index, _ = slices.BinarySearch(keys, added.key)
 	}
 	if at.index == size(mapping) && lastLeaf(mapping).Style&blockStyles != 0 {
@@ -123,7 +117,7 @@ func (e editor) addEntry(mapping *yaml.Node, added entry) splice {
 func (e editor) replace(n *yaml.Node, value any) splice {
 	quotes := n.Style & quotedStyles
 	if n.Tag != "!!str" {
-		quotes = e.habits.quotes
+		quotes = e.style.quotes
 	}
 	text := scalar(value, quotes)
 	if isOmitted(n) {
