@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -32,19 +30,9 @@ type exit int
 
 func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
-var errInterrupted = errors.New("interrupted; the same command carries on from here")
-
 // Main runs the program as the process was called, and returns its exit code.
 func Main() int {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	defer cancel(nil)
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	go func() {
-		<-signals
-		signal.Stop(signals) // a second one doesn't wait for the clean-up
-		cancel(errInterrupted)
-	}()
+	ctx := handleSignals()
 	// client-go logs what it also returns.
 	klog.SetLogger(logr.Discard())
 	return run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)

@@ -99,6 +99,13 @@ func (p Printer) Checks(title string, stage issuer.Stage, checks issuer.Checks, 
 }
 
 func (p Printer) print(c content) error {
+	if err := p.write(c); err != nil {
+		return fmt.Errorf("the command has run, but its report could not be written: %w", err)
+	}
+	return nil
+}
+
+func (p Printer) write(c content) error {
 	var l layout
 	switch p.Format {
 	case JSON:
