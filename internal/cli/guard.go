@@ -55,7 +55,7 @@ func (g *guardCommand) offline() error {
 	if slices.Contains(g.files, "-") && slices.Contains(g.base, "-") {
 		return errors.New("stdin can be either -f or --base, not both")
 	}
-	if err := g.parse(); err != nil {
+	if err := g.parseOffline(); err != nil {
 		return err
 	}
 	next, err := readManifest(g.cmd, g.files, g.config.Kops.Name)
@@ -66,7 +66,7 @@ func (g *guardCommand) offline() error {
 	if err != nil {
 		return err
 	}
-	before, after := base.Cluster(), next.Cluster()
+	before, after := g.offlineCluster(base), g.offlineCluster(next)
 	before.StoreRegion, after.StoreRegion = g.config.Target.BucketRegion, g.config.Target.BucketRegion
 	r := rollout.Report{Checks: issuer.GuardOffline(before, after).Waive(g.config.Waivers)}
 	live := g.command("guard", "-f", next.Source().Name)

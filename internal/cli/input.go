@@ -2,11 +2,15 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"regexp"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"issuer-migrate/internal/manifest"
+	"issuer-migrate/pkg/issuer"
 )
 
 func addFiles(cmd *cobra.Command, files *[]string, usage string) {
@@ -21,7 +25,13 @@ func readManifest(cmd *cobra.Command, files []string, name string) (*manifest.Ma
 	if len(files) == 0 {
 		return nil, errNoFile
 	}
-	sources, err := manifest.Load(files, cmd.InOrStdin())
+	stdin := cmd.InOrStdin()
+	if slices.Contains(files, "-") {
+		reader := interruptible(cmd.Context(), stdin)
+		defer func() { _ = reader.Close() }() // only read
+		stdin = reader
+	}
+	sources, err := manifest.Load(files, stdin)
 	if err != nil {
 		return nil, err
 	}
@@ -32,4 +42,23 @@ func readManifest(cmd *cobra.Command, files []string, name string) (*manifest.Ma
 		}
 	}
 	return m, err
+}
+
+var awsRegion = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-\d+$`)
+
+// parseOffline is parse for a command that can't ask S3 whether --bucket-region is right.
+func (s *settings) parseOffline() error {
+	if region := s.config.Target.BucketRegion; region != "" && !awsRegion.MatchString(region) {
+		return fmt.Errorf("--bucket-region is %q, which is not an AWS region: write it as in eu-west-1, without a zone's letter", region)
+	}
+	return s.parse()
+}
+
+// offlineCluster returns the manifest's cluster, with --state among its state stores as in a live run.
+func (s *settings) offlineCluster(m *manifest.Manifest) issuer.Cluster {
+	c := m.Cluster()
+	if state := s.config.Kops.State; state != "" {
+		c.StateStores = append(c.StateStores, state)
+	}
+	return c
 }

@@ -81,14 +81,14 @@ func (p *planCommand) run() error {
 }
 
 func (p *planCommand) fromFiles() (issuer.Plan, *manifest.Manifest, error) {
-	if err := p.parse(); err != nil {
+	if err := p.parseOffline(); err != nil {
 		return issuer.Plan{}, nil, err
 	}
 	m, err := readManifest(p.cmd, p.files, p.config.Kops.Name)
 	if err != nil {
 		return issuer.Plan{}, nil, err
 	}
-	plan, err := issuer.PlanOffline(m.Cluster(), p.config.Target)
+	plan, err := issuer.PlanOffline(p.offlineCluster(m), p.config.Target)
 	plan.Checks = plan.Checks.Waive(p.config.Waivers)
 	return plan, m, err
 }

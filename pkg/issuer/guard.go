@@ -99,26 +99,34 @@ func checkDiscovery(base, next Cluster) Checks {
 		return checks
 	}
 	old, hadStore := base.Fields.Discovery.store()
-	signer := list.Signer()
+	keepsStore := hadStore && old.same(store)
+	signer, oldSigner := list.Signer(), base.Issuers().Signer()
 	switch {
 	case store.serves(signer):
-		if hadStore && old.same(store) && base.Issuers().Signer() != signer && !base.isDefault(base.Issuers().Signer()) {
-			checks = append(checks, sameStore(base, store))
+		if oldSigner != signer && (keepsStore && !base.isDefault(oldSigner) || store.isAt(oldSigner)) {
+			checks = append(checks, sameStore(oldSigner, store))
 		}
-	case slices.ContainsFunc(list[1:], store.serves) || next.isDefault(signer) && (!hadStore || !old.same(store)):
+	case slices.ContainsFunc(list[1:], store.serves) || next.isDefault(signer) && !keepsStore:
 		checks = append(checks, Found("discovery.too-early", Fail, "%s signs, so kOps would fill %s with private documents that name it, and make an IAM provider for it", signer, store).
 			WithRemedy("Add serviceAccountIssuerDiscovery only in the change that makes the store's issuer sign."))
-	case hadStore && old.same(store) && base.Issuers().Signer() != signer:
-		checks = append(checks, sameStore(base, store))
+	case oldSigner != signer && (keepsStore || store.isAt(oldSigner)):
+		checks = append(checks, sameStore(oldSigner, store))
 	}
-	if !bucketName.MatchString(store.Bucket) {
-		checks = append(checks, Migration{Store: &store}.checkStores(next)...)
+	checks = append(checks, store.checkBucket()...)
+	if !keepsStore {
+		for _, check := range append(store.checkPrefix(), store.checkStateStores(signer, next.StateStores)...) {
+			// A step from one store to another may be a rollback, and the way back must stay open.
+			if hadStore {
+				check.Result = Warn
+			}
+			checks = append(checks, check)
+		}
 	}
 	return append(checks, checkAudience(next)...)
 }
 
-func sameStore(base Cluster, store Store) Check {
-	return Found("discovery.same-store", Fail, "kOps would overwrite the documents of %s in %s while its tokens are in use", base.Issuers().Signer(), store).
+func sameStore(old string, store Store) Check {
+	return Found("discovery.same-store", Fail, "kOps would overwrite the documents of %s in %s while its tokens are in use", old, store).
 		WithRemedy("Give the new issuer another bucket or prefix.")
 }
 

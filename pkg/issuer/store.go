@@ -87,3 +87,17 @@ func (s Store) serves(issuer string) bool {
 	at, ok := storeAt(issuer)
 	return ok && s.same(at)
 }
+
+// anyS3URL also matches the forms that kOps doesn't derive, but that people pin:
+// without a region, with a hyphen before it, and with the bucket in the path.
+var anyS3URL = regexp.MustCompile(`^https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9-]+){0,2}\.amazonaws\.com(?:\.cn)?(/.*)?$`)
+
+// isAt reports whether S3 answers for the issuer with this store's documents.
+func (s Store) isAt(issuer string) bool {
+	m := anyS3URL.FindStringSubmatch(issuer)
+	if m == nil {
+		return false
+	}
+	at, err := ParseStore("s3://" + strings.TrimPrefix(m[1]+m[2], "/"))
+	return err == nil && s.same(at)
+}

@@ -2,7 +2,6 @@ package issuer
 
 import (
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,8 +14,7 @@ func (m Migration) Validate(c Cluster) Checks {
 	checks = append(checks, checkList(c, union(c.Issuers(), Issuers{m.To}))...)
 	checks = append(checks, checkOverrides(c)...)
 	if m.From != m.To {
-		checks = append(checks, checkURL(m.To, m.Store != nil))
-		checks = append(checks, m.checkStores(c)...)
+		checks = append(checks, m.checkTarget(c)...)
 	}
 	stage := m.manifestStage(c)
 	if stage.Before(Switch) && m.From != "" {
@@ -30,7 +28,7 @@ func (m Migration) Validate(c Cluster) Checks {
 	return checks
 }
 
-// CheckKubernetes holds a Kubernetes version against the floor of 1.22. where
+// CheckKubernetes checks that a Kubernetes version is 1.22 or later. where
 // says who has that version, and current is the issuer in use.
 func CheckKubernetes(where, kubernetes, current string) Check {
 	const id = "kubernetes.version"
@@ -77,7 +75,7 @@ func checkOverrides(c Cluster) Checks {
 	return checks
 }
 
-// checkURL holds NEW against the rules of OIDC discovery, and of IAM where it gets a provider.
+// checkURL checks an issuer by the rules of OIDC discovery and, if it gets a provider, of IAM.
 func checkURL(issuer string, provider bool) Check {
 	const id = "issuer.url"
 	u, err := url.Parse(issuer)
@@ -92,9 +90,11 @@ func checkURL(issuer string, provider bool) Check {
 	case provider && u.Port() != "":
 		fault = "has a port, which IAM refuses"
 	case provider && strings.HasSuffix(issuer, "/"):
-		fault = "ends in a slash, from which kOps would make a key URL with two"
+		fault = "has a trailing slash, from which kOps would make a key URL with two"
 	case provider && len(issuer) > 255:
 		fault = "is longer than the 255 characters that IAM allows"
+	case provider && !validProviderURL.MatchString(issuer):
+		fault = "doesn't mean the same in a URL, an ARN and a trust policy: keep to letters, digits, dots, hyphens and underscores"
 	default:
 		return Found(id, Pass, "%s is a valid issuer", issuer)
 	}
@@ -104,36 +104,19 @@ func checkURL(issuer string, provider bool) Check {
 	return Found(id, Fail, "the target %q %s", issuer, fault).WithRemedy("Use a URL of the form https://HOST/PATH.")
 }
 
-var bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{1,61}[a-z0-9]$`)
-
-func (m Migration) checkStores(c Cluster) Checks {
-	var checks Checks
-	if old, ok := m.Original.Discovery.store(); ok && (m.Store == nil || m.Store.same(old)) {
+// checkTarget checks NEW and its store, and that neither disturbs OLD's documents.
+func (m Migration) checkTarget(c Cluster) Checks {
+	checks := Checks{checkURL(m.To, false)}
+	if m.Store != nil {
+		checks = m.Store.Validate(m.To, c.StateStores)
+	}
+	old, inSpec := m.Original.Discovery.store()
+	switch {
+	case inSpec && (m.Store == nil || m.Store.same(old)):
 		checks = append(checks, Found("discovery.same-store", Fail, "%s is served from %s, and its documents must stay there until the drop", m.From, old).
 			WithRemedy("Give the new issuer another bucket or prefix with --discovery-store. If nothing reads that store, take serviceAccountIssuerDiscovery out of the manifest."))
-	}
-	if m.Store == nil {
-		return checks
-	}
-	if !bucketName.MatchString(m.Store.Bucket) {
-		fault := "is not a valid bucket name"
-		if strings.Contains(m.Store.Bucket, ".") {
-			fault = "has dots, which S3's certificate doesn't cover and kOps refuses"
-		}
-		checks = append(checks, Found("discovery.bucket-name", Fail, "the bucket name %q %s", m.Store.Bucket, fault).
-			WithRemedy("Use a bucket whose name has 3 to 63 lower-case letters, digits and hyphens."))
-	}
-	if slices.ContainsFunc(strings.Split(m.Store.Key("x"), "/"), func(part string) bool {
-		return part == "" || part == "." || part == ".." || strings.ContainsAny(part, "*?$%#")
-	}) {
-		checks = append(checks, Found("discovery.bucket-name", Fail, "the prefix %q doesn't mean the same in a URL, an object key and a bucket policy", m.Store.Prefix).
-			WithRemedy("Use letters, digits, hyphens and single slashes."))
-	}
-	for _, location := range c.StateStores {
-		if state, err := ParseStore(location); err == nil && state.Overlaps(*m.Store) {
-			return append(checks, Found("discovery.state-store", Fail, "the store %s overlaps kOps' state in %s, which holds the cluster's private keys", m.Store, state).
-				WithRemedy("Use a bucket of its own for the discovery documents."))
-		}
+	case m.Store != nil && m.Store.isAt(m.From):
+		checks = append(checks, sameStore(m.From, *m.Store))
 	}
 	return checks
 }

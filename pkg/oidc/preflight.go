@@ -188,7 +188,7 @@ func (v *survey) checkDocuments(ctx context.Context, document, keys object) (che
 	case json.Unmarshal(keys.data, &published) != nil || !shareKey(published, s.Keys):
 		return fail(idDocuments, remedy, "%s holds documents that share no key with this cluster: overwriting them could cut another cluster off from AWS", s.Store), false
 	}
-	if named.Issuer != s.Issuer && validIssuer.MatchString(named.Issuer) {
+	if named.Issuer != s.Issuer && s.Store.Validate(named.Issuer, nil).Open() {
 		if served, _, err := v.client.fetch(ctx, named.Issuer); err == nil && bytes.Equal(served, document.data) {
 			return fail(idDocuments, remedy, "%s serves this cluster's issuer %s, whose tokens would stop working with AWS", s.Store, named.Issuer), false
 		}

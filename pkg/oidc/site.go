@@ -3,7 +3,6 @@ package oidc
 import (
 	"crypto/sha256"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -92,57 +91,23 @@ func partitionOf(region string) string {
 	return "aws"
 }
 
-// A path keeps to characters that mean nothing in a URL, an ARN or a policy.
-const pathSegment = `[.]*[A-Za-z0-9_~-][A-Za-z0-9._~-]*`
-
-var (
-	validBucket = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{1,61}[a-z0-9]$`)
-	validPrefix = regexp.MustCompile(`^(` + pathSegment + `(/` + pathSegment + `)*)?$`)
-	validIssuer = regexp.MustCompile(`^https://[A-Za-z0-9.-]+(/` + pathSegment + `)*$`)
-)
-
-// maxProviderURL is IAM's limit.
-const maxProviderURL = 255
-
 // validate makes the checks that need no access to AWS.
 func (s Site) validate() issuer.Checks {
-	return issuer.Checks{s.checkNames(), s.checkStateStore()}
-}
-
-func (s Site) checkNames() issuer.Check {
-	switch {
-	case !validBucket.MatchString(s.Store.Bucket):
-		return fail(idSite, "Use a bucket whose name has 3 to 63 lower-case letters, digits and hyphens. kOps refuses dots, which S3's certificate doesn't cover.",
-			"%q can't be the name of a discovery bucket", s.Store.Bucket)
-	case !validPrefix.MatchString(s.Store.Prefix):
-		return fail(idSite, "Use a prefix of letters, digits, dots, hyphens and underscores, with single slashes between its parts.",
-			"the prefix %q would mean something else in a URL or a bucket policy", s.Store.Prefix)
-	case s.Store.Region == "":
-		return fail(idSite, "Give it with --bucket-region.", "the region of bucket %s is not known", s.Store.Bucket)
-	case !validIssuer.MatchString(s.Issuer) || len(s.Issuer) > maxProviderURL:
-		return fail(idSite, "Use an https URL of at most 255 characters, with no port, query or trailing slash.",
-			"%q can't be the URL of an IAM OIDC provider", s.Issuer)
-	}
+	site := pass(idSite, "%s can be served from %s", s.Issuer, s.Store)
 	if _, err := publicKeys(s.Keys); err != nil {
-		return finding(idSite, issuer.Unknown, "See that the API servers answer at /openid/v1/jwks, then run the command again.", "%v", err)
+		site = finding(idSite, issuer.Unknown, "See that the API servers answer at /openid/v1/jwks, then run the command again.", "%v", err)
 	}
-	return pass(idSite, "%s can be served from %s", s.Issuer, s.Store)
-}
-
-func (s Site) checkStateStore() issuer.Check {
-	const remedy = "Use a bucket of its own for --discovery-store; --create-bucket makes one."
-	check := pass(idStateStore, "bucket %s holds none of the cluster's state", s.Store.Bucket)
-	for _, location := range s.StateStores {
-		state, err := issuer.ParseStore(location)
+	if s.Store.Region == "" {
+		site = fail(idSite, "Give it with --bucket-region.", "the region of bucket %s is not known", s.Store.Bucket)
+	}
+	state := pass(idStateStore, "bucket %s holds none of the cluster's state", s.Store.Bucket)
+	for _, check := range s.Store.Validate(s.Issuer, s.StateStores) {
 		switch {
-		case err != nil || state.Bucket != s.Store.Bucket: // not in S3, or elsewhere
-		case s.direct():
-			return fail(idStateStore, remedy, "bucket %s holds the cluster's state and private keys (%s): nothing in it will be made public", state.Bucket, location)
-		case state.Overlaps(s.Store):
-			return fail(idStateStore, remedy, "%s overlaps the cluster's state and private keys (%s), which must stay out of a CDN's reach", s.Store, location)
-		default:
-			check = warn(idStateStore, "Make sure that the CDN may read nothing but the two documents.", "bucket %s also holds the cluster's state and private keys (%s)", state.Bucket, location)
+		case check.ID == idStateStore:
+			state = check
+		case check.Blocks():
+			site = fail(idSite, check.Remedy, "%s", check.Message)
 		}
 	}
-	return check
+	return issuer.Checks{site, state}
 }

@@ -1,0 +1,43 @@
+package oidc
+
+import (
+	"testing"
+
+	"issuer-migrate/pkg/issuer"
+)
+
+func TestTheOfflinePlanRefusesTheSitesThatPublishingRefuses(t *testing.T) {
+	const cdn = "https://oidc.example.com"
+	cluster := issuer.Cluster{
+		Name: "prod.example.com", Cloud: "aws", Region: "eu-west-1", KubernetesVersion: "1.33.4",
+		StateStores: []string{"s3://state/prod.example.com"}, DefaultIssuer: "https://api.internal.prod.example.com",
+	}
+	for target, refused := range map[issuer.Target]bool{
+		{Store: "s3://oidc"}:                              false,
+		{Store: "s3://oidc/a_b/.c/d~1.2"}:                 false,
+		{Store: "s3://state/oidc", To: cdn}:               false,
+		{Store: "s3://state/oidc"}:                        true,
+		{Store: "s3://state", To: cdn}:                    true,
+		{Store: "s3://state/prod.example.com/a", To: cdn}: true,
+		{Store: "s3://oidc/a+b"}:                          true,
+		{Store: "s3://oidc/a:b", To: cdn}:                 true,
+		{Store: "s3://oidc/a/.../b"}:                      true,
+		{Store: "s3://oidc/a//b"}:                         true,
+		{Store: "s3://oidc/é", To: cdn}:                   true,
+		{Store: "s3://OIDC"}:                              true,
+		{Store: "s3://oidc", To: cdn + "/a+b"}:            true,
+		{Store: "s3://oidc", To: cdn + "/../a"}:           true,
+		{Store: "s3://oidc", To: "https://[::1]"}:         true,
+	} {
+		plan, err := issuer.PlanOffline(cluster, target)
+		if err != nil {
+			t.Fatal(err)
+		}
+		s := testSite(t)
+		s.Store, _ = issuer.ParseStore(target.Store) // the plan has parsed it
+		s.Store.Region, s.Issuer, s.StateStores = cluster.Region, plan.To, cluster.StateStores
+		if _, err := Files(s); plan.Checks.Blocked() != refused || (err != nil) != refused {
+			t.Errorf("%+v: the plan is blocked: %t, publishing gives %v; want refused: %t", target, plan.Checks.Blocked(), err, refused)
+		}
+	}
+}
