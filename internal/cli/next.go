@@ -125,12 +125,19 @@ func (n *nextCommand) rollOut(path string, step rollout.Step) []string {
 		cli.Command("replace", "-f", path),
 		cli.Command(append(kops.UpdateArgs(step.KeepRoles), "--yes")...),
 	}
-	for i, group := range step.Groups {
+	var rolls [][]string
+	for _, group := range step.Groups {
+		rolls = append(rolls, cli.RollGroupArgs(group))
+	}
+	if step.AllGroups {
+		rolls = [][]string{cli.RollServersArgs()}
+	}
+	for i, roll := range rolls {
 		verify := n.command("verify")
-		if i == len(step.Groups)-1 && (step.Stage == issuer.Switch || n.back) {
+		if i == len(rolls)-1 && (step.Stage == issuer.Switch || n.back) {
 			verify = n.command("verify", "--yes") // records the switch time
 		}
-		commands = append(commands, cli.Command(cli.RollGroupArgs(group)...), verify)
+		commands = append(commands, cli.Command(roll...), verify)
 	}
 	return commands
 }

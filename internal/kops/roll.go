@@ -13,6 +13,11 @@ func (k *CLI) RollGroupArgs(group string) []string {
 	return append([]string{"rolling-update", "cluster", "--instance-group", group, "--yes"}, k.RollArgs...)
 }
 
+// RollServersArgs are the arguments that roll every group that runs an API server, one after the other.
+func (k *CLI) RollServersArgs() []string {
+	return append([]string{"rolling-update", "cluster", "--instance-group-roles", "control-plane,apiserver", "--yes"}, k.RollArgs...)
+}
+
 // RollGroup runs a rolling update of one group, with kOps' validation. It
 // returns false if kops found no instance to replace, which it exits 0 for.
 func (k *CLI) RollGroup(ctx context.Context, group string) (bool, error) {
@@ -29,12 +34,7 @@ func (k *CLI) RollGroup(ctx context.Context, group string) (bool, error) {
 // gets a surge instance first, if surge is set. It returns false if kops doesn't
 // list the instance, as it doesn't those that are terminating already.
 func (k *CLI) DeleteInstance(ctx context.Context, node string, surge bool) (bool, error) {
-	args := []string{"delete", "instance", node, "--yes", fmt.Sprintf("--surge=%t", surge)}
-	for _, arg := range k.RollArgs {
-		if slices.Contains(deleteFlags, flagName(arg)) {
-			args = append(args, arg)
-		}
-	}
+	args := append([]string{"delete", "instance", node, "--yes", fmt.Sprintf("--surge=%t", surge)}, k.rollArgsAmong(deleteFlags)...)
 	_, err := k.run(ctx, call{args: args, lines: k.relay})
 	if failed, ok := errors.AsType[*Error](err); ok && strings.Contains(failed.Output, "could not find instance") {
 		return false, nil
@@ -42,10 +42,16 @@ func (k *CLI) DeleteInstance(ctx context.Context, node string, surge bool) (bool
 	return err == nil, err
 }
 
+// connectionFlags say how kops reaches the API. Each of its commands that goes there has them.
+var connectionFlags = []string{"api-server", "use-kubeconfig"}
+
 // deleteFlags are the flags of rolling-update that `delete instance` has too.
-var deleteFlags = []string{
-	"validation-timeout", "validate-count", "post-drain-delay",
-	"fail-on-drain-error", "fail-on-validate-error", "api-server", "use-kubeconfig",
+var deleteFlags = append([]string{
+	"validation-timeout", "validate-count", "post-drain-delay", "fail-on-drain-error", "fail-on-validate-error",
+}, connectionFlags...)
+
+func (k *CLI) rollArgsAmong(flags []string) []string {
+	return slices.DeleteFunc(slices.Clone(k.RollArgs), func(arg string) bool { return !slices.Contains(flags, flagName(arg)) })
 }
 
 // reservedFlags would take the choice of what is replaced, and when, out of our hands.

@@ -4,6 +4,7 @@ package kops
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,6 +76,8 @@ type call struct {
 	env   []string
 	// lines gets each line of its log as it comes.
 	lines func(string)
+	// timeout replaces readTimeout.
+	timeout time.Duration
 }
 
 // read runs a command that is expected to end soon, and returns its standard output.
@@ -83,7 +86,8 @@ func (k *CLI) read(ctx context.Context, args ...string) ([]byte, error) {
 }
 
 func (k *CLI) bounded(ctx context.Context, c call) ([]byte, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, readTimeout, fmt.Errorf("kops %s gave no answer within %s", c.args[0], readTimeout))
+	limit := cmp.Or(c.timeout, readTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("kops %s gave no answer within %s", c.args[0], limit))
 	defer cancel()
 	return k.run(ctx, c)
 }

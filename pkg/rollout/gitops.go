@@ -15,6 +15,9 @@ type Step struct {
 	Fields *issuer.Fields
 	// Groups are the instance groups that have yet to be rolled for the stage.
 	Groups []string
+	// AllGroups is true if a server's group is not known, as without kops. Groups
+	// is then incomplete, and every group that runs an API server is to be rolled.
+	AllGroups bool
 	// KeepRoles is true if `kops update` must carry issuer.LifecycleOverride.
 	KeepRoles bool
 }
@@ -40,7 +43,8 @@ func (m *Migrator) Next(ctx context.Context, file issuer.Cluster, back bool) (st
 		} else if low == issuer.Drop {
 			more = false
 		}
-		step = Step{Stage: stage, KeepRoles: r.keepsRoles(stage), Groups: r.groupsToRoll(r.record.Issuers(stage, file))}
+		step = Step{Stage: stage, KeepRoles: r.keepsRoles(stage)}
+		step.Groups, step.AllGroups = r.groupsToRoll(r.record.Issuers(stage, file))
 		fields := r.record.Fields(stage, file)
 		if misplaced := r.checkFile(stage, back, more); len(misplaced) > 0 || !more {
 			return r.require(stage, slices.Concat(checks, issuer.Checks{r.checkKnown()}, misplaced)...)
@@ -75,14 +79,15 @@ func (m *Migrator) Next(ctx context.Context, file issuer.Cluster, back bool) (st
 	return step, report, err
 }
 
-func (r *run) groupsToRoll(wanted issuer.Issuers) []string {
-	var groups []string
+func (r *run) groupsToRoll(wanted issuer.Issuers) (groups []string, all bool) {
 	for _, s := range r.queue(wanted) {
-		if !slices.Contains(groups, s.Group) {
+		if s.Group == "" {
+			all = true
+		} else if !slices.Contains(groups, s.Group) {
 			groups = append(groups, s.Group)
 		}
 	}
-	return groups
+	return groups, all
 }
 
 // checkFile finds a manifest that is not where the cluster is, so that editing it would skip or undo a stage.

@@ -113,6 +113,25 @@ func (w *world) outdated(i *instance) bool {
 	return !slices.Equal(i.issuers, w.describe(w.template).Issuers())
 }
 
+// Instances leaves out those that are terminating, and knows groups by the cloud's names.
+func (w *world) Instances(ctx context.Context) (kops.Listing, error) {
+	if err := w.call(ctx); err != nil {
+		return kops.Listing{}, w.asKops(err)
+	}
+	var listing kops.Listing
+	for _, i := range w.those(func(i *instance) bool { return i.endedAt.IsZero() }) {
+		listed := kops.Instance{ID: i.id, CloudGroup: i.group + ".apiservers.model.example.com"}
+		if i.controlPlane {
+			listed.CloudGroup = i.group + ".masters.model.example.com"
+		}
+		if w.up(i) {
+			listed.Node = i.id
+		}
+		listing.Instances = append(listing.Instances, listed)
+	}
+	return listing, nil
+}
+
 func (w *world) RollGroup(ctx context.Context, group string) (bool, error) {
 	found := w.those(func(i *instance) bool { return i.group == group && w.up(i) && w.outdated(i) })
 	if len(found) == 0 || w.chance(0.05) { // kOps may also see no need, wrongly
@@ -191,7 +210,7 @@ func (w *world) Servers(ctx context.Context) ([]issuer.Server, error) {
 	w.lastLook = w.time
 	var servers []issuer.Server
 	for _, i := range w.instances {
-		s := issuer.Server{Node: i.id, ID: i.id, Group: i.group, ControlPlane: i.controlPlane, Version: "v1.34.3", Cordoned: i.cordoned}
+		s := issuer.Server{Node: i.id, ID: i.id, Group: w.label, ControlPlane: i.controlPlane, Version: "v1.34.3", Cordoned: i.cordoned}
 		switch {
 		case w.up(i):
 			s.Issuers, s.Ready, s.Serving = w.shown(i.issuers), !w.broken || i.issuers.Accepts(oldIssuer), true

@@ -24,6 +24,8 @@ type world struct {
 	time time.Time
 
 	groups []issuer.Group
+	// label is the group label of every Node. Most clusters have none.
+	label string
 	// spec is in the state store. completed is what `get cluster --full` shows, and
 	// template what instances boot with: an update writes them one after the other.
 	spec, completed, template issuer.Fields

@@ -46,6 +46,7 @@ type specStore interface {
 }
 
 type instances interface {
+	Instances(ctx context.Context) (kops.Listing, error)
 	RollGroup(ctx context.Context, group string) (bool, error)
 	DeleteInstance(ctx context.Context, node string, surge bool) (bool, error)
 }

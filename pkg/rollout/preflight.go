@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"issuer-migrate/internal/kops"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/verify"
 )
@@ -22,7 +23,7 @@ func (r *run) preflight(ctx context.Context, stage issuer.Stage, forward bool) i
 			return c.ID == "verifiers.outside" || c.ID == "irsa.too-early" || strings.HasPrefix(c.ID, "discovery.")
 		})
 	}
-	checks = append(checks, r.checkKnown(), r.checkKops(ctx))
+	checks = append(checks, r.checkKopsAPI(ctx), r.checkKnown(), r.checkKops(ctx))
 	checks = append(checks, r.checkServers()...)
 	checks = append(checks, r.checkPending(ctx))
 	checks = append(checks, r.inspect.Permissions(ctx, verify.Needs{
@@ -106,6 +107,14 @@ func (r *run) checkKops(ctx context.Context) issuer.Check {
 			WithRemedy("Give --kops with the path of kops %s, or finish the upgrade first.", cluster)
 	}
 	return issuer.Found(id, issuer.Pass, "kops %s is the version that last updated the cluster", binary)
+}
+
+// checkKopsAPI finds out, before the spec is touched, whether kops could replace a server.
+func (r *run) checkKopsAPI(ctx context.Context) issuer.Check {
+	var listing kops.Listing
+	err := r.retry(ctx, "list the instances", func() (err error) { listing, err = r.kops.Instances(ctx); return err })
+	r.groups.Learn(listing, r.spec.Cluster, r.servers)
+	return kops.CheckAPI(listing, err)
 }
 
 // checkPending keeps us from applying changes that are someone else's.

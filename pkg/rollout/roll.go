@@ -172,7 +172,7 @@ func (r *run) terminate(ctx context.Context, old issuer.Server, wanted issuer.Is
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*r.config.Timeout,
 		fmt.Errorf("kops did not finish replacing %s within %s, twice --timeout; run the same command again to carry on", old.Node, 2*r.config.Timeout))
 	defer cancel()
-	alone := !slices.ContainsFunc(r.known(), func(s issuer.Server) bool { return s.Group == old.Group && s.ID != old.ID })
+	alone := !slices.ContainsFunc(r.known(), func(s issuer.Server) bool { return (s.Group == old.Group || s.Group == "") && s.ID != old.ID })
 	if alone && old.Group != "" && !r.record.Repair && !old.Issuers.Equivalent(wanted) {
 		if replaced, err := r.kops.RollGroup(ctx, old.Group); err != nil || replaced {
 			return err

@@ -51,7 +51,7 @@ func (r *run) incomplete(fit func(issuer.Server) bool) string {
 	if r.spec != nil {
 		for _, g := range r.spec.Cluster.Groups {
 			if g.APIServer && counts[g.Name] < g.MinSize {
-				return fmt.Sprintf("group %s has %d of its %d API servers", g.Name, counts[g.Name], g.MinSize)
+				return fmt.Sprintf("group %s has %d of its %d API servers%s", g.Name, counts[g.Name], g.MinSize, r.groups.Unassigned(r.servers))
 			}
 		}
 	}

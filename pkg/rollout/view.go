@@ -14,6 +14,7 @@ import (
 // view is what a run last saw of the cluster.
 type view struct {
 	servers []issuer.Server
+	groups  kops.Groups
 	// spec is nil where kOps' state is not looked at; applied is then empty.
 	spec    *kops.Spec
 	applied issuer.Cluster
@@ -28,8 +29,16 @@ func (r *run) lookAtServers(ctx context.Context) error {
 	servers, err := r.api.Servers(ctx)
 	if err == nil {
 		r.servers = servers
+		r.assignGroups(ctx)
 	}
 	return err
+}
+
+// assignGroups tells each server's instance group. Without kOps' state none is needed.
+func (r *run) assignGroups(ctx context.Context) {
+	if r.spec != nil {
+		r.groups.Assign(ctx, r.kops.Instances, r.spec.Cluster, r.servers, r.clock.now())
+	}
 }
 
 // lookAtSpec reads the spec and the applied spec.
@@ -45,6 +54,7 @@ func (r *run) lookAtSpec(ctx context.Context) error {
 		}
 		r.locate(ctx, &spec.Cluster)
 		r.spec, r.applied = &spec, applied
+		r.assignGroups(ctx)
 		return nil
 	})
 }
