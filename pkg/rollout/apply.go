@@ -64,6 +64,9 @@ func (r *run) ahead(ctx context.Context, until issuer.Stage) (issuer.Stage, bool
 	switch {
 	case r.restoring():
 		return issuer.Switch, true
+	case low == issuer.Drop && r.record.Repair && r.inspect.Health(ctx).Blocked():
+		// The last server that accepted OLD was replaced from outside, just as a repair began.
+		stage = issuer.Switch
 	case low == issuer.Drop:
 		return issuer.Drop, r.unfinished() && until == issuer.Drop
 	case low == issuer.Switch && high == issuer.Drop && r.record.Canary == nil:

@@ -166,6 +166,27 @@ func TestARescueReportsTheClusterAsItLeavesIt(t *testing.T) {
 	}
 }
 
+func TestARepairGoesOnIfTheLastSoundServerIsReplacedFromOutside(t *testing.T) {
+	o := newOdd()
+	o.breakIt()
+	m := o.with()
+	m.kops = failingWrite{o}
+	if _, err := m.Apply(t.Context(), everything); !errors.Is(err, errPassing) {
+		t.Fatalf("the first run ended with %v", err)
+	}
+	for _, i := range o.those(func(i *instance) bool { return !i.plain }) {
+		o.end(i)
+		o.pass(5 * time.Minute)
+	}
+	o.expecter(t)(issuer.Drop)(o.with().Apply(t.Context(), everything))
+}
+
+type failingWrite struct{ *odd }
+
+func (failingWrite) Write(context.Context, kops.Spec, issuer.Fields) (kops.Spec, error) {
+	return kops.Spec{}, errPassing
+}
+
 func TestPodAgesAloneDontOpenTheGate(t *testing.T) {
 	o := newOdd()
 	// The first run has pods to replace, and the second has none.
