@@ -81,7 +81,7 @@ func (s *settings) addEvidence(f *pflag.FlagSet) {
 	f.StringSliceVar(&e.SystemNamespaces, "system-namespace", nil, "also treat the pods of this `namespace` as system pods; repeatable")
 	f.StringArrayVar(&e.AuditLogs, "audit-log", nil, "`file` of audit events, as JSON lines, gzipped or not; repeatable")
 	s.addWindow(f)
-	f.StringVar(&e.Probes.Image, "probe-image", verify.DefaultProbeImage, "busybox `image` for the probes")
+	f.StringVar(&e.Probes.Image, "probe-image", "", "busybox `image` for the probes (default "+verify.DefaultProbeImage+", remapped by spec.assets)")
 	f.StringVar(&e.Probes.Namespace, "probe-namespace", "kube-system", "`namespace` for the probes")
 	f.IntVar(&e.Probes.Parallel, "probe-parallel", 0, "`number` of nodes to probe at once")
 	f.DurationVar(&e.Probes.Timeout, "probe-timeout", 0, "how long one probe may take")
@@ -105,6 +105,10 @@ func (s *settings) addRollArg(f *pflag.FlagSet) {
 	f.StringArrayVar(&s.config.Kops.RollArgs, "roll-arg", nil, "a `--flag=value` for kops rolling-update; repeatable")
 }
 
+func (s *settings) addUpdateArg(f *pflag.FlagSet) {
+	f.StringArrayVar(&s.config.Kops.UpdateArgs, "update-arg", nil, "a `--flag=value` for kops update, such as --lifecycle-overrides; repeatable")
+}
+
 func (s *settings) addTimeout(f *pflag.FlagSet) {
 	f.Var(positive(&s.config.Timeout, rollout.DefaultTimeout), "timeout", "how long to wait for one replacement")
 }
@@ -115,6 +119,7 @@ func (s *settings) addRolling(cmd *cobra.Command) {
 	f.StringVar(&s.refresh, "refresh", s.refresh, "which `pods` with old tokens to replace: system, all or none")
 	f.StringVar(&s.deadline, "deadline", "", "start no replacement that would not end by this `time`: RFC 3339, or a duration from now")
 	s.addRollArg(f)
+	s.addUpdateArg(f)
 	s.addTimeout(f)
 	complete(cmd, "owner", "kops")
 	complete(cmd, "refresh", "system", "all", "none")

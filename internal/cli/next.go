@@ -47,6 +47,7 @@ matching kops version nor a clean preview. The gate uses probes.`,
 	n.addTarget(f)
 	f.BoolVar(&n.detailed, "detailed-exitcode", false, "without --yes, exit 2 if the file would change")
 	n.addRollArg(f)
+	n.addUpdateArg(f)
 	n.addSoak(f, "before the drop, measure the rate of authentication errors this long, up to 1m")
 	n.addRecording(f)
 	n.addWaive(f)
@@ -119,11 +120,11 @@ func (n *nextCommand) run() error {
 // rollOut lists the commands that apply a manifest, one group at a time.
 func (n *nextCommand) rollOut(path string, step rollout.Step) []string {
 	k := n.config.Kops
-	cli := &kops.CLI{Path: k.Path, Name: k.Name, State: k.State, RollArgs: k.RollArgs}
+	cli := &kops.CLI{Path: k.Path, Name: k.Name, State: k.State, RollArgs: k.RollArgs, UpdateArgs: k.UpdateArgs}
 	commands := []string{
 		n.command("guard", "-f", path),
 		cli.Command("replace", "-f", path),
-		cli.Command(append(kops.UpdateArgs(step.KeepRoles), "--yes")...),
+		cli.Command(append(cli.UpdateClusterArgs(step.KeepRoles), "--yes")...),
 	}
 	var rolls [][]string
 	for _, group := range step.Groups {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
@@ -15,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"k8s.io/client-go/kubernetes"
 
 	"issuer-migrate/internal/shell"
 )
@@ -31,6 +34,10 @@ type CLI struct {
 	Kubeconfig string
 	// RollArgs are further flags for `kops rolling-update cluster`.
 	RollArgs []string
+	// UpdateArgs are further flags for `kops update cluster`.
+	UpdateArgs []string
+	// Client watches the drain of an instance that is deleted.
+	Client kubernetes.Interface
 	// Progress gets what kops says while it replaces an instance.
 	Progress func(string)
 }
@@ -74,8 +81,8 @@ type call struct {
 	args  []string
 	stdin []byte
 	env   []string
-	// lines gets each line of its log as it comes.
-	lines func(string)
+	// lines gets each line of its log as it comes, and outputLines each of its standard output.
+	lines, outputLines func(string)
 	// timeout replaces readTimeout.
 	timeout time.Duration
 }
@@ -106,6 +113,9 @@ func (k *CLI) run(ctx context.Context, c call) ([]byte, error) {
 	var stdout bytes.Buffer
 	log := &tail{each: c.lines}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(c.stdin), &stdout, log
+	if c.outputLines != nil {
+		cmd.Stdout = io.MultiWriter(&stdout, &tail{each: c.outputLines})
+	}
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 5 * time.Second
 

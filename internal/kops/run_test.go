@@ -49,17 +49,6 @@ func TestMissingBinary(t *testing.T) {
 	}
 }
 
-func TestRollArgs(t *testing.T) {
-	if err := CheckRollArgs([]string{"--validate-count=1", "--use-kubeconfig"}); err != nil {
-		t.Error(err)
-	}
-	for _, arg := range []string{"--force", "--cloudonly", "--instance-group=nodes", "-i", "other.example.com", "--"} {
-		if CheckRollArgs([]string{arg}) == nil {
-			t.Errorf("%s was taken", arg)
-		}
-	}
-}
-
 // The test runs itself as the parent, and kills that. The child holds a pipe
 // open, so the read returns only once the child is dead too.
 func TestChildDiesWithUs(t *testing.T) {

@@ -11,42 +11,25 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-// UpdateArgs are the arguments of `kops update`, less --yes. With keepRoles it
-// leaves IAM roles alone.
-func UpdateArgs(keepRoles bool) []string {
-	args := []string{"update", "cluster", "--create-kube-config=false"}
-	if keepRoles {
-		args = append(args, "--lifecycle-overrides", issuer.LifecycleOverride)
-	}
-	return args
-}
-
 // Update applies the spec. From then on any instance that starts boots with it.
 func (k *CLI) Update(ctx context.Context, keepRoles bool) error {
-	_, err := k.read(ctx, append(UpdateArgs(keepRoles), "--yes")...)
+	_, err := k.read(ctx, append(k.UpdateClusterArgs(keepRoles), "--yes")...)
 	return err
-}
-
-// Pending is what `kops update` would change, by the names of kOps' tasks. The
-// changes themselves are not kept: they can hold secrets.
-type Pending struct {
-	// Issuer are the changes that follow from the fields of a migration.
-	Issuer []string
-	// Unrelated are all others.
-	Unrelated []string
 }
 
 // Preview asks kops what it would change. values are the issuers and audiences
 // that a migration's own changes may mention.
 func (k *CLI) Preview(ctx context.Context, keepRoles bool, groups []issuer.Group, values []string) (Pending, error) {
-	out, err := k.read(ctx, UpdateArgs(keepRoles)...)
+	args := k.UpdateClusterArgs(keepRoles)
+	out, err := k.read(ctx, args...)
 	if err != nil {
 		return Pending{}, err
 	}
 	pending, err := parsePreview(string(out), groups, values)
 	if err != nil {
-		return Pending{}, fmt.Errorf("reading the output of `%s`: %w", k.Command(UpdateArgs(keepRoles)...), err)
+		return Pending{}, fmt.Errorf("reading the output of `%s`: %w", k.Command(args...), err)
 	}
+	pending.Command = k.Command(args...)
 	return pending, nil
 }
 
@@ -163,6 +146,7 @@ func (c change) followsFromIssuer(groups []issuer.Group, values []string) bool {
 			return issuerLine.MatchString(line) || isItem && slices.Contains(values, item)
 		})
 	case kind == "LaunchTemplate" && runsAPIServer(func(group string) bool { return strings.HasPrefix(name, group+".") }):
+		c.lines = expandUserData(c.lines)
 		return only("UserData", func(line string) bool { return strings.HasPrefix(line, "NodeupConfigHash:") })
 	case kind == "IAMRole" && slices.ContainsFunc(c.lines, func(line string) bool { return strings.Contains(line, ":oidc-provider/") }):
 		return only("RolePolicyDocument", func(string) bool { return true })

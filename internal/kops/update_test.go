@@ -1,6 +1,16 @@
 package kops
 
-import "testing"
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+
+	"issuer-migrate/pkg/issuer"
+)
 
 func TestOnlyTheOrderOfAudiencesIsIgnored(t *testing.T) {
 	const reordered = "  \tClientIDs           \t [b, a] -> [a, b]\n"
@@ -13,6 +23,53 @@ func TestOnlyTheOrderOfAudiencesIsIgnored(t *testing.T) {
 		out := "Will modify resources:\n  IAMOIDCProvider/c\n" + details + "\nMust specify --yes to apply changes\n"
 		if p, err := parsePreview(out, nil, nil); err != nil || len(p.Issuer)+len(p.Unrelated) != pending {
 			t.Errorf("%q: %+v, %v", details, p, err)
+		}
+	}
+}
+
+func compressed(t *testing.T, config string) string {
+	t.Helper()
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	if _, err := io.WriteString(w, config); err != nil || w.Close() != nil {
+		t.Fatal("could not compress", err)
+	}
+	return `echo "` + base64.StdEncoding.EncodeToString(packed.Bytes()) + `" | base64 -d | gzip -d > conf/kube_env.yaml`
+}
+
+func TestCompressedUserDataIsOursOnlyIfNothingButTheHashChanges(t *testing.T) {
+	before := compressed(t, "ConfigBase: s3://a\nNodeupConfigHash: one\n")
+	rehashed := compressed(t, "ConfigBase: s3://a\nNodeupConfigHash: two\n")
+	for name, tc := range map[string]struct {
+		added []string
+		ours  bool
+	}{
+		"the hash":          {[]string{rehashed}, true},
+		"another field too": {[]string{compressed(t, "ConfigBase: s3://b\nNodeupConfigHash: two\n")}, false},
+		"a new field":       {[]string{compressed(t, "ConfigBase: s3://a\nNodeupConfigHash: two\nAPIServerIPs: []\n")}, false},
+		"the script too":    {[]string{rehashed, "export HTTP_PROXY=x"}, false},
+		"not gzip":          {[]string{`echo "AAAA" | base64 -d | gzip -d > conf/kube_env.yaml`}, false},
+		"compression off":   {[]string{"NodeupConfigHash: two"}, false},
+	} {
+		out := "Will modify resources:\n  LaunchTemplate/cp.masters.c\n  \tUserData\n  \t\t- " + before + "\n  \t\t+ " +
+			strings.Join(tc.added, "\n  \t\t+ ") + "\n\nMust specify --yes to apply changes\n"
+		p, err := parsePreview(out, []issuer.Group{{Name: "cp", APIServer: true}}, nil)
+		if err != nil || len(p.Issuer)+len(p.Unrelated) != 1 || (len(p.Issuer) == 1) != tc.ours {
+			t.Errorf("%s: %+v, %v", name, p, err)
+		}
+	}
+}
+
+func TestNoWaiverIsAdvisedThatWouldRewriteRolesOrSecurityGroups(t *testing.T) {
+	for task, advice := range map[string]string{
+		"IAMRolePolicy/own-profile":         "--update-arg=--lifecycle-overrides=IAMRole=ExistsAndWarnIfChanges,IAMRolePolicy=ExistsAndWarnIfChanges,IAMInstanceProfileRole=ExistsAndWarnIfChanges.",
+		"SecurityGroupRule sg-1: port=22/0": "--update-arg=--lifecycle-overrides=SecurityGroup=ExistsAndWarnIfChanges,SecurityGroupRule=ExistsAndWarnIfChanges.",
+		"AutoscalingGroup/nodes":            "--waive kops.pending",
+	} {
+		// The task comes after those that the message shows.
+		check := Pending{Unrelated: append(slices.Repeat([]string{"DNSName/api"}, 5), task)}.Check()
+		if !check.Blocks() || !strings.Contains(check.Remedy, advice) || strings.Contains(check.Remedy, "--waive") != strings.Contains(advice, "--waive") {
+			t.Errorf("%s: %+v", task, check)
 		}
 	}
 }

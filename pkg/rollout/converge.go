@@ -71,7 +71,8 @@ func (r *run) spend(stage issuer.Stage) {
 // applyFields writes the fields and runs `kops update`, as far as that hasn't happened.
 func (r *run) applyFields(ctx context.Context, stage issuer.Stage, fields issuer.Fields) error {
 	pending := r.checkPending(ctx)
-	if r.restoring() {
+	// Restoring OLD is urgent, but not worth the user's own roles or security groups.
+	if r.restoring() && len(r.pending.Overrides()) == 0 {
 		pending = soften(issuer.Checks{pending})[0]
 	}
 	if err := r.require(stage, pending); err != nil {

@@ -47,6 +47,9 @@ type Config struct {
 	CreateBucket, AllowPublicPolicy, AllowRoleEdits bool
 
 	Evidence Evidence
+	// Exclude names what is never evicted, each as NAMESPACE/NAME of a workload
+	// or a pod, or as NAMESPACE/*. The drop still waits for their tokens.
+	Exclude []string
 	// Wait is how long to stay for evidence or the lock.
 	Wait time.Duration
 	// Deadline, if set, keeps a replacement from starting that would not end before it.
@@ -74,6 +77,9 @@ type Kops struct {
 	Kubeconfig string
 	// RollArgs are further --flag=value words for `kops rolling-update cluster`.
 	RollArgs []string
+	// UpdateArgs are further --flag=value words for `kops update cluster` and its
+	// preview. Their --lifecycle-overrides are merged with the migration's own.
+	UpdateArgs []string
 }
 
 // Evidence says where to look for tokens of the outgoing issuer. The zero value
@@ -128,7 +134,7 @@ func New(config Config) (*Migrator, error) {
 	if config.Kube == nil {
 		return nil, errors.New("no Kubernetes client configuration")
 	}
-	if err := kops.CheckRollArgs(config.Kops.RollArgs); err != nil {
+	if err := cmp.Or(kops.CheckRollArgs(config.Kops.RollArgs), kops.CheckUpdateArgs(config.Kops.UpdateArgs)); err != nil {
 		return nil, err
 	}
 	config = config.withDefaults()
@@ -147,7 +153,8 @@ func New(config Config) (*Migrator, error) {
 	return &Migrator{config: config, progress: progress, ports: ports{
 		kops: &kops.CLI{
 			Path: config.Kops.Path, Name: config.Kops.Name, State: config.Kops.State,
-			Kubeconfig: config.Kops.Kubeconfig, RollArgs: config.Kops.RollArgs, Progress: progress.say,
+			Kubeconfig: config.Kops.Kubeconfig, RollArgs: config.Kops.RollArgs, UpdateArgs: config.Kops.UpdateArgs,
+			Client: client, Progress: progress.say,
 		},
 		api: cluster, inspect: cluster, evidence: cluster, cloud: cloud,
 		records: &configMap{client: client},

@@ -147,6 +147,17 @@ func (w *world) RollGroup(ctx context.Context, group string) (bool, error) {
 }
 
 func (w *world) DeleteInstance(ctx context.Context, node string, surge bool) (bool, error) {
+	if w.broken {
+		w.fail("the drain of %s hangs on an unready pod behind its budget", node)
+	}
+	return w.deleteInstance(ctx, node, surge)
+}
+
+func (w *world) DeleteInstanceToRepair(ctx context.Context, node string) (bool, error) {
+	return w.deleteInstance(ctx, node, false)
+}
+
+func (w *world) deleteInstance(ctx context.Context, node string, surge bool) (bool, error) {
 	found := w.those(func(i *instance) bool { return i.id == node && w.up(i) })
 	if len(found) == 0 {
 		return false, w.asKops(w.call(ctx))

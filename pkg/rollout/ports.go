@@ -8,6 +8,7 @@ import (
 
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube/refresh"
+	"issuer-migrate/internal/sleep"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/verify"
@@ -49,6 +50,7 @@ type instances interface {
 	Instances(ctx context.Context) (kops.Listing, error)
 	RollGroup(ctx context.Context, group string) (bool, error)
 	DeleteInstance(ctx context.Context, node string, surge bool) (bool, error)
+	DeleteInstanceToRepair(ctx context.Context, node string) (bool, error)
 }
 
 type kopsFacts interface {
@@ -114,12 +116,5 @@ type wallClock struct{}
 func (wallClock) now() time.Time { return time.Now() }
 
 func (wallClock) sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-timer.C:
-		return nil
-	}
+	return sleep.For(ctx, d)
 }

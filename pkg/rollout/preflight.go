@@ -119,21 +119,11 @@ func (r *run) checkKopsAPI(ctx context.Context) issuer.Check {
 
 // checkPending keeps us from applying changes that are someone else's.
 func (r *run) checkPending(ctx context.Context) issuer.Check {
-	const id = "kops.pending"
 	pending, err := r.preview(ctx)
 	if err != nil {
-		return unknown(id, "tell what is pending", err)
+		return unknown("kops.pending", "tell what is pending", err)
 	}
-	if len(pending.Unrelated) == 0 {
-		return issuer.Found(id, issuer.Pass, "`kops update` has no unrelated change to apply")
-	}
-	const shown = 5
-	tasks := strings.Join(pending.Unrelated[:min(shown, len(pending.Unrelated))], ", ")
-	if more := len(pending.Unrelated) - shown; more > 0 {
-		tasks += fmt.Sprintf(" and %d more", more)
-	}
-	return issuer.Found(id, issuer.Fail, "`kops update` would also apply changes that are not ours: %s", tasks).
-		WithRemedy("Look at them with `kops update cluster`, and apply or revert them first. If kops shows them every time, --waive %s.", id)
+	return pending.Check()
 }
 
 // checkHealth only warns where the ill health is what the stage repairs.

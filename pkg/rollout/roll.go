@@ -172,15 +172,19 @@ func (r *run) terminate(ctx context.Context, old issuer.Server, wanted issuer.Is
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*r.config.Timeout,
 		fmt.Errorf("kops did not finish replacing %s within %s, twice --timeout; run the same command again to carry on", old.Node, 2*r.config.Timeout))
 	defer cancel()
+	if r.record.Repair {
+		_, err := r.kops.DeleteInstanceToRepair(ctx, old.Node)
+		return err
+	}
 	alone := !slices.ContainsFunc(r.known(), func(s issuer.Server) bool { return (s.Group == old.Group || s.Group == "") && s.ID != old.ID })
-	if alone && old.Group != "" && !r.record.Repair && !old.Issuers.Equivalent(wanted) {
+	if alone && old.Group != "" && !old.Issuers.Equivalent(wanted) {
 		if replaced, err := r.kops.RollGroup(ctx, old.Group); err != nil || replaced {
 			return err
 		}
 		// --force might take the successor of an instance that is already terminating.
 		r.say("kops saw nothing to replace in %s; naming the instance", old.Group)
 	}
-	_, err := r.kops.DeleteInstance(ctx, old.Node, !old.ControlPlane && !r.record.Repair)
+	_, err := r.kops.DeleteInstance(ctx, old.Node, !old.ControlPlane)
 	return err
 }
 

@@ -33,17 +33,20 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func plainKops(t *testing.T, stdin string, args ...string) {
+func plainKops(t *testing.T, stdin string, args ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "kops", args...)
 	cmd.Stdin = strings.NewReader(stdin)
-	if out, err := cmd.CombinedOutput(); err != nil {
+	out, err := cmd.CombinedOutput()
+	if err != nil {
 		t.Fatalf("kops %v (`make tools` builds it): %v\n%s", args, err, out)
 	}
+	return string(out)
 }
 
-// create has kops make a cluster, and returns the settings that reach its AWS.
-func create(t *testing.T) aws.Config {
+// create has kops make a cluster, and returns the settings that reach its AWS. edits
+// are pairs of a text in the manifest and its replacement.
+func create(t *testing.T, edits ...string) aws.Config {
 	ctx := t.Context()
 	server, err := moto.Start(ctx, nil)
 	if err != nil {
@@ -80,7 +83,7 @@ func create(t *testing.T) aws.Config {
 		HostedZoneConfig: &types.HostedZoneConfig{Comment: aws.String("test"), PrivateZone: true},
 		VPC:              &types.VPC{VPCId: aws.String("vpc-0"), VPCRegion: "us-east-1"},
 	}))
-	values := strings.NewReplacer("$ZONE", path.Base(*zone.HostedZone.Id), "$ASSETS", assets.URL)
+	values := strings.NewReplacer(append(edits, "$ZONE", path.Base(*zone.HostedZone.Id), "$ASSETS", assets.URL)...)
 	plainKops(t, values.Replace(string(must(os.ReadFile("testdata/cluster.yaml")))), "create", "-f", "-")
 	plainKops(t, "", "update", "cluster", "--yes", "--create-kube-config=false")
 	return config
@@ -137,7 +140,7 @@ func TestWithRealKops(t *testing.T) {
 			continue
 		}
 		// kOps for ever wants to put the provider's audiences in its own order.
-		plain := string(must(exec.CommandContext(ctx, "kops", kops.UpdateArgs(false)...).Output()))
+		plain := string(must(exec.CommandContext(ctx, "kops", k.UpdateClusterArgs(false)...).Output()))
 		if pending := preview(); !strings.Contains(plain, "ClientIDs") || len(pending.Issuer)+len(pending.Unrelated) > 0 {
 			t.Errorf("after the update, pending %+v, from:\n%s", pending, plain)
 		}
