@@ -134,8 +134,9 @@ rules:
 - apiGroups: [""]
   resources: [pods]
   verbs: [create, get, delete]
+# Fit it to the namespace's LimitRanges, and learn why it doesn't start.
 - apiGroups: [""]
-  resources: [events]
+  resources: [limitranges, events]
   verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -113,7 +113,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		return err
 	})
 	group.Go(func() error {
-		nodes, err := inventory.Nodes(groupCtx, c.client)
+		nodes, err := inventory.Nodes(groupCtx, c.client, now)
 		f.Nodes = make(map[string]*holders.Node, len(nodes))
 		for _, node := range nodes {
 			node.Reading = readings[node.Name]

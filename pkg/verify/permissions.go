@@ -23,6 +23,10 @@ type Needs struct {
 	// Evict is for replacing pods.
 	Evict          bool
 	ProbeNamespace string
+	// TryProbes also puts the probe pods through admission, by a dry run. They have
+	// ProbeImage, which defaults as in [Probes]. SkipNodeProbe leaves out the node probe.
+	TryProbes, SkipNodeProbe bool
+	ProbeImage               string
 }
 
 // permission is one verb on a resource, written as RESOURCE[.GROUP][/SUBRESOURCE], or on a path.
@@ -94,8 +98,16 @@ func (p permission) review() *authorizationv1.SelfSubjectAccessReview {
 }
 
 // Permissions asks the cluster whether the kubeconfig's user may do all that a
-// run needs. The check is permissions.kubernetes.
+// run needs. The check is permissions.kubernetes, and with TryProbes also probes.admitted.
 func (c *Cluster) Permissions(ctx context.Context, needs Needs) issuer.Checks {
+	checks := c.reviewAccess(ctx, needs)
+	if needs.TryProbes {
+		checks = append(checks, c.tryProbes(ctx, needs)...)
+	}
+	return checks
+}
+
+func (c *Cluster) reviewAccess(ctx context.Context, needs Needs) issuer.Checks {
 	const id = "permissions.kubernetes"
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 	defer cancel()

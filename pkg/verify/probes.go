@@ -5,22 +5,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/pkg/issuer"
 )
 
-// DefaultProbeImage is the image of probe pods unless another is given.
-const DefaultProbeImage = "busybox:1.37.0"
+// DefaultProbeImage is the image of probe pods unless another is given. It is the
+// Kubernetes project's copy of busybox, from the registry that every kOps node pulls from.
+const DefaultProbeImage = "registry.k8s.io/e2e-test-images/busybox:1.37.0-1"
 
 // Probes says how probe pods are run. Zero values get defaults.
 type Probes struct {
-	// Image must be busybox. The default is [DefaultProbeImage].
+	// Image must be busybox, and is used as it is. The default is [DefaultProbeImage],
+	// under the name that the cluster's spec.assets gives it.
 	Image string
 	// Namespace must allow host paths and the host's network. The default is kube-system.
 	Namespace string
@@ -33,7 +37,7 @@ type Probes struct {
 func (c *Cluster) probeRunner(p Probes, what string) probe.Runner {
 	return probe.Runner{
 		Client:    c.client,
-		Image:     cmp.Or(p.Image, DefaultProbeImage),
+		Image:     p.Image,
 		Namespace: cmp.Or(p.Namespace, metav1.NamespaceSystem),
 		Parallel:  cmp.Or(max(p.Parallel, 0), 50),
 		Timeout:   cmp.Or(max(p.Timeout, 0), 2*time.Minute),
@@ -45,77 +49,127 @@ func (c *Cluster) probeRunner(p Probes, what string) probe.Runner {
 	}
 }
 
+// withProbeImage fills in the default image.
+func (c *Cluster) withProbeImage(ctx context.Context, p Probes) Probes {
+	if p.Image != "" {
+		return p
+	}
+	var err error
+	if p.Image, err = probe.MirroredImage(ctx, c.client, DefaultProbeImage); err != nil && ctx.Err() == nil {
+		c.say("the probes use %s, whatever spec.assets says: %v", p.Image, err)
+	}
+	return p
+}
+
+// nodesNow returns all nodes, and the time by which their states were judged.
+func (c *Cluster) nodesNow(ctx context.Context) ([]*holders.Node, time.Time, error) {
+	now, err := c.Now(ctx)
+	if err != nil {
+		return nil, now, err
+	}
+	nodes, err := inventory.Nodes(ctx, c.client, now)
+	return nodes, now, err
+}
+
+// fitNodes returns the names of the nodes on which a probe is worth starting.
+func fitNodes(nodes []*holders.Node, kind probe.Kind) []string {
+	var names []string
+	for _, node := range nodes {
+		if node.Unfit(kind) == nil {
+			names = append(names, node.Name)
+		}
+	}
+	return names
+}
+
 // probeNodes returns a reading for each node that needs one.
 func (c *Cluster) probeNodes(ctx context.Context, p Probes, q holders.Question) (map[string]*probe.Reading, error) {
 	readings := map[string]*probe.Reading{}
 	if !q.NodeProbe {
 		return readings, nil
 	}
-	nodes, err := inventory.Nodes(ctx, c.client)
+	nodes, _, err := c.nodesNow(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var fit []string
-	for _, node := range nodes {
-		switch err := node.Unfit(true); {
-		case !q.NeedsProbe(node):
-		case err != nil:
-			readings[node.Name] = &probe.Reading{Err: err}
-		default:
-			fit = append(fit, node.Name)
-		}
-	}
-	runner := c.probeRunner(p, "node probes")
+	nodes = slices.DeleteFunc(nodes, func(node *holders.Node) bool { return !q.NeedsProbe(node) })
+	fit, runner := fitNodes(nodes, probe.Node), c.probeRunner(c.withProbeImage(ctx, p), "node probes")
 	if len(fit) > 0 {
-		c.say("reading token claims on %s, with a short-lived pod in %s on each", plural(len(fit), "node"), runner.Namespace)
+		c.say("reading token claims on %s, with a short-lived pod in %s on each", english.Plural(len(fit), "node"), runner.Namespace)
 	}
-	for name, reading := range runner.Read(ctx, fit) {
-		readings[name] = &reading
+	results := runner.Read(ctx, fit)
+	for _, node := range nodes {
+		reading := results[node.Name]
+		reading.Err = node.Explain(cmp.Or(node.Unfit(probe.Node), reading.Err))
+		readings[node.Name] = &reading
 	}
 	c.tidyProbes(ctx, p)
 	return readings, ctx.Err()
 }
 
+const checkSandbox = "nodes.sandbox"
+
 // Sandboxes starts a pod on the pod network of every node, which proves that the
 // CNI plugin there authenticates. The id of its checks is nodes.sandbox.
+//
+// It judges the nodes that exist both when it starts and when it ends, and gives
+// those that are booting or leaving the probe's timeout to come up or go. So it
+// can pass in a cluster in which some node is always joining or leaving.
 func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
-	const id = "nodes.sandbox"
-	nodes, err := inventory.Nodes(ctx, c.client)
-	if err == nil && len(nodes) == 0 {
-		err = errors.New("the cluster has no nodes")
-	}
+	const what = "find out whether new pods start"
+	before, _, err := c.nodesNow(ctx)
 	if err != nil {
-		return issuer.Checks{unknown(id, "find out whether new pods start", err)}
+		return issuer.Checks{unknown(checkSandbox, what, err)}
 	}
-	var fit []string
-	for _, node := range nodes {
-		if node.Unfit(false) == nil {
-			fit = append(fit, node.Name)
-		}
-	}
-	runner := c.probeRunner(p, "sandbox probes")
-	c.say("starting a short-lived pod in %s on %s", runner.Namespace, plural(len(fit), "node"))
+	fit, runner := fitNodes(before, probe.Sandbox), c.probeRunner(c.withProbeImage(ctx, p), "sandbox probes")
+	c.say("starting a short-lived pod in %s on %s", runner.Namespace, english.Plural(len(fit), "node"))
 	results := runner.Sandboxes(ctx, fit)
 	c.tidyProbes(ctx, p)
 
+	outcomes := make(map[string]error, len(before))
+	for _, node := range before {
+		outcomes[node.Name] = node.Explain(cmp.Or(node.Unfit(probe.Sandbox), results[node.Name]))
+	}
+	after, now, err := c.nodesNow(ctx)
+	after = slices.DeleteFunc(after, func(node *holders.Node) bool {
+		_, existed := outcomes[node.Name]
+		return !existed
+	})
+	if err == nil && len(after) == 0 {
+		err = errors.New("the cluster has no nodes")
+	}
+	if err != nil {
+		return issuer.Checks{unknown(checkSandbox, what, err)}
+	}
 	var checks issuer.Checks
-	for _, node := range nodes {
-		switch err := cmp.Or(node.Unfit(false), results[node.Name]); {
-		case errors.Is(err, probe.ErrNoNetwork):
-			checks = append(checks, issuer.Check{
-				ID: id, Result: issuer.Fail, Subject: node.Name,
-				Message: fmt.Sprintf("on node %s %v", node.Name, err),
-				Remedy:  "If the plugin is Unauthorized, its token in " + probe.CNIFolder + " is refused: delete the CNI's pod on that node, which writes a new one.",
-			})
-		case err != nil:
-			checks = append(checks, issuer.Check{
-				ID: id, Result: issuer.Unknown, Subject: node.Name,
-				Message: fmt.Sprintf("whether a new pod starts on node %s is not known: %v", node.Name, err),
-				Remedy:  "Repair or replace the node, or use --probe-namespace or --probe-image if the probe itself is refused.",
-			})
+	for _, node := range after {
+		if err := node.Explain(outcomes[node.Name]); err != nil {
+			checks = append(checks, sandboxFinding(node.Name, err, now))
 		}
 	}
-	return orPass(id, checks, fmt.Sprintf("a new pod starts on every node (%d)", len(nodes)))
+	return orPass(checkSandbox, checks, fmt.Sprintf("a new pod starts on every node (%d)", len(after)))
+}
+
+func sandboxFinding(node string, err error, now time.Time) issuer.Check {
+	var check issuer.Check
+	switch {
+	case probe.IsTemporary(err):
+		check = issuer.Found(checkSandbox, issuer.Waiting, "no new pod has started on node %s yet: %v", node, err).
+			WithRemedy("Wait for the node to come up or to go.")
+		check.Until = now.Add(holders.NodeRecheck)
+	case errors.Is(err, probe.ErrFull):
+		// It starts no pod whatever the issuer, and holders.nodes answers for the token on its host.
+		check = issuer.Found(checkSandbox, issuer.Warn, "no new pod was tried on node %s: %v", node, err).
+			WithRemedy("To have it tried, run `kubectl cordon %s`, which doesn't keep the probe out, and move one pod off it.", node)
+	case errors.Is(err, probe.ErrNoNetwork):
+		check = issuer.Found(checkSandbox, issuer.Fail, "on node %s %v", node, err).
+			WithRemedy("If the plugin is Unauthorized, its token in %s is refused: delete the CNI's pod on that node, which writes a new one.", probe.CNIFolder)
+	default:
+		check = issuer.Found(checkSandbox, issuer.Unknown, "whether a new pod starts on node %s is not known: %v", node, err).
+			WithRemedy("Repair or replace the node, or use --probe-namespace or --probe-image if the probe itself is refused.")
+	}
+	check.Subject = node
+	return check
 }
 
 // RemoveProbes removes the probe pods that killed runs left behind. It leaves

@@ -124,7 +124,7 @@ func (s site) testProbes(t *testing.T) {
 			case node == "no-image":
 				setState(pod, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}})
 			default:
-				setState(pod, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}})
+				succeed(pod)
 			}
 		})
 		checks := s.verify.Sandboxes(t.Context(), Probes{Namespace: "restricted", Parallel: 4, Timeout: 4 * time.Second})
@@ -133,8 +133,8 @@ func (s site) testProbes(t *testing.T) {
 		}
 		wantFindings(t, checks, "nodes.sandbox", map[string]string{
 			"a-unauthorized": "fail: plugin with [token] failed: Unauthorized", "a-hangs": "unknown: did not start (waited 4s)",
-			"full": "unknown: OutOfpods", "no-image": "unknown: ImagePullBackOff",
-			"windows": "unknown: Windows", "silent": "unknown: not Ready", "no-cni": "unknown: not Ready",
+			"full": "warn: no room for another pod (OutOfpods)", "no-image": "unknown: ImagePullBackOff",
+			"windows": "unknown: Windows", "silent": "unknown: not Ready",
 		})
 		if left := s.probePods(t); len(left) > 0 {
 			t.Errorf("%d probes are left", len(left))

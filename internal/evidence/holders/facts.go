@@ -95,6 +95,7 @@ type Reference struct {
 type Node struct {
 	Name    string
 	Created time.Time
+	State   kube.NodeState
 	// Unready says why the node is not Ready.
 	Unready string
 	// OnlyNetwork is true if all that it lacks is its CNI, so that it still runs host-network pods.

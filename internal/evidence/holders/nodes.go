@@ -7,10 +7,15 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"issuer-migrate/internal/evidence/probe"
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
+
+// NodeRecheck is when a node that is booting or leaving is worth another look.
+const NodeRecheck = 30 * time.Second
 
 // NeedsProbe reports whether a token of the outgoing issuer can have reached the node.
 func (q Question) NeedsProbe(node *Node) bool {
@@ -18,14 +23,53 @@ func (q Question) NeedsProbe(node *Node) bool {
 }
 
 // Unfit says why there is no point in starting a probe on the node, or returns nil.
-func (n *Node) Unfit(hostNetwork bool) error {
+// A node that is booting or leaving gets one, which waits for it to come up or go.
+func (n *Node) Unfit(kind probe.Kind) error {
 	switch {
 	case n.Windows:
 		return errors.New("it runs Windows")
-	case n.Unready != "" && (!hostNetwork || !n.OnlyNetwork):
+	case n.State == kube.NodeSettled && n.Unready != "" && (kind != probe.Node || !n.OnlyNetwork):
 		return errors.New("it is not Ready: " + n.Unready)
 	}
 	return nil
+}
+
+// Explain marks the failure of a probe as temporary if the node is booting or
+// leaving. The state may change while a probe runs, so callers pass the failure
+// through the node as it was before and as it is after.
+func (n *Node) Explain(err error) error {
+	if err == nil || n.State == kube.NodeSettled || n.Windows || probe.IsTemporary(err) || errors.Is(err, probe.ErrNotCreated) {
+		return err
+	}
+	return probe.Temporary(fmt.Errorf("it is %s, and %w", n.State, err))
+}
+
+// allowForNode adjusts the ruling on a pod to the state of its node.
+func (j *judge) allowForNode(pod *Pod, r ruling) ruling {
+	node := j.Nodes[pod.Node]
+	if node == nil || j.forecast() || r.verdict != issuer.Holds && r.verdict != issuer.Unclear {
+		return r
+	}
+	var unread error
+	if node.Reading != nil {
+		unread = node.Explain(node.Reading.Err)
+	}
+	lacksOnlyItsFile := r.result == issuer.Unknown && j.window.result == issuer.Pass
+	switch {
+	case node.State == kube.NodeLeaving:
+		r.verdict, r.result, r.clearsAt = issuer.Holds, issuer.Waiting, j.Now.Add(NodeRecheck)
+		r.evidence += "; its node is leaving"
+		if node.Unready != "" {
+			// No kubelet would carry out an eviction.
+			r.remedy = "Wait for its node to go, or to come back."
+		}
+	case lacksOnlyItsFile && probe.IsTemporary(unread):
+		r = waiting(r.evidence+" yet", j.Now.Add(NodeRecheck))
+	case lacksOnlyItsFile && errors.Is(unread, probe.ErrFull):
+		// The node's own finding keeps the gate shut. Waiving that one is then --node-probe=false for this node alone.
+		r = ruling{verdict: issuer.Likely, result: issuer.Pass, evidence: "no stale token was used in the window; its token file was not read, as its node is full"}
+	}
+	return r
 }
 
 func (j *judge) judgeNodes() {
@@ -50,16 +94,17 @@ func (j *judge) judgeNodes() {
 	}
 	unread := 0
 	for _, name := range slices.Sorted(maps.Keys(j.Nodes)) {
-		reading := j.Nodes[name].Reading
+		node := j.Nodes[name]
+		reading := node.Reading
 		if reading == nil {
 			continue
 		}
 		if reading.Err != nil {
 			unread++
-			j.unreadNode(name, reading.Err)
+			j.unreadNode(name, node.Explain(reading.Err))
 		}
 		for _, found := range reading.Copies {
-			j.judgeCopy(name, found, writers[name])
+			j.judgeCopy(node, found, writers[name])
 		}
 	}
 	if unread > 0 && len(j.findings[checkHost]) == 0 {
@@ -72,17 +117,28 @@ func (j *judge) judgeNodes() {
 }
 
 func (j *judge) unreadNode(name string, err error) {
-	const remedy = "Repair or replace the node. If probes are refused, use --probe-namespace for a namespace whose Pod Security level is privileged, " +
-		"or --probe-image for a busybox that nodes can pull. --node-probe=false goes by pod ages instead."
-	j.holders = append(j.holders, issuer.Holder{Kind: "Node", Name: name, Node: name, Verdict: issuer.Unclear, Evidence: err.Error(), Remedy: remedy})
+	h := issuer.Holder{Kind: "Node", Name: name, Node: name, Verdict: issuer.Unclear, Evidence: err.Error()}
+	result := issuer.Unknown
+	switch {
+	case probe.IsTemporary(err):
+		result, h.Verdict, h.ClearsAt = issuer.Waiting, issuer.Holds, j.Now.Add(NodeRecheck)
+		h.Remedy = "Wait for the node to come up or to go."
+	case errors.Is(err, probe.ErrFull):
+		h.Remedy = fmt.Sprintf("Make room: `kubectl cordon %[1]s`, which doesn't keep the probe out, move one pod off it, and uncordon it after the drop. "+
+			"Or go by pod ages on this node alone, with --waive %[2]s=%[1]s.", name, checkNodes)
+	default:
+		h.Remedy = "Repair or replace the node. If probes are refused, use --probe-namespace for a namespace whose Pod Security level is privileged, " +
+			"or --probe-image for a busybox that nodes can pull. --node-probe=false goes by pod ages instead."
+	}
+	j.holders = append(j.holders, h)
 	j.note(issuer.Check{
-		ID: checkNodes, Result: issuer.Unknown, Subject: name, Remedy: remedy,
+		ID: checkNodes, Result: result, Subject: name, Remedy: h.Remedy, Until: h.ClearsAt,
 		Message: fmt.Sprintf("node %s could not be probed: %v", name, err),
 	})
 }
 
-func (j *judge) judgeCopy(node string, found probe.Copy, candidates []*Pod) {
-	h := issuer.Holder{Kind: "Node", Name: node, Node: node, Issuer: found.Issuer, Verdict: issuer.Clear, System: true}
+func (j *judge) judgeCopy(node *Node, found probe.Copy, candidates []*Pod) {
+	h := issuer.Holder{Kind: "Node", Name: node.Name, Node: node.Name, Issuer: found.Issuer, Verdict: issuer.Clear, System: true}
 	writers := writersOf(found, candidates)
 	if len(writers) == 1 {
 		h.Workload = writers[0].Workload // so that a report can fold the copies of all nodes
@@ -106,6 +162,10 @@ func (j *judge) judgeCopy(node string, found probe.Copy, candidates []*Pod) {
 		}
 		for _, writer := range writers {
 			h.Replace = append(h.Replace, writer.PodRef)
+		}
+		if node.State == kube.NodeLeaving {
+			result, h.ClearsAt = issuer.Waiting, j.Now.Add(NodeRecheck)
+			h.Evidence += "; the node is leaving"
 		}
 	}
 	j.add(checkHost, result, h)

@@ -75,6 +75,7 @@ func (j *judge) judgePods() {
 		if !ok {
 			continue
 		}
+		r = j.allowForNode(pod, r)
 		h := issuer.Holder{
 			Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, Node: pod.Node, Workload: pod.Workload, System: pod.System,
 			Issuer: seen.issuer, Verdict: r.verdict, Evidence: r.evidence, Remedy: r.remedy, ClearsAt: r.clearsAt,

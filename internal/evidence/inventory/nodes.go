@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,23 +15,18 @@ import (
 	"issuer-migrate/internal/kube"
 )
 
-// Nodes returns all nodes, sorted by name.
-func Nodes(ctx context.Context, client kubernetes.Interface) ([]*holders.Node, error) {
+// Nodes returns all nodes, sorted by name. now is the cluster's time.
+func Nodes(ctx context.Context, client kubernetes.Interface, now time.Time) ([]*holders.Node, error) {
 	nodes, err := kube.Collect(ctx, client.CoreV1().Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) (*holders.Node, bool) {
 		kept := &holders.Node{
 			Name:    node.Name,
 			Created: node.CreationTimestamp.Time,
+			State:   kube.StateOfNode(node, now),
 			Windows: node.Labels[corev1.LabelOSStable] == "windows" || node.Status.NodeInfo.OperatingSystem == "windows",
 		}
-		if kube.IsNodeReady(node) {
-			return kept, true
-		}
-		kept.Unready = "its kubelet has not reported"
-		for _, condition := range node.Status.Conditions {
-			if condition.Type == corev1.NodeReady {
-				kept.Unready = strings.TrimSuffix(cmp.Or(condition.Message, condition.Reason, kept.Unready), ".")
-				kept.OnlyNetwork = condition.Status == corev1.ConditionFalse && strings.Contains(condition.Message, "NetworkReady=false")
-			}
+		if ready := kube.NodeReadyCondition(node); ready.Status != corev1.ConditionTrue {
+			kept.Unready = strings.TrimSuffix(cmp.Or(ready.Message, ready.Reason, "its kubelet has not reported"), ".")
+			kept.OnlyNetwork = ready.Status == corev1.ConditionFalse && strings.Contains(ready.Message, "NetworkReady=false")
 		}
 		return kept, true
 	})

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 )
@@ -14,14 +13,23 @@ import (
 // controller selects it by accident. Its value is the kind of probe.
 const Label = "issuer-migrate-probe"
 
-// pod returns what both probes have in common. It bypasses the scheduler, so
-// cordons don't keep it out. It has no priority class: kubelet would evict a
-// workload to make room for a critical pod, and kOps' validation would wait for it.
-func (r Runner) pod(kind, node string, command ...string) *corev1.Pod {
-	return &corev1.Pod{
+// Kind is a kind of probe.
+type Kind string
+
+// The kinds.
+const (
+	Node    Kind = "node"
+	Sandbox Kind = "sandbox"
+)
+
+// pod returns a probe, without a name. It bypasses the scheduler, so cordons
+// don't keep it out. It has no priority class: kubelet would evict a workload to
+// make room for a critical pod, and kOps' validation would wait for it.
+func (r Runner) pod(kind Kind, node string, resources corev1.ResourceRequirements) *corev1.Pod {
+	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: r.Namespace,
-			Labels:    map[string]string{Label: kind},
+			Labels:    map[string]string{Label: string(kind)},
 			// A sidecar would never finish.
 			Annotations: map[string]string{"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"},
 		},
@@ -38,12 +46,7 @@ func (r Runner) pod(kind, node string, command ...string) *corev1.Pod {
 				Name:            "probe",
 				Image:           r.Image,
 				ImagePullPolicy: corev1.PullIfNotPresent,
-				Command:         command,
-				Resources: corev1.ResourceRequirements{
-					// Explicit zeros keep a LimitRange from adding requests that a full node would refuse.
-					Requests: corev1.ResourceList{corev1.ResourceCPU: {}, corev1.ResourceMemory: {}},
-					Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("64Mi")},
-				},
+				Resources:       resources,
 				SecurityContext: &corev1.SecurityContext{
 					AllowPrivilegeEscalation: ptr.To(false),
 					ReadOnlyRootFilesystem:   ptr.To(true),
@@ -53,22 +56,27 @@ func (r Runner) pod(kind, node string, command ...string) *corev1.Pod {
 			}},
 		},
 	}
-}
-
-// sandboxPod does nothing, on the pod network. It meets the restricted Pod Security Standard.
-func (r Runner) sandboxPod(node string) *corev1.Pod {
-	pod := r.pod("sandbox", node, "sh", "-c", ":")
-	security := pod.Spec.Containers[0].SecurityContext
-	security.RunAsUser, security.RunAsNonRoot = ptr.To[int64](65534), ptr.To(true)
+	if kind == Node {
+		asNodeProbe(pod)
+	} else {
+		asSandboxProbe(pod)
+	}
 	return pod
 }
 
-// nodePod runs the script, on the host's network so that it needs no CNI.
-func (r Runner) nodePod(node string) *corev1.Pod {
-	// Kubelet expands $(NAME) in a command, and turns $$ into $.
-	pod := r.pod("node", node, "sh", "-c", strings.ReplaceAll(script, "$", "$$"), "probe", "/host/pods", "/host/cni", "$(POD_UID)")
+// asSandboxProbe has the pod do nothing, on the pod network. It meets the restricted Pod Security Standard.
+func asSandboxProbe(pod *corev1.Pod) {
+	c := &pod.Spec.Containers[0]
+	c.Command = []string{"sh", "-c", ":"}
+	c.SecurityContext.RunAsUser, c.SecurityContext.RunAsNonRoot = ptr.To[int64](65534), ptr.To(true)
+}
+
+// asNodeProbe has the pod run the script, on the host's network so that it needs no CNI.
+func asNodeProbe(pod *corev1.Pod) {
 	pod.Spec.HostNetwork = true
 	c := &pod.Spec.Containers[0]
+	// Kubelet expands $(NAME) in a command, and turns $$ into $.
+	c.Command = []string{"sh", "-c", strings.ReplaceAll(script, "$", "$$"), "probe", "/host/pods", "/host/cni", "$(POD_UID)"}
 	c.Env = []corev1.EnvVar{{
 		Name:      "POD_UID",
 		ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.uid"}},
@@ -76,6 +84,9 @@ func (r Runner) nodePod(node string) *corev1.Pod {
 	// The token of a pod that sets runAsUser has mode 0600 and belongs to that user.
 	c.SecurityContext.RunAsUser = ptr.To[int64](0)
 	c.SecurityContext.Capabilities.Add = []corev1.Capability{"DAC_READ_SEARCH"}
+	// SELinux keeps an ordinary container from the host's files and from other pods'.
+	// kOps gives the same label to its own add-ons. Nodes without SELinux ignore it.
+	c.SecurityContext.SELinuxOptions = &corev1.SELinuxOptions{Type: "spc_t", Level: "s0"}
 	for _, folder := range []struct{ name, path string }{{"pods", PodsFolder}, {"cni", CNIFolder}} {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{
 			Name:         folder.name,
@@ -86,5 +97,4 @@ func (r Runner) nodePod(node string) *corev1.Pod {
 			ReadOnly: true, RecursiveReadOnly: ptr.To(corev1.RecursiveReadOnlyIfPossible),
 		})
 	}
-	return pod
 }

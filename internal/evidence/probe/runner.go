@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
@@ -28,11 +27,6 @@ const (
 	// collectWithin is how long a run that is alive leaves a probe that it no longer waits for.
 	collectWithin = 10 * time.Second
 )
-
-// ErrNoNetwork marks the failure of a sandbox probe that the node's CNI caused.
-var ErrNoNetwork = errors.New("a new pod gets no network")
-
-var errVanished = errors.New("the probe pod was deleted before it finished")
 
 // Runner starts probes and collects them. All fields must be set.
 type Runner struct {
@@ -49,8 +43,7 @@ type Runner struct {
 
 // Read runs the node probe on each of the nodes. The result has an entry for each.
 func (r Runner) Read(ctx context.Context, nodes []string) map[string]Reading {
-	return each(r, nodes, func(node string) Reading {
-		output, err := r.run(ctx, r.nodePod(node))
+	return probeEach(ctx, r, Node, nodes, func(output string, err error) Reading {
 		if err != nil {
 			return Reading{Err: err}
 		}
@@ -60,20 +53,22 @@ func (r Runner) Read(ctx context.Context, nodes []string) map[string]Reading {
 
 // Sandboxes runs the sandbox probe on each of the nodes. The result has an entry for each.
 func (r Runner) Sandboxes(ctx context.Context, nodes []string) map[string]error {
-	return each(r, nodes, func(node string) error {
-		_, err := r.run(ctx, r.sandboxPod(node))
-		return err
-	})
+	return probeEach(ctx, r, Sandbox, nodes, func(_ string, err error) error { return err })
 }
 
-func each[T any](r Runner, nodes []string, probe func(node string) T) map[string]T {
+// probeEach makes one pass over the nodes, and keeps what summarize makes of each outcome.
+func probeEach[T any](ctx context.Context, r Runner, kind Kind, nodes []string, summarize func(output string, err error) T) map[string]T {
+	if len(nodes) == 0 {
+		return nil
+	}
+	resources, use := r.resources(ctx), &quotaUse{changed: time.Now()}
 	results := make(map[string]T, len(nodes))
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(r.Parallel)
 	for _, node := range nodes {
 		group.Go(func() error {
-			result := probe(node)
+			result := summarize(r.run(ctx, r.pod(kind, node, resources), use))
 			mu.Lock()
 			defer mu.Unlock()
 			results[node] = result
@@ -87,27 +82,31 @@ func each[T any](r Runner, nodes []string, probe func(node string) T) map[string
 
 // run sees a probe through. It starts a second one if the first is deleted
 // under it, as a drain or another run's Sweep may do.
-func (r Runner) run(ctx context.Context, pod *corev1.Pod) (string, error) {
-	output, err := r.runOnce(ctx, pod)
+func (r Runner) run(ctx context.Context, pod *corev1.Pod, use *quotaUse) (string, error) {
+	output, err := r.runOnce(ctx, pod, use)
 	if errors.Is(err, errVanished) {
-		return r.runOnce(ctx, pod)
+		return r.runOnce(ctx, pod, use)
 	}
 	return output, err
 }
 
-func (r Runner) runOnce(ctx context.Context, pod *corev1.Pod) (string, error) {
+func (r Runner) runOnce(ctx context.Context, pod *corev1.Pod, use *quotaUse) (string, error) {
 	if err := ctx.Err(); err != nil {
 		return "", err
 	}
-	// We choose the name and let the request finish, so that a cancel leaves no pod that we don't know of.
-	pod.Name = fmt.Sprintf("issuer-migrate-%s-probe-%s", pod.Labels[Label], rand.String(8))
+	// We choose the name, so that we can remove a pod whose creation seemed to fail.
+	pod.Name = newName(pod)
 	defer func() { _ = r.remove(ctx, pod.Name) }() // what stays has a deadline, and Sweep finds it
-	createCtx, cancelCreate := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-	defer cancelCreate()
-	if _, err := r.Client.CoreV1().Pods(r.Namespace).Create(createCtx, pod, metav1.CreateOptions{}); err != nil {
-		return "", fmt.Errorf("the probe pod was refused: %w", err)
+	if err := r.create(ctx, pod, use); err != nil {
+		return "", err
 	}
+	use.add(1)
+	defer use.add(-1)
+	return r.await(ctx, pod)
+}
 
+// await returns the probe's output, or why there is none by the deadline.
+func (r Runner) await(ctx context.Context, pod *corev1.Pod) (string, error) {
 	deadline := time.NewTimer(r.Timeout)
 	defer deadline.Stop()
 	ticker := time.NewTicker(pollInterval)
@@ -121,7 +120,12 @@ func (r Runner) runOnce(ctx context.Context, pod *corev1.Pod) (string, error) {
 			return "", fmt.Errorf("%w (waited %s)", pending, r.Timeout)
 		case <-ticker.C:
 		}
-		output, final, err := r.poll(ctx, pod.Name, polls%4 == 0)
+		// Few probes take this long, so the further requests are few too.
+		slow := polls%4 == 0
+		if slow && r.nodeGone(ctx, pod.Spec.NodeName) {
+			return "", errNodeGone
+		}
+		output, final, err := r.poll(ctx, pod.Name, slow)
 		if final {
 			return output, err
 		}
@@ -129,6 +133,13 @@ func (r Runner) runOnce(ctx context.Context, pod *corev1.Pod) (string, error) {
 			pending = err
 		}
 	}
+}
+
+func (r Runner) nodeGone(ctx context.Context, name string) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := r.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	return apierrors.IsNotFound(err)
 }
 
 // poll looks at a probe once. An error that isn't final says what it is waiting for.
@@ -160,8 +171,12 @@ func (r Runner) poll(ctx context.Context, name string, withEvents bool) (output 
 			return "", apierrors.IsForbidden(err), fmt.Errorf("reading the probe's log: %w", err)
 		}
 		return string(log), true, nil
+	case pod.DeletionTimestamp != nil:
+		return "", true, errVanished
 	case pod.Status.Reason == "DeadlineExceeded":
 		return "", false, nil // our own deadline follows, and gives the cause
+	case pod.Status.Phase == corev1.PodFailed && strings.HasPrefix(pod.Status.Reason, "OutOf"):
+		return "", true, fmt.Errorf("%w (%s)", ErrFull, pod.Status.Reason)
 	case pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "":
 		return "", true, fmt.Errorf("kubelet refused the probe pod: %s: %s", pod.Status.Reason, pod.Status.Message)
 	case state.Terminated != nil:
@@ -192,10 +207,16 @@ func (r Runner) complaint(ctx context.Context, pod *corev1.Pod) (final bool, com
 	}
 	for _, event := range events.Items {
 		message := claims.Redact(event.Message)
-		if !pod.Spec.HostNetwork && (event.Reason == "FailedCreatePodSandBox" || event.Reason == "NetworkNotReady") {
-			return strings.HasSuffix(message, "Unauthorized"), fmt.Errorf("%w: %s", ErrNoNetwork, message)
+		noNetwork := !pod.Spec.HostNetwork && (event.Reason == "FailedCreatePodSandBox" || event.Reason == "NetworkNotReady")
+		switch {
+		case noNetwork:
+			complaint = fmt.Errorf("%w: %s", ErrNoNetwork, message)
+			if strings.HasSuffix(message, "Unauthorized") {
+				return true, complaint
+			}
+		case !errors.Is(complaint, ErrNoNetwork):
+			complaint = fmt.Errorf("the probe pod did not start: %s: %s", event.Reason, message)
 		}
-		complaint = fmt.Errorf("the probe pod did not start: %s: %s", event.Reason, message)
 	}
 	return false, complaint
 }
