@@ -1,6 +1,7 @@
 // Package testcluster runs a real etcd and real kube-apiservers on loopback, for
 // tests. There are no real kubelets: Nodes and pods are only objects.
-// Each server has a Node and a mirror pod like those of kOps.
+// Each server has a Node and mirror pods like those of kOps, and nothing that
+// kOps wouldn't give it: no Node names its instance group.
 package testcluster
 
 import (
@@ -73,7 +74,10 @@ func Start(t testing.TB, servers ...Options) *Cluster {
 		server.awaitReady(t)
 		server.register(t)
 	}
-	c.AddAccount(t, metav1.NamespacePublic, "default")
+	// The controller manager makes these in a real cluster.
+	for _, namespace := range []string{metav1.NamespaceDefault, metav1.NamespacePublic, metav1.NamespaceSystem} {
+		c.AddAccount(t, namespace, "default")
+	}
 	return c
 }
 

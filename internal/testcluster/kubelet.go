@@ -1,12 +1,14 @@
 package testcluster
 
 import (
+	"bytes"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"strings"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -26,7 +28,12 @@ type Kubelet struct {
 	server  *httptest.Server
 	address string
 	mu      sync.Mutex
-	logs    map[string]string
+	logs    map[string][]logLine
+}
+
+type logLine struct {
+	at   time.Time
+	text string
 }
 
 // StartKubelet serves an existing Node at its address.
@@ -34,7 +41,7 @@ func (c *Cluster) StartKubelet(t testing.TB, nodeName string) *Kubelet {
 	t.Helper()
 	node, err := c.Client.CoreV1().Nodes().Get(t.Context(), nodeName, metav1.GetOptions{})
 	must(t, err)
-	k := &Kubelet{address: node.Status.Addresses[0].Address, logs: map[string]string{}}
+	k := &Kubelet{address: node.Status.Addresses[0].Address, logs: map[string][]logLine{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/containerLogs/{namespace}/{pod}/{container}", k.serveLog)
 	mux.HandleFunc("/portForward/", k.serveForward)
@@ -58,19 +65,37 @@ func (k *Kubelet) Stop() {
 func (k *Kubelet) Log(pod *corev1.Pod, previous bool, at time.Time, line string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.logs[logKey(pod.Namespace, pod.Name, previous)] += at.UTC().Format(time.RFC3339Nano) + " " + line + "\n"
+	key := logKey(pod.Namespace, pod.Name, previous)
+	k.logs[key] = append(k.logs[key], logLine{at, line})
 }
 
 func logKey(namespace, pod string, previous bool) string {
 	return fmt.Sprintf("%s/%s/%t", namespace, pod, previous)
 }
 
+// serveLog sends no more than was asked for, as a kubelet does.
 func (k *Kubelet) serveLog(w http.ResponseWriter, r *http.Request) {
 	k.LogReads.Add(1)
 	k.mu.Lock()
-	log := k.logs[logKey(r.PathValue("namespace"), r.PathValue("pod"), r.FormValue("previous") == "true")]
+	lines := k.logs[logKey(r.PathValue("namespace"), r.PathValue("pod"), r.FormValue("previous") == "true")]
 	k.mu.Unlock()
-	_, _ = io.Copy(w, strings.NewReader(log))
+	option := func(name string) int {
+		if n, err := strconv.Atoi(r.FormValue(name)); err == nil {
+			return n
+		}
+		return math.MaxInt32
+	}
+	var log bytes.Buffer
+	for _, line := range lines[max(0, len(lines)-option("tailLines")):] {
+		if time.Since(line.at).Seconds() > float64(option("sinceSeconds")) {
+			continue
+		}
+		if r.FormValue("timestamps") == "true" {
+			log.WriteString(line.at.UTC().Format(time.RFC3339Nano) + " ")
+		}
+		log.WriteString(line.text + "\n")
+	}
+	_, _ = w.Write(log.Next(option("limitBytes")))
 }
 
 // serveForward treats every pod as one on the host's network.

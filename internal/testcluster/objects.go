@@ -1,19 +1,28 @@
 package testcluster
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
+	"net/http"
+	"path"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/kubernetes"
 )
 
-// Node returns a Ready Linux node at 127.0.0.1, not yet created.
+// roleWorker is the label that kops-controller gives a worker.
+const roleWorker = "node-role.kubernetes.io/node"
+
+// Node returns a Ready Linux worker at 127.0.0.1, not yet created.
 func Node(name string) *corev1.Node {
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelOSStable: "linux", corev1.LabelHostname: name}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelOSStable: "linux", corev1.LabelHostname: name, roleWorker: ""}},
 		Status: corev1.NodeStatus{
 			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}},
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
@@ -28,6 +37,33 @@ func (c *Cluster) AddNode(t testing.TB, name string) *corev1.Node {
 	node, err := c.Client.CoreV1().Nodes().Create(t.Context(), Node(name), metav1.CreateOptions{})
 	must(t, err)
 	return node
+}
+
+// Backdate makes a Node or a pod older by rewriting it in etcd, as no API server
+// lets a client set a creation time.
+func (c *Cluster) Backdate(t testing.TB, object metav1.Object, age time.Duration) {
+	t.Helper()
+	resource, folder := "pods", "pods"
+	if _, ok := object.(*corev1.Node); ok {
+		resource, folder = "nodes", "minions"
+	}
+	data, err := c.Client.CoreV1().RESTClient().Get().NamespaceIfScoped(object.GetNamespace(), object.GetNamespace() != "").
+		Resource(resource).Name(object.GetName()).SetHeader("Accept", "application/json").DoRaw(t.Context())
+	must(t, err)
+	var stored unstructured.Unstructured
+	must(t, stored.UnmarshalJSON(data))
+	stored.SetCreationTimestamp(metav1.NewTime(time.Now().Add(-age)))
+	stored.SetResourceVersion("")
+	value, err := stored.MarshalJSON()
+	must(t, err)
+	put, err := json.Marshal(map[string][]byte{"key": []byte(path.Join("/registry", folder, object.GetNamespace(), object.GetName())), "value": value})
+	must(t, err)
+	response, err := http.Post(c.Etcd+"/v3/kv/put", "application/json", bytes.NewReader(put))
+	must(t, err)
+	must(t, response.Body.Close())
+	if response.StatusCode != http.StatusOK {
+		t.Fatalf("etcd answered %s", response.Status)
+	}
 }
 
 // AddAccount creates a ServiceAccount and its namespace, where they don't exist.

@@ -22,7 +22,7 @@ import (
 
 // Server is one kube-apiserver.
 type Server struct {
-	// Node is the name of its Node and of its instance group; Pod that of its mirror pod.
+	// Node is the name of its Node, and Pod that of its mirror pod.
 	Node, Pod string
 	// Address is a loopback address of its own.
 	Address string
@@ -138,29 +138,38 @@ func (s *Server) awaitReady(t testing.TB) {
 	}
 }
 
+// register adds the Node, with the labels of kOps' pkg/nodelabels, and the mirror pods.
 func (s *Server) register(t testing.TB) {
 	t.Helper()
 	node := Node(s.Node)
-	node.Labels["node-role.kubernetes.io/control-plane"] = ""
-	node.Labels["kops.k8s.io/instancegroup"] = s.Node
+	delete(node.Labels, roleWorker)
+	for _, label := range []string{"node-role.kubernetes.io/control-plane", "kops.k8s.io/kops-controller-pki", corev1.LabelNodeExcludeBalancers} {
+		node.Labels[label] = ""
+	}
 	node.Status.Addresses[0].Address = s.Address
 	_, err := s.Client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
 	must(t, err)
 	s.Mirror(t, s.options.Issuers...)
+	createPod(t, s.Client, s.mirrorPod("kube-controller-manager"))
+	createPod(t, s.Client, s.mirrorPod("kube-scheduler"))
 }
 
-// Mirror replaces the mirror pod with one that claims these issuers, whatever the process has.
+// Mirror replaces the API server's mirror pod with one that claims these issuers, whatever the process has.
 func (s *Server) Mirror(t testing.TB, issuers ...string) {
 	t.Helper()
 	err := s.Client.CoreV1().Pods(metav1.NamespaceSystem).Delete(t.Context(), s.Pod, *metav1.NewDeleteOptions(0))
 	if !apierrors.IsNotFound(err) {
 		must(t, err)
 	}
-	createPod(t, s.Client, &corev1.Pod{
+	createPod(t, s.Client, s.mirrorPod("kube-apiserver", s.flags(issuers)...))
+}
+
+func (s *Server) mirrorPod(program string, flags ...string) *corev1.Pod {
+	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace:   metav1.NamespaceSystem,
-			Name:        s.Pod,
-			Labels:      map[string]string{"k8s-app": "kube-apiserver"},
+			Name:        program + "-" + s.Node,
+			Labels:      map[string]string{"k8s-app": program},
 			Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "hash"},
 		},
 		Spec: corev1.PodSpec{
@@ -168,12 +177,12 @@ func (s *Server) Mirror(t testing.TB, issuers ...string) {
 			HostNetwork:       true,
 			PriorityClassName: "system-cluster-critical",
 			Containers: []corev1.Container{{
-				Name:    "kube-apiserver",
-				Image:   "kube-apiserver",
+				Name:    program,
+				Image:   program,
 				Command: []string{"/go-runner"},
-				Args:    append([]string{"--log-file=/var/log/kube-apiserver.log", "/usr/local/bin/kube-apiserver"}, s.flags(issuers)...),
+				Args:    append([]string{"--log-file=/var/log/" + program + ".log", "/usr/local/bin/" + program}, flags...),
 			}},
 		},
 		Status: corev1.PodStatus{HostIP: s.Address, PodIP: s.Address},
-	})
+	}
 }

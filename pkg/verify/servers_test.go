@@ -150,7 +150,7 @@ func TestServers(t *testing.T) {
 		servers := serversOf(t, cluster, 2)
 		wantIssuers(t, servers[0], old, next)
 		wantIssuers(t, servers[1], next, old)
-		if s := servers[1]; s.Node != second.Node || s.Group != second.Node || !s.ControlPlane || s.Leaving || s.ID == servers[0].ID ||
+		if s := servers[1]; s.Node != second.Node || s.Group != "" || !s.ControlPlane || s.Leaving || s.ID == servers[0].ID ||
 			!strings.HasPrefix(s.Version, "v1.") || !slices.Equal(s.Audiences, []string{testcluster.Audience}) {
 			t.Errorf("got %+v", s)
 		}
@@ -256,14 +256,14 @@ func TestServers(t *testing.T) {
 
 	t.Run("a node with no mirror pod is not Ready", func(t *testing.T) {
 		node := testcluster.Node("extra")
-		node.Labels["node-role.kubernetes.io/api-server"] = ""
+		node.Labels = map[string]string{"node-role.kubernetes.io/api-server": "", "kops.k8s.io/instancegroup": "api"}
 		node.Spec.Unschedulable = true
 		_, err := c.Client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
 		noError(t, err)
 		awaitNodeCache(t, c, 3)
 		extra := serversOf(t, cluster, 3)[2]
 		wantProblem(t, extra, "no kube-apiserver mirror pod")
-		if extra.ControlPlane || extra.Leaving || !extra.Cordoned {
+		if extra.ControlPlane || extra.Leaving || !extra.Cordoned || extra.Group != "api" {
 			t.Errorf("got %+v", extra)
 		}
 		noError(t, c.Client.CoreV1().Nodes().Delete(t.Context(), "extra", metav1.DeleteOptions{}))

@@ -43,9 +43,9 @@ func BenchmarkTokens(b *testing.B) {
 		})
 		b.Run(fmt.Sprintf("pods=%d/kubectl", pods), func(b *testing.B) {
 			output := measure(b, kubeconfig, "kubectl", "get", "pods", "-A", "-o", "json")
-			// The API server's mirror pod is one more.
-			if got := count(b, output, "items"); got["Pod"] != pods+1 {
-				b.Errorf("found %v, want %d pods", got, pods+1)
+			const mirrorPods = 3
+			if got := count(b, output, "items"); got["Pod"] != pods+mirrorPods {
+				b.Errorf("found %v, want %d pods", got, pods+mirrorPods)
 			}
 		})
 	}

@@ -151,6 +151,7 @@ func (in *instance) describe() issuer.Server {
 	has := func(label string) bool { _, ok := in.node.Labels[label]; return ok }
 	// kOps labels a Node some time after it registers. Until then, assume that it holds etcd.
 	server.ControlPlane = has(labelControlPlane) || has(labelMaster) || !has(labelAPIServer)
+	// Only a hint: a Node has this label if its group lists it in nodeLabels, and most don't.
 	server.Group = in.node.Labels["kops.k8s.io/instancegroup"]
 	server.Cordoned = in.node.Spec.Unschedulable
 	server.Leaving = in.node.DeletionTimestamp != nil
