@@ -1,10 +1,14 @@
 // Package kube holds what several packages need to know about Kubernetes: how
-// to read long lists, what a pod is to the cluster, and whether it would come back.
+// to read long lists from slow or busy servers, what a pod is to the cluster,
+// and whether it would come back.
 package kube
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,6 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
+
+	"issuer-migrate/internal/sleep"
 )
 
 const (
@@ -20,44 +29,71 @@ const (
 	pageSize    = 500
 	fewPages    = 60
 	maxPageSize = 2500
-	pageTimeout = time.Minute
-	// maxRestarts bounds how often a list starts over, and maxRetries how often one page is asked for again.
-	maxRestarts = 3
-	maxRetries  = 5
-	firstDelay  = 100 * time.Millisecond
+
+	// A page of large objects aims at largePageBytes, and is abandoned at twice that.
+	firstLargePage = 8
+	maxLargePage   = 200
+	largePageBytes = 8 << 20
+
+	// pageTimeout is under the minute after which an API server ends a request.
+	pageTimeout = 45 * time.Second
+	// A page that failed is asked for again at a fraction of its size, up to
+	// maxRetries times. One that came quickly is followed by a larger one.
+	shrinkFactor = 8
+	growthFactor = 4
+	maxRetries   = 5
+	firstDelay   = 100 * time.Millisecond
 )
+
+var errPageTooLarge = fmt.Errorf("a page has more than %d MiB", 2*largePageBytes>>20)
 
 // Collect reads a list page by page, and returns what keep makes of the items
 // for which it returns true. list is the List method of a typed or metadata
-// client; options.Limit, if set, is the page size. The next page is fetched
+// client; options.Limit, if set, is the largest page. The next page is fetched
 // while keep sees the current one, and no other is in memory unless keep's
 // result points into its item.
 //
-// If the continue token expires the list starts over, so that the result is
-// one consistent snapshot. keep then sees items again and must not accumulate
-// anything by itself. (client-go's pager would fall back to an unpaged list.)
+// Pages get smaller if they don't arrive in time. A list that outlasts etcd's
+// history, some five minutes, goes on in the present: it has every object that
+// existed throughout, once.
 func Collect[L runtime.Object, T, R any](ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions, keep func(*T) (R, bool)) ([]R, error) {
-	for restarts := 0; ; restarts++ {
-		var kept []R
-		err := eachPage(ctx, list, options, func(page L) error {
-			return meta.EachListItem(page, func(object runtime.Object) error {
-				item, ok := any(object).(*T)
-				if !ok {
-					return fmt.Errorf("the list holds a %T, not a %T", object, item)
-				}
-				if result, ok := keep(item); ok {
-					kept = append(kept, result)
-				}
-				return nil
-			})
-		})
-		switch {
-		case err == nil:
-			return kept, nil
-		case !apierrors.IsResourceExpired(err) || restarts == maxRestarts:
+	reader := &pageReader{
+		list: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return list(ctx, options)
+		},
+		limit: options.Limit, ceiling: options.Limit, timeout: pageTimeout,
+	}
+	if options.Limit == 0 {
+		reader.limit, reader.ceiling, reader.followsLength = pageSize, pageSize, true
+	}
+	return collect(ctx, reader, options, keep)
+}
+
+// CollectLarge is Collect for a resource whose objects can have a megabyte each,
+// such as "secrets". It bounds the bytes of a page, whatever the objects' sizes and order.
+func CollectLarge[T, R any](ctx context.Context, client rest.Interface, resource string, options metav1.ListOptions, keep func(*T) (R, bool)) ([]R, error) {
+	var body bytes.Buffer
+	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		stream, err := client.Get().Resource(resource).VersionedParams(&options, scheme.ParameterCodec).Stream(ctx)
+		if err != nil {
 			return nil, err
 		}
+		defer func() { _ = stream.Close() }()
+		body.Reset()
+		if _, err := body.ReadFrom(io.LimitReader(stream, 2*largePageBytes)); err != nil {
+			return nil, err
+		}
+		if body.Len() == 2*largePageBytes {
+			return nil, errPageTooLarge
+		}
+		page, err := runtime.Decode(scheme.Codecs.UniversalDeserializer(), body.Bytes())
+		if err != nil {
+			// The decoder's error may quote the data.
+			return nil, errors.New("the answer is not a list of " + resource)
+		}
+		return page, nil
 	}
+	return collect(ctx, &pageReader{list: list, lastBytes: body.Len, limit: firstLargePage, ceiling: maxLargePage, timeout: pageTimeout}, options, keep)
 }
 
 // All is the keep function for short lists that are wanted whole.
@@ -65,65 +101,99 @@ func All[T any](item *T) (*T, bool) {
 	return item, true
 }
 
-func eachPage[L runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions, visit func(L) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	type answer struct {
-		page L
-		err  error
+func collect[T, R any](ctx context.Context, reader *pageReader, options metav1.ListOptions, keep func(*T) (R, bool)) ([]R, error) {
+	var kept []R
+	pages := pager.ListPager{PageFn: reader.read}
+	err := pages.EachListItem(ctx, options, func(object runtime.Object) error {
+		item, ok := any(object).(*T)
+		if !ok {
+			return fmt.Errorf("the list holds a %T, not a %T", object, item)
+		}
+		if result, ok := keep(item); ok {
+			kept = append(kept, result)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	fetch := func(options metav1.ListOptions) <-chan answer {
-		answers := make(chan answer, 1)
-		go func() {
-			page, err := fetchPage(ctx, list, options)
-			answers <- answer{page, err}
-		}()
-		return answers
+	return kept, nil
+}
+
+// pageReader fetches the pages of one list, and fits their size to the link.
+type pageReader struct {
+	list    pager.ListPageFunc
+	timeout time.Duration
+	// limit is the size of the next page, and at most ceiling.
+	limit, ceiling int64
+	// followsLength lets the ceiling rise for a long list.
+	followsLength bool
+	// lastBytes, if set, returns the bytes of the last page.
+	lastBytes func() int
+}
+
+// read asks again when the server sheds load or goes away, as one does in every roll.
+func (r *pageReader) read(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	for retries := 0; ; retries++ {
+		options.Limit = r.limit
+		began := time.Now()
+		pageCtx, cancel := context.WithTimeout(ctx, r.timeout)
+		page, err := r.list(pageCtx, options)
+		cancel()
+		switch {
+		case err == nil:
+			return page, r.resize(page, time.Since(began))
+		case ctx.Err() != nil || retries == maxRetries:
+			return nil, err
+		case resumeToken(err) != "":
+			options.Continue = resumeToken(err)
+		case r.limit > 1 && (errors.Is(err, errPageTooLarge) || isSlow(err)):
+			r.limit = max(1, r.limit/shrinkFactor)
+		case Transient(err):
+			delay := firstDelay << retries
+			if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+				delay = max(delay, time.Duration(seconds)*time.Second)
+			}
+			if sleep.For(ctx, delay) != nil {
+				return nil, err
+			}
+		default:
+			return nil, err
+		}
 	}
-	grows := options.Limit == 0
-	if grows {
-		options.Limit = pageSize
+}
+
+// resize sets the size of the next page from the one that has just arrived.
+func (r *pageReader) resize(page runtime.Object, took time.Duration) error {
+	list, err := meta.ListAccessor(page)
+	if err != nil {
+		return err
 	}
-	for next := fetch(options); next != nil; {
-		current := <-next
-		if current.err != nil {
-			return current.err
-		}
-		listMeta, err := meta.ListAccessor(current.page)
-		if err != nil {
-			return err
-		}
-		if left := listMeta.GetRemainingItemCount(); grows && left != nil {
-			options.Limit = max(options.Limit, min(*left/fewPages, maxPageSize))
-		}
-		next = nil
-		if options.Continue = listMeta.GetContinue(); options.Continue != "" {
-			next = fetch(options)
-		}
-		if err := visit(current.page); err != nil {
-			return err
-		}
+	if left := list.GetRemainingItemCount(); r.followsLength && left != nil {
+		r.ceiling = max(r.ceiling, min(*left/fewPages, maxPageSize))
 	}
+	next := r.limit
+	if 2*growthFactor*took < r.timeout {
+		next *= growthFactor
+	}
+	if r.lastBytes != nil {
+		next = min(next, r.limit*largePageBytes/int64(r.lastBytes()))
+	}
+	r.limit = max(1, min(next, r.ceiling))
 	return nil
 }
 
-// fetchPage asks again when the server sheds load or goes away, as one does in every roll.
-func fetchPage[L any](ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions) (L, error) {
-	for retries := 0; ; retries++ {
-		pageCtx, cancel := context.WithTimeout(ctx, pageTimeout)
-		page, err := list(pageCtx, options)
-		cancel()
-		if !Transient(err) || retries == maxRetries {
-			return page, err
-		}
-		delay := firstDelay << retries
-		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
-			delay = time.Duration(seconds) * time.Second
-		}
-		if err := Sleep(ctx, delay); err != nil {
-			return page, err
-		}
+// resumeToken returns the continue token that a server offers in place of an expired one.
+func resumeToken(err error) string {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) {
+		return status.ErrStatus.Continue
 	}
+	return ""
+}
+
+// isSlow reports whether a request ran out of time, ours or the server's.
+func isSlow(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || utilnet.IsTimeout(err) || apierrors.IsTimeout(err)
 }
 
 // Transient reports whether the same request may well succeed in a moment.
@@ -133,14 +203,7 @@ func Transient(err error) bool {
 		utilnet.IsConnectionReset(err) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err))
 }
 
-// Sleep waits for d, or returns the context's error if that ends first.
+// Sleep is [sleep.For].
 func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-timer.C:
-		return nil
-	}
+	return sleep.For(ctx, d)
 }

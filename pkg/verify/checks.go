@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
@@ -13,11 +12,7 @@ import (
 
 // unknown is the check for what could not be looked at. what completes "could not ".
 func unknown(id, what string, err error) issuer.Check {
-	remedy := "Run the command again once the cluster answers."
-	if apierrors.IsForbidden(err) {
-		remedy = "Grant that permission, or use a kubeconfig that has it."
-	}
-	return issuer.Check{ID: id, Result: issuer.Unknown, Message: fmt.Sprintf("could not %s: %v", what, err), Remedy: remedy}
+	return issuer.Check{ID: id, Result: issuer.Unknown, Message: fmt.Sprintf("could not %s: %v", what, err), Remedy: kube.Remedy(err)}
 }
 
 // orPass returns the findings, or a pass with the message if there are none.

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/kube/apiserver"
 )
 
@@ -41,6 +42,7 @@ func New(config *rest.Config, progress func(string)) (*Cluster, error) {
 	// Every loop here bounds its own parallelism, and the server's priority
 	// and fairness does the rest.
 	config.QPS, config.Burst = 200, 400
+	config.Wrap(kube.RetryThrottled)
 	config.WarningHandler = rest.NoWarnings{}
 	if config.UserAgent == "" {
 		config.UserAgent = "issuer-migrate"
@@ -67,7 +69,7 @@ func (c *Cluster) Now(ctx context.Context) (time.Time, error) {
 	}
 	// An error page may come from a proxy, which has a clock of its own.
 	if response.StatusCode != http.StatusOK {
-		return time.Time{}, fmt.Errorf("the cluster at %s answered %s: check the kubeconfig's credentials", c.config.Host, response.Status)
+		return time.Time{}, kube.ResponseError("the cluster at "+c.config.Host, response.StatusCode)
 	}
 	date, err := http.ParseTime(response.Header.Get("Date"))
 	if err != nil {

@@ -124,12 +124,12 @@ func tryAccount(ctx context.Context, servers []linked, pod *corev1.Pod) (trial a
 			return trial // it has been replaced this moment
 		case err != nil:
 			return accountTrial{findings: issuer.Checks{podFinding(id, issuer.Unknown, pod,
-				fmt.Sprintf("could not be tested: minting a token on %s: %v", minter.Node, err), "Run the command again.")}}
+				fmt.Sprintf("could not be tested: minting a token on %s: %v", minter.Node, err), kube.Remedy(err))}}
 		}
 		for _, verdict := range reviewOnAll(ctx, servers, token) {
 			if verdict.err != nil {
 				trial.findings = append(trial.findings, podFinding(id, issuer.Unknown, pod,
-					fmt.Sprintf("could not be tested on %s: %v", verdict.node, verdict.err), "Run the command again."))
+					fmt.Sprintf("could not be tested on %s: %v", verdict.node, verdict.err), kube.Remedy(verdict.err)))
 			} else if verdict.refused {
 				trial.findings = append(trial.findings, podFinding(id, issuer.Fail, pod,
 					fmt.Sprintf("can't authenticate: the API server on %s refuses the token that it would get from the one on %s (%s)", verdict.node, minter.Node, verdict.reason),

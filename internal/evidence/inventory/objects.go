@@ -17,22 +17,18 @@ import (
 	"issuer-migrate/internal/kube"
 )
 
-// objectPage is small because a Secret or ConfigMap can have a megabyte.
-const objectPage = 200
-
 // Objects returns the Secrets and ConfigMaps that have a service-account token
 // in them. With an error it also returns those that it could search.
 func Objects(ctx context.Context, client kubernetes.Interface) ([]holders.Object, error) {
 	// Helm's records of releases are large and compressed, and nothing authenticates with them.
-	options := metav1.ListOptions{Limit: objectPage, FieldSelector: "type!=helm.sh/release.v1"}
-	secrets, secretsErr := kube.Collect(ctx, client.CoreV1().Secrets("").List, options, func(s *corev1.Secret) (holders.Object, bool) {
+	options := metav1.ListOptions{FieldSelector: "type!=helm.sh/release.v1"}
+	secrets, secretsErr := kube.CollectLarge(ctx, client.CoreV1().RESTClient(), "secrets", options, func(s *corev1.Secret) (holders.Object, bool) {
 		return object("Secret", &s.ObjectMeta, search(s.Data))
 	})
 	if secretsErr != nil {
 		secretsErr = fmt.Errorf("listing Secrets: %w", secretsErr)
 	}
-	options = metav1.ListOptions{Limit: objectPage}
-	configMaps, err := kube.Collect(ctx, client.CoreV1().ConfigMaps("").List, options, func(m *corev1.ConfigMap) (holders.Object, bool) {
+	configMaps, err := kube.CollectLarge(ctx, client.CoreV1().RESTClient(), "configmaps", metav1.ListOptions{}, func(m *corev1.ConfigMap) (holders.Object, bool) {
 		return object("ConfigMap", &m.ObjectMeta, append(search(m.Data), search(m.BinaryData)...))
 	})
 	if err != nil {

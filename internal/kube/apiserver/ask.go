@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
@@ -110,7 +110,7 @@ func (l *Link) confirm(ctx context.Context, claimed issuer.Issuers, release stri
 func (l *Link) confirmSigner(ctx context.Context, claimed string) error {
 	var document struct{ Issuer string }
 	err := l.getJSON(ctx, "/"+issuer.DiscoveryPath, &document)
-	if status, ok := errors.AsType[*statusError](err); ok && status.code == http.StatusNotFound {
+	if apierrors.IsNotFound(err) {
 		// A server has no such document if its signer is not an https URL.
 		if u, err := url.Parse(claimed); err != nil || u.Scheme != "https" {
 			return nil

@@ -63,9 +63,10 @@ func (f *Fleet) Survey(ctx context.Context) ([]issuer.Server, error) {
 	instances, issuers := f.update(c)
 	answers := make([]issuer.Server, len(instances))
 	links := make([]*Link, len(instances))
+	errs := make([]error, len(instances))
 	var group sync.WaitGroup
 	for i, in := range instances {
-		group.Go(func() { answers[i], links[i] = f.ask(ctx, in, issuers) })
+		group.Go(func() { answers[i], links[i], errs[i] = f.ask(ctx, in, issuers) })
 	}
 	group.Wait()
 	if err := ctx.Err(); err != nil {
@@ -75,9 +76,11 @@ func (f *Fleet) Survey(ctx context.Context) ([]issuer.Server, error) {
 	defer f.mu.Unlock()
 	var servers []issuer.Server
 	for i, in := range instances {
+		// A server that turns us away, as with 429, is alive.
+		_, refused := errors.AsType[*apierrors.StatusError](errs[i])
 		if links[i] != nil {
 			f.memory.answered(in, links[i].way == wayDirect)
-		} else if in.pod != nil && f.memory.unanswered(in, c.at) {
+		} else if in.pod != nil && !refused && f.memory.unanswered(in, c.at) {
 			continue
 		}
 		servers = append(servers, answers[i])
@@ -121,12 +124,12 @@ func (f *Fleet) update(c census) ([]*instance, []string) {
 	return instances, slices.Clone(f.issuers)
 }
 
-// ask also returns the link by which the server answered, if it did.
-func (f *Fleet) ask(ctx context.Context, in *instance, issuers []string) (issuer.Server, *Link) {
+// ask also returns the link by which the server answered, or why there is none.
+func (f *Fleet) ask(ctx context.Context, in *instance, issuers []string) (issuer.Server, *Link, error) {
 	server := in.describe()
 	if in.pod == nil {
 		server.Problem = in.whyNoPod()
-		return server, nil
+		return server, nil, nil
 	}
 	asking, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -136,7 +139,7 @@ func (f *Fleet) ask(ctx context.Context, in *instance, issuers []string) (issuer
 		if problem := in.nodeProblem(); problem != "" {
 			server.Problem = problem + ", and " + server.Problem
 		}
-		return server, nil
+		return server, nil, err
 	}
 	server.Version = release
 	var unready, noEtcd, unconfirmed error
@@ -152,7 +155,7 @@ func (f *Fleet) ask(ctx context.Context, in *instance, issuers []string) (issuer
 		server.Problem = err.Error()
 	}
 	server.Ready = server.Problem == ""
-	return server, link
+	return server, link, nil
 }
 
 func (f *Fleet) connect(ctx context.Context, in *instance) (*Link, string, error) {

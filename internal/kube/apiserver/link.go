@@ -7,15 +7,15 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
+
+	"issuer-migrate/internal/kube"
 )
 
 const (
@@ -78,18 +78,9 @@ func (l *Link) get(ctx context.Context, path string) (*http.Response, error) {
 	}
 	if response.StatusCode != http.StatusOK {
 		_ = response.Body.Close()
-		return nil, &statusError{path: path, code: response.StatusCode}
+		return nil, kube.ResponseError(path, response.StatusCode)
 	}
 	return response, nil
-}
-
-type statusError struct {
-	path string
-	code int
-}
-
-func (e *statusError) Error() string {
-	return fmt.Sprintf("%s answered %d %s", e.path, e.code, http.StatusText(e.code))
 }
 
 // route is the ways to one server.
@@ -158,7 +149,7 @@ func (r *route) connect(ctx context.Context, timeout time.Duration) (*Link, stri
 			results <- result{i, version, err}
 		}()
 	}
-	var problems []string
+	problems := make([]error, len(r.links))
 	for range r.links {
 		got := <-results
 		if got.err == nil {
@@ -167,16 +158,25 @@ func (r *route) connect(ctx context.Context, timeout time.Duration) (*Link, stri
 		}
 		failed <- struct{}{}
 		if errors.Is(got.err, context.DeadlineExceeded) {
-			got.err = errors.New("no answer")
+			got.err = noAnswer{}
 		}
-		problems = append(problems, fmt.Sprintf("%s (%v)", r.links[got.index].way, got.err))
+		problems[got.index] = fmt.Errorf("%s (%w)", r.links[got.index].way, got.err)
 	}
 	if ctx.Err() == nil {
 		r.close() // a connection to a machine that has vanished would hang again
 	}
-	slices.Sort(problems)
-	return nil, "", fmt.Errorf("it can't be reached %s", strings.Join(problems, " or "))
+	err := fmt.Errorf("it can't be reached %w", problems[0])
+	for _, problem := range problems[1:] {
+		err = fmt.Errorf("%w or %w", err, problem)
+	}
+	return nil, "", err
 }
+
+// noAnswer is context.DeadlineExceeded in plain words.
+type noAnswer struct{}
+
+func (noAnswer) Error() string { return "no answer" }
+func (noAnswer) Unwrap() error { return context.DeadlineExceeded }
 
 func (r *route) close() {
 	for _, link := range r.links {

@@ -1,0 +1,160 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"issuer-migrate/internal/sleep"
+)
+
+// pages serves three pages of one pod each, failing as told at each request in turn.
+func pages(failures ...error) func(context.Context, metav1.ListOptions) (*corev1.PodList, error) {
+	return func(_ context.Context, options metav1.ListOptions) (*corev1.PodList, error) {
+		if options.Limit == 0 {
+			return nil, errors.New("an unpaged list")
+		}
+		if len(failures) > 0 {
+			err := failures[0]
+			if failures = failures[1:]; err != nil {
+				return nil, err
+			}
+		}
+		n := len(options.Continue)
+		list := &corev1.PodList{Items: []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(n)}}}}
+		if n < 2 {
+			list.Continue = options.Continue + "+"
+		}
+		return list, nil
+	}
+}
+
+func TestCollect(t *testing.T) {
+	busy := apierrors.NewTooManyRequests("busy", 0)
+	for name, c := range map[string]struct {
+		failures []error
+		ok       bool
+	}{
+		"plain":                  {nil, true},
+		"sheds load":             {[]error{nil, busy, busy}, true},
+		"sheds load for ever":    {slices.Repeat([]error{busy}, maxRetries+1), false},
+		"expires with no way on": {[]error{nil, apierrors.NewResourceExpired("too old")}, false},
+		"is refused half way":    {[]error{nil, apierrors.NewUnauthorized("expired")}, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			got, err := Collect(t.Context(), pages(c.failures...), metav1.ListOptions{}, func(pod *corev1.Pod) (string, bool) { return pod.Name, pod.Name != "1" })
+			if (err == nil) != c.ok || (c.ok && !slices.Equal(got, []string{"0", "2"})) || (!c.ok && got != nil) {
+				t.Errorf("%s: got %v, %v", name, got, err)
+			}
+		})
+	}
+}
+
+func TestPagesGrowWithTheList(t *testing.T) {
+	for _, c := range []struct{ asked, left, want int64 }{
+		{0, 3_000, pageSize},
+		{0, 60_000, 1000},
+		{0, 1_000_000, maxPageSize},
+		{200, 1_000_000, 200},
+	} {
+		var last int64
+		_, err := Collect(t.Context(), func(ctx context.Context, options metav1.ListOptions) (*corev1.PodList, error) {
+			list, err := pages()(ctx, options)
+			last, list.RemainingItemCount = options.Limit, &c.left
+			return list, err
+		}, metav1.ListOptions{Limit: c.asked}, All[corev1.Pod])
+		if err != nil || last != c.want {
+			t.Errorf("%+v: the last page had %d (%v)", c, last, err)
+		}
+	}
+}
+
+func TestPagesFitTheLink(t *testing.T) {
+	const total = 1000
+	for name, c := range map[string]struct {
+		perPage, perItem time.Duration
+		maxRequests      int
+		ok               bool
+	}{
+		"a slow link":   {0, time.Second, 150, true},
+		"a slow server": {20 * time.Second, 0, 2, true},
+		"no answer":     {time.Hour, 0, 4, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			requests := 0
+			got, err := Collect(t.Context(), func(ctx context.Context, options metav1.ListOptions) (*corev1.PodList, error) {
+				requests++
+				first, _ := strconv.Atoi(options.Continue)
+				list := &corev1.PodList{Items: make([]corev1.Pod, min(int(options.Limit), total-first))}
+				if next := first + len(list.Items); next < total {
+					list.Continue = strconv.Itoa(next)
+				}
+				return list, sleep.For(ctx, c.perPage+time.Duration(len(list.Items))*c.perItem)
+			}, metav1.ListOptions{}, All[corev1.Pod])
+			if (err == nil) != c.ok || (c.ok && len(got) != total) || requests > c.maxRequests {
+				t.Errorf("%s: got %d pods in %d requests (%v)", name, len(got), requests, err)
+			}
+		})
+	}
+}
+
+// Small Secrets come first, so pages are at their largest when the large ones begin.
+// The first continue token expires.
+func TestLargeObjectsComeInBoundedPages(t *testing.T) {
+	const small, large = 40, 20
+	megabyte := make([]byte, 1e6)
+	var split atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		token, resumed := strings.CutPrefix(r.FormValue("continue"), "resume")
+		first, _ := strconv.Atoi(token)
+		if first == firstLargePage && !resumed {
+			expired := apierrors.NewResourceExpired("too old").ErrStatus
+			expired.Kind, expired.APIVersion, expired.Continue = "Status", "v1", "resume"+token
+			w.WriteHeader(http.StatusGone)
+			_ = json.NewEncoder(w).Encode(expired)
+			return
+		}
+		limit, _ := strconv.Atoi(r.FormValue("limit"))
+		list := corev1.SecretList{TypeMeta: metav1.TypeMeta{Kind: "SecretList", APIVersion: "v1"}}
+		end := min(first+limit, small+large)
+		for i := first; i < end; i++ {
+			secret := corev1.Secret{ObjectMeta: metav1.ObjectMeta{Generation: int64(i)}}
+			if i >= small {
+				secret.Data = map[string][]byte{"blob": megabyte}
+			}
+			list.Items = append(list.Items, secret)
+		}
+		if end < small+large {
+			list.Continue = strconv.Itoa(end)
+		}
+		if first > small {
+			split.Store(true)
+		}
+		_ = json.NewEncoder(w).Encode(list)
+	}))
+	defer server.Close()
+	client := kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL, QPS: -1}).CoreV1().RESTClient()
+	got, err := CollectLarge(t.Context(), client, "secrets", metav1.ListOptions{}, func(s *corev1.Secret) (int64, bool) { return s.Generation, true })
+	if err != nil || len(got) != small+large || !slices.IsSorted(got) || len(slices.Compact(got)) != small+large {
+		t.Fatalf("got %v, %v", got, err)
+	}
+	if !split.Load() {
+		t.Errorf("all %d large Secrets were taken in one page", large)
+	}
+}
