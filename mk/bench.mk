@@ -3,7 +3,8 @@ PODS ?= 3000,30000
 PROGRAM ?= .
 
 .PHONY: bench
-bench: build ## Time `tokens` against kubectl on a real API server (PODS, PROGRAM)
+bench: build ## Time `tokens` against kubectl on a real API server, and on large Secrets (PODS, PROGRAM)
 	@hack/tools.sh test
 	go -C test test ./bench -run '^$$' -bench 'Tokens/./$(PROGRAM)' -benchtime 1x -timeout 2h -pods '$(PODS)'
+	go -C test test ./bench -run '^$$' -bench LargeSecrets -benchtime 1x -timeout 2h
 	go test ./internal/evidence/audit ./internal/evidence/probe -run '^$$' -bench . -benchtime 1x

@@ -39,13 +39,16 @@ func (c *Cluster) AddNode(t testing.TB, name string) *corev1.Node {
 	return node
 }
 
-// Backdate makes a Node or a pod older by rewriting it in etcd, as no API server
+// Backdate makes a Node, a pod or a ServiceAccount older by rewriting it in etcd, as no API server
 // lets a client set a creation time.
 func (c *Cluster) Backdate(t testing.TB, object metav1.Object, age time.Duration) {
 	t.Helper()
 	resource, folder := "pods", "pods"
-	if _, ok := object.(*corev1.Node); ok {
+	switch object.(type) {
+	case *corev1.Node:
 		resource, folder = "nodes", "minions"
+	case *corev1.ServiceAccount:
+		resource, folder = "serviceaccounts", "serviceaccounts"
 	}
 	data, err := c.Client.CoreV1().RESTClient().Get().NamespaceIfScoped(object.GetNamespace(), object.GetNamespace() != "").
 		Resource(resource).Name(object.GetName()).SetHeader("Accept", "application/json").DoRaw(t.Context())

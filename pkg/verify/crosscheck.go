@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -52,7 +53,7 @@ func (c *Cluster) CrossCheck(ctx context.Context, servers []issuer.Server) issue
 	c.announceTokens()
 	reached, findings := c.reach(ctx, id, servers)
 	findings = append(findings, crossCheck(ctx, id, reached)...)
-	return orPass(id, findings, fmt.Sprintf("a new token from each of %s authenticates on all of them", plural(len(reached), "API server")))
+	return orPass(id, findings, fmt.Sprintf("a new token from each of %s authenticates on all of them", english.Plural(len(reached), "API server")))
 }
 
 // announceTokens speaks only once, as the checks that mint tokens are polled.

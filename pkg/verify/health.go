@@ -3,6 +3,7 @@ package verify
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,73 +14,130 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-const (
-	// startupGrace is how long a new pod or node may take to get Ready.
-	startupGrace = 3 * time.Minute
-	// lookAgain is when something that is starting is worth another look.
-	lookAgain = 10 * time.Second
-)
+const idHealth = "cluster.health"
 
-// Health checks what kOps' validation would: that all nodes and critical pods
-// are Ready. Those that are just starting are waited for. The check is cluster.health.
+// controlPlanePods are the k8s-app labels of the pods that kOps wants on a control-plane node.
+var controlPlanePods = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+
+// Health checks what kOps validates before and after it replaces an API server:
+// the nodes that run one, their static pods, and the critical pods, but for the
+// node-critical ones of workers. Other nodes and their agents only get warnings.
+// What is starting or leaving is waited for. The check is cluster.health.
+//
+// The rules are those of kOps' pkg/validation, as hasFailureRelevantToGroup in
+// pkg/instancegroups narrows them. kOps also asks the cloud for instances that
+// have not joined, which the cluster doesn't show.
 func (c *Cluster) Health(ctx context.Context) issuer.Checks {
-	const id = "cluster.health"
 	now, err := c.Now(ctx)
 	if err != nil {
-		return issuer.Checks{unknown(id, "look at the cluster", err)}
+		return issuer.Checks{unknown(idHealth, "look at the cluster", err)}
 	}
-	nodes, err := kube.Collect(ctx, c.client.CoreV1().Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) (issuer.Check, bool) {
-		if kube.IsNodeReady(node) {
-			return issuer.Check{Result: issuer.Pass, Subject: node.Name}, true
+	pods, err := kube.Collect(ctx, c.client.CoreV1().Pods("").List, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded"}, func(pod *corev1.Pod) (*corev1.Pod, bool) {
+		if controlPlanePod(pod) == "" && !failsValidation(pod) {
+			return nil, false
 		}
-		return nodeNotReady(id, node, now), true
+		return pod.DeepCopy(), true // so that its page can be freed
 	})
 	if err != nil {
-		return issuer.Checks{unknown(id, "list the nodes", err)}
+		return issuer.Checks{unknown(idHealth, "list the pods", err)}
 	}
-	exists := make(map[string]bool, len(nodes))
-	for _, node := range nodes {
-		exists[node.Subject] = true
-	}
-	nodes = slices.DeleteFunc(nodes, func(c issuer.Check) bool { return c.Result == issuer.Pass })
-	pods, err := kube.Collect(ctx, c.client.CoreV1().Pods("").List, metav1.ListOptions{FieldSelector: kube.Unfinished}, func(pod *corev1.Pod) (issuer.Check, bool) {
-		if !kube.IsCritical(pod) || kube.IsReady(pod) || isLeaving(pod, exists) {
-			return issuer.Check{}, false
-		}
-		return podNotReady(id, pod, now), true
-	})
+	nodes, err := c.listNodes(ctx, now)
 	if err != nil {
-		pods = issuer.Checks{unknown(id, "list the pods", err)}
+		return issuer.Checks{unknown(idHealth, "look at the cluster", err)}
 	}
-	return orPass(id, slices.Concat(nodes, pods), "all nodes and critical pods are Ready")
+	return orPass(idHealth, judgeHealth(nodes, pods, now), "the API servers' nodes and the critical pods are ready, as kOps' validation requires")
 }
 
-func nodeNotReady(id string, node *corev1.Node, now time.Time) issuer.Check {
+func judgeHealth(nodes map[string]*nodeStatus, pods []*corev1.Pod, now time.Time) issuer.Checks {
+	present := map[string][]string{}
+	for _, pod := range pods {
+		if app := controlPlanePod(pod); app != "" {
+			present[pod.Spec.NodeName] = append(present[pod.Spec.NodeName], app)
+		}
+	}
+	var findings issuer.Checks
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		if check, found := nodeHealth(nodes[name], present[name], now); found {
+			findings = append(findings, check)
+		}
+	}
+	for _, pod := range pods {
+		if node, exists := nodeOf(pod, nodes); exists && failsValidation(pod) {
+			if check, found := podHealth(pod, node, now); found {
+				findings = append(findings, check)
+			}
+		}
+	}
+	return findings
+}
+
+// controlPlanePod returns which of controlPlanePods a pod is, if any.
+func controlPlanePod(pod *corev1.Pod) string {
+	if app := pod.Labels["k8s-app"]; pod.Namespace == metav1.NamespaceSystem && slices.Contains(controlPlanePods, app) {
+		return app
+	}
+	return ""
+}
+
+// failsValidation goes by the phase and the containers, as kOps does, and not by the condition Ready.
+func failsValidation(pod *corev1.Pod) bool {
+	if !kube.IsCritical(pod) || pod.Status.Phase == corev1.PodSucceeded {
+		return false
+	}
+	return pod.Status.Phase == corev1.PodPending || pod.Status.Phase == corev1.PodUnknown ||
+		slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool { return !status.Ready })
+}
+
+// nodeHealth judges a node that has the given ones of controlPlanePods.
+func nodeHealth(node *nodeStatus, present []string, now time.Time) (issuer.Check, bool) {
+	problem := node.problem
+	missing := slices.IndexFunc(controlPlanePods, func(app string) bool { return !slices.Contains(present, app) })
+	if problem == "" && node.role == roleControlPlane && missing >= 0 {
+		problem = "has no " + controlPlanePods[missing] + " pod"
+	}
 	check := issuer.Check{
-		ID: id, Result: issuer.Fail, Subject: node.Name,
-		Message: fmt.Sprintf("node %s is not Ready", node.Name),
-		Remedy:  "Repair or replace it: kOps rolls nothing while the cluster fails validation.",
+		ID: idHealth, Result: issuer.Fail, Subject: node.name,
+		Message: "node " + node.name + " " + problem,
+		Remedy:  "Repair or replace it: kOps replaces no API server while the cluster fails validation.",
 	}
-	for _, condition := range node.Status.Conditions {
-		if condition.Type != corev1.NodeReady {
-			continue
-		}
-		if condition.Message != "" {
-			check.Message += ": " + condition.Message
-		}
-		// Unknown, unlike False, means that its kubelet has fallen silent.
-		if condition.Status == corev1.ConditionFalse && now.Sub(node.CreationTimestamp.Time) < startupGrace {
-			check.Result, check.Until, check.Remedy = issuer.Waiting, now.Add(lookAgain), "It is new. Give it a moment."
-		}
+	// A new control-plane node has its static pods before it has its labels.
+	counts := node.runsAPIServer() || (node.role == roleNone && len(present) > 0)
+	switch {
+	case problem == "" || (!counts && node.isChanging()):
+		return issuer.Check{}, false
+	case !counts:
+		check.Result, check.Remedy = issuer.Warn, "This doesn't stop kOps from replacing API servers. Repair or replace the node before the drop."
+	case node.booting:
+		check = waitFor(check, now, "It is new.")
+	case node.leaving:
+		check = waitFor(check, now, "It seems to be on its way out.")
 	}
-	return check
+	return check, true
 }
 
-func podNotReady(id string, pod *corev1.Pod, now time.Time) issuer.Check {
-	check := podFinding(id, issuer.Fail, pod, "is not Ready: "+kube.Trouble(pod),
-		fmt.Sprintf("Find the cause with `kubectl -n %s describe pod %s`.", pod.Namespace, pod.Name))
-	if now.Sub(pod.CreationTimestamp.Time) < startupGrace && !kube.IsStuck(pod) {
-		check.Result, check.Until, check.Remedy = issuer.Waiting, now.Add(lookAgain), "It is new. Give it a moment."
+// podHealth judges a pod that fails validation.
+func podHealth(pod *corev1.Pod, node *nodeStatus, now time.Time) (issuer.Check, bool) {
+	// kOps holds a node-critical pod against its node's group, and against all groups if there is none.
+	inWorkerGroup := node.role == roleWorker || (node.role == roleNone && node.isChanging())
+	ignored := inWorkerGroup && pod.Spec.PriorityClassName == "system-node-critical"
+	check := podNotReady(idHealth, pod, node, now)
+	switch {
+	case pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) < startupGrace:
+		return issuer.Check{}, false // kOps waits for it to go
+	case node.leaving:
+		check = waitFor(check, now, "Its node seems to be on its way out.")
+	case pod.DeletionTimestamp != nil:
+		check = podFinding(idHealth, issuer.Fail, pod, "is stuck terminating",
+			fmt.Sprintf("Look at its finalizers and its node with `kubectl -n %s describe pod %s`.", pod.Namespace, pod.Name))
+	case pod.Status.Phase == corev1.PodFailed:
+		check = podFinding(idHealth, issuer.Fail, pod, "has failed, and kOps counts it for as long as it exists",
+			fmt.Sprintf("Remove it with `kubectl -n %s delete pod %s`.", pod.Namespace, pod.Name))
 	}
-	return check
+	if !ignored {
+		return check, true
+	}
+	// The warning about an unready node covers its pods.
+	found := check.Result == issuer.Fail && node.problem == ""
+	check.Result = issuer.Warn
+	return check, found
 }

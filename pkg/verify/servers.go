@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/kube/apiserver"
 	"issuer-migrate/pkg/issuer"
 )
@@ -100,7 +101,7 @@ func (c *Cluster) Keys(ctx context.Context, servers []issuer.Server) (jose.JSONW
 	for _, id := range ids {
 		keys.Keys = append(keys.Keys, union[id])
 	}
-	return keys, orPass(id, findings, fmt.Sprintf("every API server trusts the same %s", plural(len(ids), "signing key")))
+	return keys, orPass(id, findings, fmt.Sprintf("every API server trusts the same %s", english.Plural(len(ids), "signing key")))
 }
 
 // Counters reads each server's authentication metrics. Nothing that this

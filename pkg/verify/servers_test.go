@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -199,6 +200,26 @@ func TestServers(t *testing.T) {
 		}
 	})
 
+	t.Run("every request waits out a 429", func(t *testing.T) {
+		kubelet := c.StartKubelet(t, second.Node)
+		var refused sync.Map
+		laptop := connectTo(t, intercept(dialOnly(c.Config, new(atomic.Int64)), func(request *http.Request) *http.Response {
+			if _, again := refused.LoadOrStore(request.URL.Host+request.URL.Path, true); again {
+				return nil
+			}
+			return tooManyRequests()
+		}))
+		servers := serversOf(t, laptop, 2)
+		wantIssuers(t, servers[1], next, old)
+		_, keyChecks := laptop.Keys(t.Context(), servers)
+		wantAllPass(t, slices.Concat(keyChecks, laptop.CrossCheck(t.Context(), servers), laptop.Health(t.Context())))
+		_, err := laptop.Counters(t.Context(), servers)
+		noError(t, err)
+		if kubelet.Forwards.Load() == 0 {
+			t.Error("no port-forward was made")
+		}
+	})
+
 	t.Run("with a credential plugin, as kops export kubeconfig --auth-plugin sets up", func(t *testing.T) {
 		c.StartKubelet(t, second.Node)
 		config := withPlugin(t, c.Config)
@@ -289,7 +310,17 @@ func TestServers(t *testing.T) {
 	})
 
 	t.Run("a server is there until it is proven gone", func(t *testing.T) {
+		var throttled atomic.Bool
+		watcher := connectTo(t, intercept(c.Config, func(request *http.Request) *http.Response {
+			if throttled.Load() && "https://"+request.URL.Host == second.Config.Host {
+				return tooManyRequests()
+			}
+			return nil
+		}))
+		serversOf(t, watcher, 2)
 		noError(t, c.Client.CoreV1().Nodes().Delete(t.Context(), second.Node, metav1.DeleteOptions{}))
+		throttled.Store(true)
+		wantProblem(t, serversOf(t, watcher, 2)[1], "429")
 		if s := serversOf(t, cluster, 2)[1]; !s.Leaving || s.Ready || s.Issuers.Signer() != old {
 			t.Errorf("with no Node: got %+v", s)
 		}
@@ -350,11 +381,25 @@ func TestServers(t *testing.T) {
 	})
 }
 
-func TestNowDistrustsAnErrorPage(t *testing.T) {
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
-	defer proxy.Close()
-	if now, err := connectTo(t, &rest.Config{Host: proxy.URL}).Now(t.Context()); err == nil {
-		t.Errorf("got %s", now)
+func tooManyRequests() *http.Response {
+	return &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{}, Body: http.NoBody}
+}
+
+func TestAnErrorPageGivesNoTimeAndTheRightRemedy(t *testing.T) {
+	for code, remedy := range map[int]string{
+		http.StatusBadGateway:      "once the cluster answers",
+		http.StatusTooManyRequests: "shedding load",
+		http.StatusUnauthorized:    "credentials",
+	} {
+		proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", "3600")
+			w.WriteHeader(code)
+		}))
+		check := wantFinding(t, connectTo(t, &rest.Config{Host: proxy.URL}).Health(t.Context()), "cluster.health", issuer.Unknown, "", http.StatusText(code))
+		if !strings.Contains(check.Remedy, remedy) || strings.Contains(check.Message, "credentials") {
+			t.Errorf("%d: got %+v", code, check)
+		}
+		proxy.Close()
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
@@ -54,6 +55,9 @@ func (c *Cluster) Baseline(ctx context.Context, systemNamespaces []string) (issu
 // rejections are compared with since, or if that is nil, looked for in the last
 // minutes. The checks are system.cni, system.ready, system.restarts,
 // system.authenticates and system.logs. It mints short-lived tokens.
+//
+// The agents of a worker that is booting, and the pods of a node that is
+// leaving, count only if they show that their tokens are rejected.
 func (c *Cluster) System(ctx context.Context, servers []issuer.Server, systemNamespaces []string, since *issuer.Baseline) issuer.Checks {
 	c.announceTokens()
 	view, err := c.viewSystem(ctx, systemNamespaces, since)
@@ -65,15 +69,16 @@ func (c *Cluster) System(ctx context.Context, servers []issuer.Server, systemNam
 		return checks
 	}
 	c.readLogs(ctx, view)
-	ready := view.notReady()
+	c.findDeparted(ctx, view)
+	ready, summary := view.notReady()
 	absent, err := c.absentAgents(ctx, systemNamespaces, view)
 	if err != nil {
 		absent = issuer.Checks{unknown(idSystemReady, "list the DaemonSets", err)}
 	}
 	return slices.Concat(
 		view.cni(),
-		orPass(idSystemReady, append(ready, absent...), fmt.Sprintf("all of %s are Ready", plural(len(view.pods), "system pod"))),
-		orPass(idSystemRestarts, view.restarts(), "no system pod has restarted, but for those of nodes that were booting"),
+		orPass(idSystemReady, append(ready, absent...), summary),
+		orPass(idSystemRestarts, view.restarts(), "no system pod has restarted, but for those of nodes that were booting or leaving"),
 		c.authenticates(ctx, servers, view),
 		view.logChecks(),
 	)
@@ -95,29 +100,47 @@ func (v *systemView) cni() issuer.Checks {
 	}
 	var found []string
 	for _, name := range slices.Sorted(maps.Keys(agents)) {
-		found = append(found, fmt.Sprintf("%s (%s)", name, plural(agents[name], "pod")))
+		found = append(found, fmt.Sprintf("%s (%s)", name, english.Plural(agents[name], "pod")))
 	}
 	return orPass(idSystemCNI, nil, "found "+strings.Join(found, ", "))
 }
 
-func (v *systemView) notReady() (findings issuer.Checks) {
+// notReady also returns the message for when there are no findings.
+func (v *systemView) notReady() (findings issuer.Checks, summary string) {
+	excused := 0
 	for _, p := range v.pods {
 		if kube.IsReady(p.Pod) || kube.IsJob(p.Pod) {
 			continue
 		}
-		check := podNotReady(idSystemReady, p.Pod, v.now)
-		if p.Spec.NodeName == "" {
+		check := podNotReady(idSystemReady, p.Pod, p.node, v.now)
+		_, rejected := p.exitLog()
+		switch {
+		case p.Spec.NodeName == "":
 			// A spare replica with nowhere to go has no token, and is not a migration's doing.
 			check = podFinding(idSystemReady, issuer.Warn, p.Pod, "has no node: "+kube.Trouble(p.Pod), "It holds no token. See whether its workload needs it.")
+		case rejected:
+			check = podFinding(idSystemReady, issuer.Fail, p.Pod, "is not Ready, having logged that its token was rejected: "+kube.Trouble(p.Pod), previousLogRemedy(p))
+		case p.node.booting && kube.IsStuck(p.Pod):
+			// It may never get Ready, so the finding stands.
+		case p.isExcused():
+			excused++
+			continue
 		}
 		findings = append(findings, check)
 	}
-	return findings
+	summary = fmt.Sprintf("all of %s are Ready", english.Plural(len(v.pods)-excused, "system pod"))
+	if excused > 0 {
+		summary += fmt.Sprintf(", leaving out %d on nodes that are booting or leaving", excused)
+	}
+	return findings, summary
+}
+
+func previousLogRemedy(p *systemPod) string {
+	return fmt.Sprintf("Find the cause with `kubectl -n %s logs %s --all-containers --previous`.", p.Namespace, p.Name)
 }
 
 // absentAgents finds the system DaemonSets that lack pods, which no list of pods shows.
 func (c *Cluster) absentAgents(ctx context.Context, namespaces []string, v *systemView) (issuer.Checks, error) {
-	nodeBooting := slices.ContainsFunc(v.pods, func(p *systemPod) bool { return p.booted.After(v.now) })
 	return kube.Collect(ctx, c.client.AppsV1().DaemonSets("").List, metav1.ListOptions{}, func(set *appsv1.DaemonSet) (issuer.Check, bool) {
 		template := &corev1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
 		template.Namespace = set.Namespace
@@ -129,10 +152,11 @@ func (c *Cluster) absentAgents(ctx context.Context, namespaces []string, v *syst
 		name := set.Namespace + "/" + set.Name
 		check := issuer.Check{
 			ID: idSystemReady, Result: issuer.Fail, Subject: name, Owner: name,
-			Message: fmt.Sprintf("the DaemonSet %s has no pod on %s", name, plural(lacking, "node")),
+			Message: fmt.Sprintf("the DaemonSet %s has no pod on %s", name, english.Plural(lacking, "node")),
 			Remedy:  fmt.Sprintf("Find the cause with `kubectl -n %s describe daemonset %s`.", set.Namespace, set.Name),
 		}
-		if nodeBooting {
+		// This is not left out: it is also how a webhook that refuses every new pod shows.
+		if v.changing > 0 {
 			check.Result, check.Until = issuer.Waiting, v.now.Add(lookAgain)
 		}
 		return check, true
@@ -148,18 +172,17 @@ func (v *systemView) restarts() (findings issuer.Checks) {
 			continue
 		}
 		last, ready := p.lastRestart(), kube.IsReady(p.Pod)
-		problem := "has restarted " + plural(count, "time")
+		problem := "has restarted " + english.Plural(count, "time")
 		if !v.hasSince {
 			problem = "has restarted in the last minutes"
 		}
-		check := podFinding(idSystemRestarts, issuer.Fail, p.Pod, problem,
-			fmt.Sprintf("Find the cause with `kubectl -n %s logs %s --all-containers --previous`.", p.Namespace, p.Name))
+		check := podFinding(idSystemRestarts, issuer.Fail, p.Pod, problem, previousLogRemedy(p))
 		read, rejected := p.exitLog()
 		switch {
 		case last.Before(p.booted) && ready:
 			continue
-		case last.Before(p.booted) && !rejected && !kube.IsStuck(p.Pod):
-			continue // system.ready waits for it
+		case !rejected && (p.isExcused() || p.node.booting && !ready):
+			continue // system.ready has it, if it matters
 		case !ready:
 			check.Message += ", and is not Ready"
 		case rejected && v.now.Sub(last) < logQuiet:
@@ -181,11 +204,12 @@ func (v *systemView) restarts() (findings issuer.Checks) {
 }
 
 // bySuspicion puts first the pods that are not Ready, then those that have
-// restarted, then the oldest, whose tokens are the oldest too.
+// restarted, then the oldest, whose tokens are the oldest too. A wave of new
+// nodes must not fill the sample with pods that are merely starting.
 func (v *systemView) bySuspicion(a, b *systemPod) int {
 	rank := func(p *systemPod) int {
 		switch {
-		case !kube.IsReady(p.Pod):
+		case !kube.IsReady(p.Pod) && !p.isExcused():
 			return 0
 		case v.newRestarts(p) > 0:
 			return 1

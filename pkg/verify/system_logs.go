@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
@@ -40,11 +41,11 @@ type containerLog struct {
 
 // sampleForLogs takes pods from each workload in turn, the most suspicious
 // first, and at least one of each. Static pods have no token; and an API
-// server's log tells of the rejections of others.
+// server's log tells of the rejections of others. A node that has stopped serves no logs.
 func (v *systemView) sampleForLogs() (sample []*systemPod, total int) {
 	workloads := map[string][]*systemPod{}
 	for _, p := range v.pods {
-		if !kube.IsMirror(p.Pod) && p.Spec.NodeName != "" {
+		if !kube.IsMirror(p.Pod) && p.Spec.NodeName != "" && !p.node.stopped {
 			workloads[kube.Owner(p.Pod)] = append(workloads[kube.Owner(p.Pod)], p)
 			total++
 		}
@@ -157,15 +158,19 @@ func (v *systemView) rejectionRates() map[string]float64 {
 
 func (v *systemView) logChecks() issuer.Checks {
 	var findings issuer.Checks
-	sample, total := v.sampleForLogs()
-	for _, p := range sample {
+	_, total := v.sampleForLogs()
+	read := 0
+	for _, p := range v.pods {
+		if slices.ContainsFunc(p.logs, func(log containerLog) bool { return log.err == nil }) {
+			read++
+		}
 		for _, log := range p.logs {
 			if check, found := v.judgeLog(p, log); found {
 				findings = append(findings, check)
 			}
 		}
 	}
-	return orPass(idSystemLogs, findings, fmt.Sprintf("no more rejections than before in the logs of %d of %s", len(sample), plural(total, "system pod")))
+	return orPass(idSystemLogs, findings, fmt.Sprintf("no more rejections than before in the logs of %d of %s", read, english.Plural(total, "system pod")))
 }
 
 func (v *systemView) judgeLog(p *systemPod, log containerLog) (issuer.Check, bool) {
@@ -175,8 +180,12 @@ func (v *systemView) judgeLog(p *systemPod, log containerLog) (issuer.Check, boo
 	if log.err != nil {
 		check := unknown(idSystemLogs, fmt.Sprintf("read the log of pod %s, container %s", kube.Subject(p.Pod), log.container), log.err)
 		check.Subject, check.Owner = kube.Subject(p.Pod), kube.Owner(p.Pod)
-		if p.booted.After(v.now) && !apierrors.IsForbidden(log.err) {
-			check.Result, check.Until = issuer.Waiting, v.now.Add(lookAgain)
+		switch {
+		case apierrors.IsForbidden(log.err):
+		case p.isExcused():
+			return issuer.Check{}, false
+		case p.node.booting:
+			check = waitFor(check, v.now, "Its node is new.")
 		}
 		return check, true
 	}
@@ -189,7 +198,7 @@ func (v *systemView) judgeLog(p *systemPod, log containerLog) (issuer.Check, boo
 	excess := float64(count) > rejection.Limit(expected)
 	check := podFinding(idSystemLogs, issuer.Warn, p.Pod,
 		fmt.Sprintf("has logged %s in container %s within %s, where its earlier rate gives %.0f",
-			plural(count, "rejection"), log.container, v.now.Sub(from).Round(time.Second), expected),
+			english.Plural(count, "rejection"), log.container, v.now.Sub(from).Round(time.Second), expected),
 		fmt.Sprintf("Look for Unauthorized in `kubectl -n %s logs %s -c %s`. If its token is the cause, replace the pod.", p.Namespace, p.Name, log.container))
 	switch {
 	case excess && ongoing:

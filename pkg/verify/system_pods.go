@@ -21,8 +21,11 @@ type systemPod struct {
 	// cni is the network plugin that it is the agent of, if any.
 	cni      string
 	hasToken bool
-	// booted is when its node had got over its boot.
+	node     *nodeStatus
+	// booted is when its node had got over its boot, if the node has come since the baseline.
 	booted time.Time
+	// gone is true if it was deleted while it was being looked at.
+	gone bool
 	// logs are those of its containers, if it is among the pods whose logs were read.
 	logs []containerLog
 }
@@ -31,6 +34,8 @@ type systemPod struct {
 type systemView struct {
 	now  time.Time
 	pods []*systemPod
+	// changing counts the nodes that are booting or leaving.
+	changing int
 	// since is the start of the stage, or of the stretch that stands in for it.
 	since    issuer.Baseline
 	hasSince bool
@@ -45,44 +50,38 @@ func (c *Cluster) viewSystem(ctx context.Context, namespaces []string, since *is
 	if since != nil {
 		view.since, view.hasSince = *since, true
 	}
-	type birth struct {
-		name string
-		at   time.Time
-	}
-	births, err := kube.Collect(ctx, c.client.CoreV1().Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) (birth, bool) {
-		return birth{node.Name, node.CreationTimestamp.Time}, true
-	})
-	if err != nil {
-		return nil, fmt.Errorf("listing the nodes: %w", err)
-	}
-	booted := make(map[string]time.Time, len(births))
-	for _, b := range births {
-		booted[b.name] = time.Time{}
-		// Only a node that has come since the baseline has that excuse.
-		if !b.at.Before(view.since.At) {
-			booted[b.name] = b.at.Add(startupGrace)
-		}
-	}
-	view.pods, err = kube.Collect(ctx, c.client.CoreV1().Pods("").List, metav1.ListOptions{FieldSelector: kube.Unfinished}, func(pod *corev1.Pod) (*systemPod, bool) {
+	pods, err := kube.Collect(ctx, c.client.CoreV1().Pods("").List, metav1.ListOptions{FieldSelector: kube.Unfinished}, func(pod *corev1.Pod) (*systemPod, bool) {
 		_, ours := pod.Labels[probe.Label]
 		// The verify Job's log quotes these checks' findings.
-		if ours || kube.IsOwnJob(pod) || isLeaving(pod, booted) || !kube.IsSystem(pod, namespaces) {
+		if ours || kube.IsOwnJob(pod) || pod.DeletionTimestamp != nil || !kube.IsSystem(pod, namespaces) {
 			return nil, false
 		}
 		cni, _ := kube.CNI(pod)
-		return &systemPod{Pod: trimPod(pod), cni: cni, hasToken: hasAPIToken(pod), booted: booted[pod.Spec.NodeName]}, true
+		return &systemPod{Pod: trimPod(pod), cni: cni, hasToken: hasAPIToken(pod)}, true
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods: %w", err)
 	}
+	nodes, err := c.listNodes(ctx, now)
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range nodes {
+		if node.isChanging() {
+			view.changing++
+		}
+	}
+	for _, p := range pods {
+		node, exists := nodeOf(p.Pod, nodes)
+		if !exists {
+			continue
+		}
+		if p.node = node; !node.created.Before(view.since.At) {
+			p.booted = node.created.Add(startupGrace)
+		}
+		view.pods = append(view.pods, p)
+	}
 	return view, nil
-}
-
-// isLeaving reports whether a pod is terminating, or was on a node that is not
-// among nodes. Those of a replaced instance stay listed for a minute.
-func isLeaving[T any](pod *corev1.Pod, nodes map[string]T) bool {
-	_, exists := nodes[pod.Spec.NodeName]
-	return pod.DeletionTimestamp != nil || (pod.Spec.NodeName != "" && !exists)
 }
 
 func hasAPIToken(pod *corev1.Pod) bool {

@@ -119,13 +119,13 @@ func subjectOf(pod *corev1.Pod) string {
 func TestSystem(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t)
-	c.AddNode(t, "worker")
+	addNode(t, c, "worker", time.Hour)
+	c.Backdate(t, testcluster.Node(c.Servers[0].Node), time.Hour)
 	r := systemRig{Cluster: c, kubelet: c.StartKubelet(t, "worker"), cluster: connectTo(t, c.Config)}
 	r.servers = serversOf(t, r.cluster, 1)
 	wantFinding(t, r.check(t, nil), "system.cni", issuer.Warn, "", "no network plugin")
 	calico := r.agent(t, "calico-system", "calico-node")
-	// The node is newer than this, so it counts as booting.
-	beforeBoot := func() *issuer.Baseline { return &issuer.Baseline{At: time.Now().Add(-5 * time.Minute)} }
+	recently := func() *issuer.Baseline { return &issuer.Baseline{At: time.Now().Add(-5 * time.Minute)} }
 
 	t.Run("false alarms and ordinary pods", func(t *testing.T) {
 		r.logEvery(calico, time.Second, time.Minute, 0,
@@ -134,7 +134,7 @@ func TestSystem(t *testing.T) {
 		r.agent(t, "kube-system", "left-behind", waitingFor("ContainerCreating"), func(p *corev1.Pod) {
 			p.Spec.NodeName, p.Spec.PriorityClassName = "terminated", "system-node-critical"
 		})
-		checks := r.check(t, beforeBoot())
+		checks := r.check(t, recently())
 		wantAllPass(t, checks)
 		wantFinding(t, checks, "system.cni", issuer.Pass, "", "calico (1 pod)")
 		wantFinding(t, checks, "system.authenticates", issuer.Pass, "", "new tokens of 1 system account")
@@ -162,13 +162,13 @@ func TestSystem(t *testing.T) {
 		}
 		baseline.At = baseline.At.Add(-5 * time.Minute)
 		wantAllPass(t, r.check(t, &baseline))
-		wantFinding(t, r.check(t, beforeBoot()), "system.logs", issuer.Fail, subjectOf(busy), "rejections in container main")
+		wantFinding(t, r.check(t, recently()), "system.logs", issuer.Fail, subjectOf(busy), "rejections in container main")
 	})
 
 	t.Run("crash-loops on 401", func(t *testing.T) {
 		pod := r.agent(t, "kube-system", "controller", waitingFor("CrashLoopBackOff"), restarted(4, time.Second))
 		r.kubelet.Log(pod, false, time.Now(), "fatal: the server has asked for the client to provide credentials")
-		checks := r.check(t, beforeBoot())
+		checks := r.check(t, recently())
 		wantFinding(t, checks, "system.authenticates", issuer.Fail, subjectOf(pod), "exited after logging")
 		wantFinding(t, checks, "system.ready", issuer.Fail, subjectOf(pod), "CrashLoopBackOff")
 		wantFinding(t, checks, "system.restarts", issuer.Fail, subjectOf(pod), "4 times")
@@ -184,16 +184,18 @@ func TestSystem(t *testing.T) {
 	})
 
 	t.Run("a node that boots is forgiven, and a pod that starts is waited for", func(t *testing.T) {
-		stumbled := r.agent(t, "kube-system", "stumbled", restarted(2, time.Minute))
+		addNode(t, c, "new", 2*time.Minute)
+		r := r
+		r.kubelet = c.StartKubelet(t, "new")
+		stumbled := r.agent(t, "kube-system", "stumbled", onNode("new"), restarted(2, time.Minute))
 		r.logEvery(stumbled, time.Second, time.Minute, 50*time.Second, rejectedLine)
-		wantAllPass(t, r.check(t, beforeBoot()))
-		starting := r.agent(t, "kube-system", "starting", waitingFor("ContainerCreating"), func(p *corev1.Pod) { p.Spec.PriorityClassName = "system-node-critical" })
-		wantFinding(t, r.check(t, beforeBoot()), "system.ready", issuer.Waiting, subjectOf(starting), "ContainerCreating")
-		wantFinding(t, r.cluster.Health(t.Context()), "cluster.health", issuer.Waiting, subjectOf(starting), "ContainerCreating")
+		wantAllPass(t, r.check(t, recently()))
+		starting := r.agent(t, "kube-system", "starting", waitingFor("ContainerCreating"))
+		wantFinding(t, r.check(t, recently()), "system.ready", issuer.Waiting, subjectOf(starting), "ContainerCreating")
 	})
 
 	t.Run("restarts on a settled node", func(t *testing.T) {
-		const soon = -time.Minute // after the baseline, which is after the node's birth
+		const soon = -time.Minute // after the baseline
 		before := r.agent(t, "kube-system", "before", restarted(7, time.Hour))
 		baseline, err := r.cluster.Baseline(t.Context(), nil)
 		noError(t, err)
@@ -208,12 +210,6 @@ func TestSystem(t *testing.T) {
 		checks := r.check(t, &baseline)
 		wantFinding(t, checks, "system.restarts", issuer.Warn, subjectOf(leader), "no sign of a rejected token")
 		wantFinding(t, checks, "system.restarts", issuer.Waiting, subjectOf(refused), "its token was rejected")
-
-		c.AddNode(t, "mute")
-		c.StartKubelet(t, "mute").Stop()
-		mute := r.agent(t, "kube-system", "mute", func(p *corev1.Pod) { p.Spec.NodeName = "mute" })
-		baseline.At = time.Now().Add(time.Second)
-		wantFinding(t, r.check(t, &baseline), "system.logs", issuer.Unknown, subjectOf(mute), "could not read the log")
 	})
 
 	t.Run("a DaemonSet that lacks a pod", func(t *testing.T) {
@@ -228,14 +224,6 @@ func TestSystem(t *testing.T) {
 		noError(t, err)
 		wantFinding(t, r.check(t, &issuer.Baseline{At: time.Now().Add(time.Second)}), "system.ready", issuer.Fail, "kube-system/csi", "no pod on 1 node")
 		noError(t, sets.Delete(t.Context(), "csi", metav1.DeleteOptions{}))
-	})
-
-	t.Run("a silent node is unhealthy", func(t *testing.T) {
-		node := testcluster.Node("silent")
-		node.Status.Conditions[0].Status = corev1.ConditionUnknown
-		_, err := c.Client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
-		noError(t, err)
-		wantFinding(t, r.cluster.Health(t.Context()), "cluster.health", issuer.Fail, "silent", "not Ready")
 	})
 
 	t.Run("the permissions asked for are enough", func(t *testing.T) {

@@ -3,6 +3,7 @@ package verify
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
@@ -25,34 +27,32 @@ func (c *Cluster) authenticates(ctx context.Context, servers []issuer.Server, v 
 	if err != nil {
 		return append(findings, unknown(id, "list the ServiceAccounts", err))
 	}
-	var representatives []*systemPod
-	seen := map[string]bool{}
+	byAccount := map[string][]*corev1.Pod{}
 	for _, p := range v.pods {
-		account := accountOf(p.Pod)
 		if check, found := v.refused(p, created); found {
 			findings = append(findings, check)
-		} else if p.hasToken && !seen[account] {
-			seen[account] = true
-			representatives = append(representatives, p)
+		} else if p.hasToken {
+			byAccount[accountOf(p.Pod)] = append(byAccount[accountOf(p.Pod)], p.Pod)
 		}
 	}
+	accounts := slices.Sorted(maps.Keys(byAccount))
 	if len(reached) == 0 {
 		return findings
 	}
 	barred := 0
-	for _, trial := range inParallel(representatives, func(p *systemPod) accountTrial { return tryAccount(ctx, reached, p.Pod) }) {
+	for _, trial := range inParallel(accounts, func(account string) accountTrial { return tryAccount(ctx, reached, byAccount[account]) }) {
 		findings = append(findings, trial.findings...)
 		if trial.barred {
 			barred++
 		}
 	}
-	message := fmt.Sprintf("new tokens of %s authenticate on every API server, and no pod shows that it is refused", plural(len(representatives), "system account"))
+	message := fmt.Sprintf("new tokens of %s authenticate on every API server, and no pod shows that it is refused", english.Plural(len(accounts), "system account"))
 	if barred > 0 {
 		// A server judges a token by its issuer, key and audience, and by whether its account
 		// and pod exist. With those known to exist, a token of any account shows the same.
 		findings = append(findings, crossCheck(ctx, id, reached)...)
 		message = fmt.Sprintf("%s exist, and no pod shows that it is refused; tokens of %s/%s, standing in for %d that this user may not mint for, authenticate on every API server",
-			plural(len(representatives), "system account"), idleNamespace, idleAccount, barred)
+			english.Plural(len(accounts), "system account"), idleNamespace, idleAccount, barred)
 	}
 	return orPass(id, findings, message)
 }
@@ -107,10 +107,25 @@ type accountTrial struct {
 	findings issuer.Checks
 	// barred is true if the user may not mint tokens for the account.
 	barred bool
+	// gone is true if the pod was deleted before the trial was over.
+	gone bool
 }
 
-// tryAccount has each server mint the token that kubelet would get for the pod, and all of them review it.
-func tryAccount(ctx context.Context, servers []linked, pod *corev1.Pod) (trial accountTrial) {
+// tryAccount tries the first of an account's pods that is still there.
+func tryAccount(ctx context.Context, servers []linked, pods []*corev1.Pod) accountTrial {
+	for _, pod := range pods {
+		trial := tryPod(ctx, servers, pod)
+		// A pod's tokens die with it, so a refusal counts only if the pod outlives it.
+		if trial.gone || (trial.findings.Blocked() && tryPod(ctx, servers, pod).gone) {
+			continue
+		}
+		return trial
+	}
+	return accountTrial{}
+}
+
+// tryPod has each server mint the token that kubelet would get for the pod, and all of them review it.
+func tryPod(ctx context.Context, servers []linked, pod *corev1.Pod) (trial accountTrial) {
 	const id = idSystemAuthenticates
 	spec := authenticationv1.TokenRequestSpec{BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}}
 	// One token of each signer will do.
@@ -121,7 +136,7 @@ func tryAccount(ctx context.Context, servers []linked, pod *corev1.Pod) (trial a
 		case apierrors.IsForbidden(err):
 			return accountTrial{barred: true}
 		case isPodGone(err) || apierrors.IsConflict(err):
-			return trial // it has been replaced this moment
+			return accountTrial{gone: true}
 		case err != nil:
 			return accountTrial{findings: issuer.Checks{podFinding(id, issuer.Unknown, pod,
 				fmt.Sprintf("could not be tested: minting a token on %s: %v", minter.Node, err), kube.Remedy(err))}}

@@ -39,11 +39,12 @@ func podPage(next string, names ...string) *corev1.PodList {
 }
 
 // The server lets a continue token expire and sheds load, and the list still comes out whole and once.
-func TestPodsStartOver(t *testing.T) {
+func TestPodsGoOnAfterAnExpiry(t *testing.T) {
+	expired := apierrors.NewResourceExpired("too old").ErrStatus
+	expired.Continue = "y"
 	for _, mediaType := range []string{runtime.ContentTypeProtobuf, runtime.ContentTypeJSON} {
 		answers := []runtime.Object{
-			podPage("x", "gone", "a"), &apierrors.NewResourceExpired("too old").ErrStatus,
-			podPage("y", "a"), &apierrors.NewTooManyRequests("busy", 0).ErrStatus, podPage("", "b"),
+			podPage("x", "a"), &expired, &apierrors.NewTooManyRequests("busy", 0).ErrStatus, podPage("", "b"),
 		}
 		var asked []string
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -61,7 +62,7 @@ func TestPodsStartOver(t *testing.T) {
 			t.Errorf("%s: got %v, %v", mediaType, pods, err)
 		}
 		// A hundred bytes in a whole round trip make a slow link.
-		if got, want := strings.Join(asked, " "), ":identity x:gzip :gzip y:gzip y:gzip"; got != want {
+		if got, want := strings.Join(asked, " "), ":identity x:gzip y:gzip y:gzip"; got != want {
 			t.Errorf("%s: asked for %s, want %s", mediaType, got, want)
 		}
 	}
