@@ -58,6 +58,16 @@ func setState(pod *corev1.Pod, state corev1.ContainerState) {
 	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "probe", State: state}}
 }
 
+// warnAbout records a warning about a pod, as kubelet would. Events are listed in the order of their suffixes.
+func (s site) warnAbout(t *testing.T, pod *corev1.Pod, suffix, reason, message string) {
+	if _, err := s.Client.CoreV1().Events(pod.Namespace).Create(t.Context(), &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: pod.Name + "." + suffix}, InvolvedObject: corev1.ObjectReference{Namespace: pod.Namespace, UID: pod.UID},
+		Type: "Warning", Reason: reason, Message: message,
+	}, metav1.CreateOptions{}); err != nil {
+		t.Error(err)
+	}
+}
+
 // wantFindings compares, by subject, the result and a part of the message of the checks with an id.
 func wantFindings(t *testing.T, checks issuer.Checks, id string, want map[string]string) {
 	t.Helper()
@@ -103,7 +113,7 @@ func (s site) testProbes(t *testing.T) {
 	})
 
 	t.Run("sandboxes", func(t *testing.T) {
-		for _, name := range []string{"a-unauthorized", "a-hangs", "drained", "full", "no-image"} {
+		for _, name := range []string{"a-unauthorized", "a-hangs", "drained", "drained-twice", "full", "no-image"} {
 			s.AddNode(t, name)
 		}
 		drained := false
@@ -111,12 +121,16 @@ func (s site) testProbes(t *testing.T) {
 			switch node := pod.Spec.NodeName; {
 			case node == "a-hangs":
 			case node == "a-unauthorized":
-				if _, err := s.Client.CoreV1().Events(pod.Namespace).Create(t.Context(), &corev1.Event{
-					ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, InvolvedObject: corev1.ObjectReference{Namespace: pod.Namespace, UID: pod.UID},
-					Type: "Warning", Reason: "FailedCreatePodSandBox", Message: "plugin with eyJhbGciOjF9.eyJhIjoxfQ.c2ln failed: Unauthorized",
-				}, metav1.CreateOptions{}); err != nil {
+				// The complaint of a node that was still booting must not hide the later one.
+				s.warnAbout(t, pod, "1", "NetworkNotReady", "network is not ready")
+				s.warnAbout(t, pod, "2", "FailedCreatePodSandBox", "plugin with eyJhbGciOjF9.eyJhIjoxfQ.c2ln failed: Unauthorized")
+			case node == "drained-twice":
+				// A drain with a grace period of its own leaves the pod terminating.
+				setState(pod, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137}})
+				if err := s.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, *metav1.NewDeleteOptions(30)); err != nil {
 					t.Error(err)
 				}
+				pod.ResourceVersion = ""
 			case node == "drained" && !drained:
 				drained = s.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, metav1.DeleteOptions{}) == nil
 			case node == "full":
@@ -134,7 +148,7 @@ func (s site) testProbes(t *testing.T) {
 		wantFindings(t, checks, "nodes.sandbox", map[string]string{
 			"a-unauthorized": "fail: plugin with [token] failed: Unauthorized", "a-hangs": "unknown: did not start (waited 4s)",
 			"full": "warn: no room for another pod (OutOfpods)", "no-image": "unknown: ImagePullBackOff",
-			"windows": "unknown: Windows", "silent": "unknown: not Ready",
+			"drained-twice": "waiting: deleted before it finished", "windows": "unknown: Windows", "silent": "unknown: not Ready",
 		})
 		if left := s.probePods(t); len(left) > 0 {
 			t.Errorf("%d probes are left", len(left))
