@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
@@ -16,21 +18,24 @@ import (
 func newRefresh(in *invocation) *cobra.Command {
 	s := newSettings()
 	var o rollout.HolderOptions
+	var namespaces []string
 	cmd := &cobra.Command{
 		Use:   "refresh",
 		Short: "Replace the pods that hold a token of the old issuer",
 		Long: `Replace the pods that hold a token of the outgoing issuer, by eviction: the CNI
-first, within disruption budgets, stopping at the first replacement that doesn't
-become Ready. No pod template changes, so GitOps sees no drift. A pod that would
-not come back is named and left alone.
+first, and as many at once as their disruption budget allows. It stops when a
+Ready pod gets no Ready replacement. No pod template changes, so GitOps sees no
+drift. A pod that would not come back as it is, is named and left alone.
 
-Without --yes it lists the pods. With --yes it also records the switch time.`,
-		Example: `  issuer-migrate refresh -n kube-system --yes
+Without --yes it lists the pods, and warns of closed budgets, lone replicas and
+local storage. With --yes it also records the switch time.`,
+		Example: `  issuer-migrate refresh -n kube-system -n shop --yes
   issuer-migrate refresh -l app=web`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if _, err := labels.Parse(o.Selector); err != nil {
 				return fmt.Errorf("--selector: %w", err)
 			}
+			o.Namespace = strings.Join(namespaces, ",")
 			var r rollout.Report
 			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
 				r, err = m.Refresh(ctx, o)
@@ -44,16 +49,20 @@ Without --yes it lists the pods. With --yes it also records the switch time.`,
 				return in.finish(r, in.dryRun(r), false)
 			}
 			footer := report.Footer{Summary: "No pod needs replacing.", Blocks: listed("Done", r.Changes), Next: []string{in.command("tokens")}}
-			if len(r.Changes) > 0 {
+			switch {
+			case len(r.Changes) > 0:
 				footer.Summary = fmt.Sprintf("Replaced %d pod(s).", len(r.Changes))
+			case slices.ContainsFunc(r.Checks, leavesPod):
+				footer.Summary = "No pod was replaced: the findings say why."
 			}
 			return in.finish(r, footer, false)
 		},
 	}
 	f := cmd.Flags()
 	s.addYes(f, "evict the pods")
-	f.StringVarP(&o.Namespace, "namespace", "n", "", "only pods of this `namespace`")
+	addNamespaces(f, &namespaces)
 	f.StringVarP(&o.Selector, "selector", "l", "", "only pods with these `labels`")
+	addExclude(f, &s.config.Exclude)
 	addBack(f, &o)
 	s.addTarget(f)
 	s.addTimeout(f)
@@ -63,4 +72,9 @@ Without --yes it lists the pods. With --yes it also records the switch time.`,
 	s.addCluster(f)
 	s.addClusterOnly(f)
 	return cmd
+}
+
+// leavesPod reports whether a check is about a pod that refresh passed over.
+func leavesPod(c issuer.Check) bool {
+	return strings.HasPrefix(c.ID, "refresh.") && c.Owner != ""
 }

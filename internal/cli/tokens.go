@@ -20,6 +20,8 @@ func newTokens(in *invocation) *cobra.Command {
 		Long: `Show who holds a token of the outgoing issuer, how we know, and what clears it:
 pods, copies on nodes, Secrets and ConfigMaps, controllers that mint tokens, and
 the callers in an audit log. Before the switch it is a forecast, and exits 0.
+It also warns of what replacing those pods would meet: a budget that allows no
+eviction, a lone replica, local storage, or no node to come back to.
 
 It starts a short-lived pod on each node, unless --node-probe=false. It needs
 only a kubeconfig, and never shows a token.`,

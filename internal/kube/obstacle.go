@@ -1,51 +1,13 @@
 package kube
 
 import (
-	"context"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 )
 
-// Inventory knows which ServiceAccounts exist and which namespaces are terminating.
-type Inventory struct {
-	accounts    map[string]bool
-	terminating map[string]bool
-}
-
-// TakeInventory lists the cluster's ServiceAccounts and namespaces.
-func TakeInventory(ctx context.Context, client kubernetes.Interface) (*Inventory, error) {
-	accounts, err := Collect(ctx, client.CoreV1().ServiceAccounts("").List, metav1.ListOptions{}, func(a *corev1.ServiceAccount) (string, bool) {
-		return a.Namespace + "/" + a.Name, true
-	})
-	if err != nil {
-		return nil, fmt.Errorf("listing ServiceAccounts: %w", err)
-	}
-	terminating, err := Collect(ctx, client.CoreV1().Namespaces().List, metav1.ListOptions{}, func(n *corev1.Namespace) (string, bool) {
-		return n.Name, n.DeletionTimestamp != nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("listing namespaces: %w", err)
-	}
-	return &Inventory{accounts: setOf(accounts), terminating: setOf(terminating)}, nil
-}
-
-func setOf(keys []string) map[string]bool {
-	set := make(map[string]bool, len(keys))
-	for _, key := range keys {
-		set[key] = true
-	}
-	return set
-}
-
-// HasAccount reports whether a ServiceAccount exists.
-func (inv *Inventory) HasAccount(namespace, name string) bool {
-	return inv.accounts[namespace+"/"+name]
-}
-
-// Obstacle is a reason why a pod would not come back if it were evicted.
+// Obstacle is a reason why a pod would not come back as it is if it were evicted.
 type Obstacle struct {
 	// Cause completes the sentence "pod NAMESPACE/NAME can't be replaced: ".
 	Cause string
@@ -53,8 +15,19 @@ type Obstacle struct {
 	Remedy string
 }
 
-// Obstacle returns why a pod would not come back, or nil if it would.
+// Obstacle returns why a pod would not come back as it is, or nil if it would.
 func (inv *Inventory) Obstacle(pod *corev1.Pod) *Obstacle {
+	if obstacle := inv.RecreationObstacle(pod); obstacle != nil {
+		return obstacle
+	}
+	if obstacle := inv.upgrades[metav1.GetControllerOfNoCopy(pod).UID].Obstacle(pod); obstacle != nil {
+		return obstacle
+	}
+	return inv.SchedulingObstacle(pod, inv.Nodes)
+}
+
+// RecreationObstacle returns why no new pod would be created in place of this one, or nil.
+func (inv *Inventory) RecreationObstacle(pod *corev1.Pod) *Obstacle {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	switch {
 	case IsMirror(pod):

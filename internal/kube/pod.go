@@ -84,6 +84,18 @@ func IsCritical(pod *corev1.Pod) bool {
 	return pod.Spec.PriorityClassName == "system-node-critical" || pod.Spec.PriorityClassName == "system-cluster-critical"
 }
 
+// IsNodeLocalDNS reports whether a workload, given as KIND/NAME, is the DNS cache
+// of each node. Restarting one of its pods cuts that node's DNS for some seconds.
+func IsNodeLocalDNS(workload string) bool {
+	return workload == "DaemonSet/node-local-dns"
+}
+
+// IsDaemon reports whether a DaemonSet owns a pod.
+func IsDaemon(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == "DaemonSet"
+}
+
 // IsMirror reports whether a pod only shows a static pod.
 func IsMirror(pod *corev1.Pod) bool {
 	_, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]

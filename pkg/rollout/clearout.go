@@ -95,8 +95,9 @@ func (r *run) replaceable(stage issuer.Stage, evidence verify.Evidence, which Re
 }
 
 // replace evicts pods, or says which it would.
-func (r *run) replace(ctx context.Context, pods []issuer.PodRef, o refresh.Options) (issuer.Checks, error) {
-	o.Timeout, o.DryRun = min(r.config.Timeout, podTimeout), !r.locked
+func (r *run) replace(ctx context.Context, stage issuer.Stage, pods []issuer.PodRef, o refresh.Options) (issuer.Checks, error) {
+	o.Timeout, o.DryRun, o.Exclude = min(r.config.Timeout, podTimeout), !r.locked, r.config.Exclude
+	o.Waived = func(c issuer.Check) bool { return !r.lift(stage, issuer.Checks{c}).Blocked() }
 	o.Progress = func(line string) { r.say("%s", line) }
 	replaced, checks, err := r.evict(ctx, pods, o)
 	if len(replaced) > 0 && r.locked {
@@ -138,29 +139,33 @@ func (r *run) clearOut(ctx context.Context, stage issuer.Stage, outgoing string,
 		}
 		// A replacement can bring up more to replace, but not without end.
 		pods := slices.DeleteFunc(r.replaceable(stage, evidence, which), func(p issuer.PodRef) bool { return tried[p.UID] })
-		if len(pods) > 0 && rounds < 3 && !r.lift(stage, refreshed).Blocked() {
+		if len(pods) > 0 && rounds < 3 && !refresh.Stopped(r.lift(stage, refreshed)) {
 			rounds++
 			for _, pod := range pods {
 				tried[pod.UID] = true
 			}
-			if refreshed, err = r.replace(ctx, pods, refresh.Options{}); err != nil {
+			found, err := r.replace(ctx, stage, pods, refresh.Options{})
+			if err != nil {
 				return err
 			}
+			refreshed = refresh.Merge(refreshed, found)
 			continue
 		}
 		if byAge {
 			continue // that is no proof
 		}
-		checks := r.lift(stage, evidence.Checks)
-		if checks.Open() {
+		checks, stopped := r.lift(stage, evidence.Checks), refresh.Stopped(r.lift(stage, refreshed))
+		if checks.Open() && !stopped {
 			r.proven = r.proofOf(outgoing)
 			// What refresh could not replace has turned out not to matter.
 			return r.require(stage, append(checks, soften(refreshed)...)...)
 		}
-		checks = append(checks, r.lift(stage, refreshed)...)
+		// A pod that could not be evicted may yet end or clear by itself, and so ends no wait.
+		blocked := checks.Blocked() || stopped
+		checks = refresh.Merge(checks, r.lift(stage, refreshed))
 		until, _ := checks.Waiting()
 		left := giveUp.Sub(r.clock.now())
-		if checks.Blocked() || left <= 0 {
+		if blocked || left <= 0 {
 			r.note(stage, checks)
 			return errHalt
 		}

@@ -3,6 +3,7 @@ package rollout
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/kube/refresh"
@@ -14,7 +15,8 @@ type HolderOptions struct {
 	// Back makes NEW the outgoing issuer, as it is on the way back from Trust to
 	// Initial. That is the default while such a rollback is unfinished.
 	Back bool
-	// Namespace and Selector narrow what Refresh replaces.
+	// Namespace and Selector narrow what Refresh replaces. Namespace may name
+	// several, with commas between them.
 	Namespace, Selector string
 }
 
@@ -90,7 +92,8 @@ func (m *Migrator) Refresh(ctx context.Context, o HolderOptions) (Report, error)
 		if err != nil {
 			return err
 		}
-		found, err := r.replace(ctx, r.replaceable(stage, evidence, RefreshAll), refresh.Options{Namespace: o.Namespace, Selector: o.Selector})
+		scope := refresh.Options{Namespaces: strings.FieldsFunc(o.Namespace, func(c rune) bool { return c == ',' }), Selector: o.Selector}
+		found, err := r.replace(ctx, stage, r.replaceable(stage, evidence, RefreshAll), scope)
 		if err != nil {
 			return err
 		}

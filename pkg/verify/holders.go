@@ -55,7 +55,7 @@ type Evidence struct {
 	// Holders has a verdict on everything that has a token.
 	Holders []issuer.Holder
 	// Checks is the gate before the drop. In a forecast it says only what could
-	// not be seen, and is never open.
+	// not be seen, and is never open. It also warns of what evicting the holders would cost.
 	Checks issuer.Checks
 	// Stale is the reading that the stale-token window counts from. Keep it for the next search.
 	Stale []issuer.Counters
@@ -105,6 +105,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		if err != nil {
 			return err
 		}
+		f.InventoryWarnings = known.Warnings
 		f.HasAccount = func(account string) bool {
 			namespace, name, _ := strings.Cut(account, "/")
 			return known.HasAccount(namespace, name)

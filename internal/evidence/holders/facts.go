@@ -39,6 +39,9 @@ type Facts struct {
 	// HasAccount reports whether the ServiceAccount NAMESPACE/NAME exists.
 	HasAccount func(account string) bool
 
+	// InventoryWarnings says what could not be read of that which bears on evictions.
+	InventoryWarnings issuer.Checks
+
 	// Mints reports whether an account may create tokens.
 	Mints    func(account string) bool
 	MintsErr error
@@ -71,7 +74,9 @@ type Pod struct {
 	Uses []Reference
 	// Obstacle is why it would not come back if it were evicted.
 	Obstacle *kube.Obstacle
-	System   bool
+	// Risks are what its eviction would cost, or what would hold it up.
+	Risks  []kube.Risk
+	System bool
 	// Ours is true for a pod of the product's own verify Job.
 	Ours bool
 }

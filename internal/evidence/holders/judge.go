@@ -53,13 +53,15 @@ type judge struct {
 	window window
 	// leaning counts the pods whose verdict depends on the window.
 	leaning int
+	// toReplace has the pods for which a new pod is the remedy.
+	toReplace []*Pod
 	// texts lets thousands of pods share a sentence.
 	texts map[string]string
 }
 
 // Judge gives every holder its verdict, and returns the checks of the gate.
 // Without a switch time it forecasts: whatever has a token holds, the checks
-// say only what could not be seen, and the gate is never open.
+// say only what could not be seen and what evictions would cost, and the gate is never open.
 func Judge(q Question, f Facts) Answer {
 	j := &judge{
 		Question: q, Facts: f,
@@ -84,7 +86,7 @@ func Judge(q Question, f Facts) Answer {
 	slices.SortStableFunc(j.holders, func(a, b issuer.Holder) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Name, b.Name))
 	})
-	return Answer{Holders: j.holders, Checks: j.checks(), Opened: j.window.opened}
+	return Answer{Holders: j.holders, Checks: append(j.checks(), j.evictionWarnings()...), Opened: j.window.opened}
 }
 
 func (j *judge) checks() issuer.Checks {

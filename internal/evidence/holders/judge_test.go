@@ -32,6 +32,7 @@ func TestPods(t *testing.T) {
 		"new, yet its file is old": {func(s *scene) { s.pod.Born = at(1); s.file(oldIssuer) }, outcome{holds, fails, "though", true}},
 		"tokenless":                {func(s *scene) { s.pod.Tokens, s.pod.Account = nil, "shop/minter" }, outcome{"", pass, "", false}},
 		"system":                   {func(s *scene) { s.pod.System = true }, outcome{holds, fails, "system pod", true}},
+		"node-local-dns":           {func(s *scene) { s.pod.System, s.pod.Workload = true, "DaemonSet/node-local-dns" }, outcome{likely, pass, "no stale token", false}},
 		"just after the switch":    {early, outcome{holds, waits, "token file", true}},
 		"renewal failed":           {func(s *scene) { s.file(oldIssuer) }, outcome{holds, fails, "should have renewed", true}},
 		"file not seen":            {func(s *scene) { s.file() }, outcome{unclear, isUnknown, "did not see", true}},

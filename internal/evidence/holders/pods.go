@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"issuer-migrate/internal/evidence/audit"
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -77,7 +78,7 @@ func (j *judge) judgePods() {
 		}
 		r = j.allowForNode(pod, r)
 		h := issuer.Holder{
-			Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, Node: pod.Node, Workload: pod.Workload, System: pod.System,
+			Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, Node: pod.Node, Workload: pod.Workload, System: pod.needsProof(),
 			Issuer: seen.issuer, Verdict: r.verdict, Evidence: r.evidence, Remedy: r.remedy, ClearsAt: r.clearsAt,
 		}
 		if r.verdict == issuer.Holds || r.verdict == issuer.Unclear {
@@ -86,6 +87,7 @@ func (j *judge) judgePods() {
 			}
 			if r.remedy == "" {
 				h.Remedy, h.Replace = replacing(pod), []issuer.PodRef{pod.PodRef}
+				j.toReplace = append(j.toReplace, pod)
 			}
 		}
 		j.add(checkPods, r.result, h)
@@ -97,6 +99,12 @@ func (j *judge) judgePods() {
 			Remedy:  "Come back when every API server signs with the new issuer and `issuer-migrate status` shows a switch time.",
 		})
 	}
+}
+
+// needsProof reports whether only a new pod clears this one. node-local-dns is a
+// system pod, but it clears as an application does, because a restart is an outage for its node.
+func (p *Pod) needsProof() bool {
+	return p.System && !kube.IsNodeLocalDNS(p.Workload)
 }
 
 // replacing says how to get a new pod in place of this one.
@@ -147,11 +155,11 @@ func (j *judge) rule(pod *Pod, seen files) (ruling, bool) {
 	default:
 		r = blocked(j.predates())
 	}
-	return j.leaving(pod, r), true
+	return j.waitIfLeaving(pod, r), true
 }
 
-// leaving turns a failure into a wait if the pod is on its way out anyway.
-func (j *judge) leaving(pod *Pod, r ruling) ruling {
+// waitIfLeaving turns a failure into a wait if the pod is on its way out anyway.
+func (j *judge) waitIfLeaving(pod *Pod, r ruling) ruling {
 	switch {
 	case j.forecast():
 	case !pod.Deleted.IsZero() && j.Now.After(pod.Deleted.Add(leeway)):
@@ -195,7 +203,7 @@ func (j *judge) ruleRunning(pod *Pod, seen files) ruling {
 	switch at, caught := j.caught[pod.UID]; {
 	case caught:
 		return blocked("the audit logs show it using a token from before the switch time at " + stamp(at))
-	case pod.System:
+	case pod.needsProof():
 		return blocked(evidence + "; a system pod must be proven clear")
 	case j.Strict:
 		return blocked(evidence + "; --strict asks for a new pod")

@@ -3,6 +3,7 @@ package refresh
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,155 +13,90 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"issuer-migrate/internal/kube"
+	"issuer-migrate/pkg/issuer"
 )
 
-// maxBatch bounds a batch, whatever a DaemonSet allows.
-const maxBatch = 50
+// refusals has, for one pass over a queue, the budgets that have said no, and
+// why. They would say the same for every Ready pod. The key nil is an unknown budget.
+type refusals map[*kube.Budget]string
 
-// replaceWorkload works through the pods in batches. The first has one pod,
-// so that a workload which can't start any more loses only that.
-func (r *run) replaceWorkload(ctx context.Context, w *workload) error {
-	for pods, limit := w.pods, 1; len(pods) > 0 && !r.isStopped(); limit = maxBatch {
-		c, room, err := r.awaitRoom(ctx, w, pods[0])
-		if err != nil {
-			return err
+// evictSome evicts as many pods of the queue as the workload can spare. It notes with each of the others why not.
+func (r *run) evictSome(ctx context.Context, w *workload, s *state) (err error) {
+	refused, queued := refusals{}, len(w.queue)
+	w.queue = slices.DeleteFunc(w.queue, func(t *target) (evicted bool) {
+		if err == nil && !w.mustWait(t, s) && !r.isStopped() {
+			evicted, err = r.tryEvict(ctx, w, t, s, refused)
 		}
-		if c.gone || room == 0 {
-			r.giveUp(w, c, pods)
-			return nil
-		}
-		batch := pods[:min(len(pods), room, limit)]
-		if !kube.IsReady(batch[0]) {
-			batch = batch[:1] // its room says nothing about that of Ready pods
-		}
-		r.say("replacing pods of %s in %s: %d of %d", w.name, w.namespace, len(w.pods)-len(pods)+len(batch), len(w.pods))
-		done, err := r.replaceBatch(ctx, w, c, batch)
-		if err != nil {
-			return err
-		}
-		pods = pods[done:]
+		return evicted
+	})
+	if len(w.queue) < queued {
+		r.say("replacing pods of %s in %s: %d of %d", w.name, w.namespace, len(w.asked)-len(w.queue), len(w.asked))
 	}
-	return nil
+	// A budget may span workloads, and open again when another's replacement is Ready.
+	if len(refused) > 0 && r.occupy(w.namespace, 0) {
+		w.progressed = time.Now()
+	}
+	return err
 }
 
-// awaitRoom returns how many pods, from next on, the controller lets go at once.
-func (r *run) awaitRoom(ctx context.Context, w *workload, next *corev1.Pod) (controller, int, error) {
-	// Its status lags behind the last replacement, by minReadySeconds or more.
-	patience := r.options.Timeout
-	if next == w.pods[0] {
-		patience = min(patience, budgetPatience)
+func (r *run) tryEvict(ctx context.Context, w *workload, t *target, s *state, refused refusals) (evicted bool, err error) {
+	p := s.byUID[t.pod.UID]
+	hold := func(why, remedy string) (bool, error) {
+		t.held = finding(idBudget, issuer.Fail, t.pod, "was not evicted: "+why, remedy)
+		return false, nil
 	}
-	for deadline := time.Now().Add(patience); ; {
-		c, err := r.controller(ctx, w)
-		room := max(0, c.maxUnavailable-c.unavailable)
-		if w.owner.Kind != "DaemonSet" || !kube.IsReady(next) {
-			room = 1
-		}
-		if late := time.Now().After(deadline); late || (err == nil && (c.gone || room > 0)) || (err != nil && !passing(err)) {
-			return c, room, err
-		}
-		if err := kube.Sleep(ctx, pollInterval); err != nil {
-			return c, 0, err
-		}
+	if check, found := r.obstacle(w, t, s); found {
+		t.held = check
+		return false, nil
 	}
+	if why := w.shortage(t, s); why != "" && p.ready {
+		return hold(why, unavailableRemedy)
+	}
+	if why, known := refused[t.budget]; known && t.budget != nil && p.ready {
+		return hold(why, kube.BudgetRemedy(p.ready))
+	}
+	err = r.evict(ctx, t.pod)
+	cause, byBudget := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause)
+	switch {
+	case err == nil:
+		r.begin(w, t, s)
+		return true, nil
+	case apierrors.IsNotFound(err): // it has gone by itself
+		return true, nil
+	case byBudget:
+		refused[t.budget] = cause.Message
+		return hold(cause.Message, kube.BudgetRemedy(p.ready))
+	case apierrors.IsConflict(err): // it has changed or gone, as the next look will show
+		return hold(err.Error(), "Run `issuer-migrate refresh --yes` again.")
+	case isRefusal(err):
+		return hold(err.Error(), "Deal with that and run `issuer-migrate refresh --yes` again, or delete the pod yourself at a good time.")
+	}
+	return false, fmt.Errorf("evicting pod %s: %w", kube.Subject(t.pod), err)
 }
 
-func (r *run) giveUp(w *workload, c controller, pods []*corev1.Pod) {
-	for _, pod := range pods {
-		if c.gone {
-			r.refuse(pod, &kube.Obstacle{
-				Cause:  fmt.Sprintf("its %s %q no longer exists", w.owner.Kind, w.owner.Name),
-				Remedy: "Delete the pod yourself, if it isn't needed.",
-			})
-		} else {
-			r.find(idBudget, pod, fmt.Sprintf("was not evicted: its DaemonSet allows %d unavailable pods, and has %d", c.maxUnavailable, c.unavailable),
-				"Get its other pods Ready, then run `issuer-migrate refresh --yes` again.")
-		}
+// evict evicts this incarnation of the pod and no other.
+func (r *run) evict(ctx context.Context, pod *corev1.Pod) error {
+	eviction := &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
 	}
+	// Left to itself, client-go would answer a budget's refusal by trying for 100 s.
+	return r.client.PolicyV1().RESTClient().Post().AbsPath("/api/v1").Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+		Body(eviction).MaxRetries(0).Timeout(requestTimeout).Do(ctx).Error()
 }
 
-// replaceBatch evicts the pods and waits for their replacements. It returns how
-// many it has dealt with, which is fewer than all if a budget allows fewer at once.
-func (r *run) replaceBatch(ctx context.Context, w *workload, c controller, batch []*corev1.Pod) (done int, err error) {
-	before, err := r.siblings(ctx, w, c, batch)
-	if err != nil {
-		return 0, err
-	}
-	var evicted []*corev1.Pod
-	for _, pod := range batch {
-		if r.isStopped() {
-			break
-		}
-		err := r.evict(ctx, pod, !w.refused && len(evicted) == 0)
-		if apierrors.IsTooManyRequests(err) && len(evicted) > 0 {
-			break
-		}
-		done++
-		switch {
-		case err == nil:
-			evicted, w.refused = append(evicted, pod), false
-			r.mu.Lock()
-			r.replaced = append(r.replaced, w.ref(pod))
-			r.mu.Unlock()
-		case apierrors.IsNotFound(err) || apierrors.IsConflict(err): // it has gone by itself
-		case isRefusal(err):
-			w.refused = true
-			r.find(idBudget, pod, "was not evicted: "+explainRefusal(err),
-				"Add a replica or loosen the PodDisruptionBudget and run `issuer-migrate refresh --yes` again, or delete the pod yourself at a good time.")
-		default:
-			return done, fmt.Errorf("evicting pod %s: %w", kube.Subject(pod), err)
-		}
-	}
-	if len(evicted) == 0 {
-		return done, nil
-	}
-	r.occupy(w.namespace, 1)
-	defer r.occupy(w.namespace, -1)
-	return done, r.awaitReplacements(ctx, w, before, evicted)
+// isRefusal is true for the errors that a pod with two budgets or a faulty one
+// gets, and for an admission webhook's or policy's no. A 429 alone only asks for a pause.
+func isRefusal(err error) bool {
+	text := strings.ToLower(err.Error())
+	return strings.Contains(text, "poddisruptionbudget") || strings.Contains(text, "denied the request") || strings.Contains(text, "denied request") ||
+		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }
 
+// occupy changes the count of replacements under way in a namespace, and reports whether there are any.
 func (r *run) occupy(namespace string, change int) (busy bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.busy[namespace] += change
 	return r.busy[namespace] > 0
-}
-
-// evict evicts this incarnation of the pod and no other. If patient, it tries for
-// a while; and as a budget may span workloads, for as long as any other is being replaced.
-func (r *run) evict(ctx context.Context, pod *corev1.Pod, patient bool) error {
-	eviction := &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
-	}
-	patience := min(r.options.Timeout, budgetPatience)
-	for deadline := time.Now().Add(patience); ; {
-		// Left to itself, client-go would answer a budget's refusal by trying for 100 s.
-		err := r.client.PolicyV1().RESTClient().Post().AbsPath("/api/v1").Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
-			Body(eviction).MaxRetries(0).Timeout(requestTimeout).Do(ctx).Error()
-		if r.occupy(pod.Namespace, 0) {
-			deadline = time.Now().Add(patience)
-		}
-		if !patient || !kube.Transient(err) || time.Now().After(deadline) {
-			return err
-		}
-		if err := kube.Sleep(ctx, 2*pollInterval); err != nil {
-			return err
-		}
-		if r.isStopped() {
-			return err
-		}
-	}
-}
-
-// isRefusal is true for a budget's no, for the error that a pod with two budgets gets, and for an admission webhook's no.
-func isRefusal(err error) bool {
-	return apierrors.IsTooManyRequests(err) || strings.Contains(err.Error(), "PodDisruptionBudget") || strings.Contains(err.Error(), "denied the request")
-}
-
-func explainRefusal(err error) string {
-	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
-		return cause.Message
-	}
-	return err.Error()
 }

@@ -1,6 +1,10 @@
 // Package refresh gives pods new tokens by evicting them, so that their
 // controllers make new ones. It changes no template, and so causes no drift
 // from what is in Git.
+//
+// A run sorts the pods into workloads (plan.go). For each it repeats three
+// steps: look at its pods (state.go), see which evictions have been made good
+// (replacement.go), and evict as many more as it can spare (workload.go).
 package refresh
 
 import (
@@ -12,24 +16,14 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
 
-// The ids of the checks.
-const (
-	idObstacle = "refresh.obstacle"
-	idBudget   = "refresh.budget"
-	idReady    = "refresh.ready"
-)
-
 const (
 	defaultTimeout = 5 * time.Minute
-	// budgetPatience is how long a budget has to catch up with the last replacement.
-	budgetPatience = 10 * time.Second
 	pollInterval   = 500 * time.Millisecond
 	requestTimeout = 15 * time.Second
 	// parallelWorkloads is how many workloads other than a CNI are worked on at once.
@@ -38,12 +32,18 @@ const (
 
 // Options narrows and paces a run.
 type Options struct {
-	// Namespace and Selector, a label selector, leave out the pods that don't match.
-	Namespace, Selector string
+	// Namespaces and Selector, a label selector, leave out the pods that don't match.
+	Namespaces []string
+	Selector   string
+	// Exclude leaves out workloads and pods. See [CheckExclusion].
+	Exclude []string
+	// Waived, if set, reports whether the user has waived a finding, which then
+	// doesn't stop the run. It is called by one goroutine at a time.
+	Waived func(issuer.Check) bool
 	// Timeout is how long a replacement has to get Ready, beyond the grace
 	// period of the pod that it replaces. The default is five minutes.
 	Timeout time.Duration
-	// DryRun evicts nothing.
+	// DryRun evicts nothing, and warns of what the evictions would cost.
 	DryRun bool
 	// Progress, if set, gets a short line for each step, from several goroutines.
 	Progress func(string)
@@ -53,63 +53,55 @@ type Options struct {
 // time, then the other system pods, then the rest. It returns the pods that it
 // evicted or, in a dry run, would evict.
 //
-// Pods that would not come back (refresh.obstacle) or that a budget protects
-// (refresh.budget) are named and left alone, and the run goes on. It stops at
-// the first replacement that doesn't get Ready (refresh.ready).
+// Pods that would not come back (refresh.obstacle) or that their workload can't
+// spare (refresh.budget) are named and left alone, and the run goes on. It stops
+// when a Ready pod gets no Ready replacement (refresh.ready), and doesn't start
+// if an exclusion names nothing (refresh.exclude). Only a finding that is not
+// waived stops it, so the checks of a run that stopped early always block.
 func Run(ctx context.Context, client kubernetes.Interface, pods []issuer.PodRef, o Options) (replaced []issuer.PodRef, checks issuer.Checks, err error) {
 	o.Timeout = cmp.Or(o.Timeout, defaultTimeout)
-	r := &run{client: client, options: o, busy: map[string]int{}}
+	r := &run{client: client, options: o, nodes: nodeCache{client: client}, busy: map[string]int{}}
 	workloads, err := r.plan(ctx, pods)
 	if err != nil {
 		return nil, nil, err
 	}
 	if o.DryRun {
-		if err := r.rehearse(ctx, workloads); err != nil {
+		if err := r.dryRun(ctx, workloads); err != nil {
 			return nil, nil, err
 		}
-		return r.replaced, r.report(idObstacle, "no pod is at risk of not coming back"), nil
+		return r.replaced, r.report(pass(idObstacle, "no pod is at risk of not coming back")), nil
 	}
 	for _, class := range []class{classCNI, classSystem, classOther} {
 		if err = r.replaceClass(ctx, workloads, class); err != nil {
 			// What was not tried has not passed.
-			return r.replaced, r.findings, err
+			return r.replaced, r.report(), err
 		}
 	}
-	return r.replaced, slices.Concat(
-		r.report(idObstacle, "no pod was at risk of not coming back"),
-		r.report(idBudget, "no budget held up an eviction"),
-		r.report(idReady, fmt.Sprintf("every evicted pod has a Ready replacement (%d in all)", len(r.replaced))),
+	if r.isStopped() {
+		r.noteStop(workloads)
+		return r.replaced, r.report(), nil
+	}
+	return r.replaced, r.report(
+		pass(idObstacle, "no pod was at risk of not coming back"),
+		pass(idBudget, "no budget held up an eviction"),
+		pass(idReady, fmt.Sprintf("no evicted pod lacks a Ready replacement (%d evicted in all)", len(r.replaced))),
 	), nil
 }
 
 // run is the state of one Run.
 type run struct {
-	client  kubernetes.Interface
-	options Options
+	client    kubernetes.Interface
+	options   Options
+	inventory *kube.Inventory
+	nodes     nodeCache
 
 	mu       sync.Mutex
 	replaced []issuer.PodRef
 	findings issuer.Checks
-	stopped  bool
+	// stoppedBy is the finding that stopped the run, counted from 1, or 0.
+	stoppedBy int
 	// busy counts the replacements under way, by namespace.
 	busy map[string]int
-}
-
-func (r *run) rehearse(ctx context.Context, workloads []*workload) error {
-	for _, w := range workloads {
-		c, err := r.controller(ctx, w)
-		if err != nil {
-			return err
-		}
-		if c.gone {
-			r.giveUp(w, c, w.pods)
-			continue
-		}
-		for _, pod := range w.pods {
-			r.replaced = append(r.replaced, w.ref(pod))
-		}
-	}
-	return nil
 }
 
 func (r *run) replaceClass(ctx context.Context, workloads []*workload, class class) error {
@@ -118,10 +110,23 @@ func (r *run) replaceClass(ctx context.Context, workloads []*workload, class cla
 	if class == classCNI {
 		group.SetLimit(1)
 	}
-	for _, w := range workloads {
-		if w.class == class {
-			group.Go(func() error { return r.replaceWorkload(ctx, w) })
+	rest := slices.DeleteFunc(slices.Clone(workloads), func(w *workload) bool { return w.class != class })
+	for len(rest) > 0 {
+		// The ReplicaSets of one Deployment take turns.
+		n := 1
+		for n < len(rest) && rest[n].namespace == rest[0].namespace && rest[n].name == rest[0].name {
+			n++
 		}
+		turns := rest[:n]
+		rest = rest[n:]
+		group.Go(func() error {
+			for _, w := range turns {
+				if err := r.replaceWorkload(ctx, w); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
 	}
 	return group.Wait()
 }
@@ -130,31 +135,4 @@ func (r *run) say(format string, args ...any) {
 	if r.options.Progress != nil {
 		r.options.Progress(fmt.Sprintf(format, args...))
 	}
-}
-
-// find records a finding about a pod. problem completes "pod NAMESPACE/NAME ".
-func (r *run) find(id string, pod *corev1.Pod, problem, remedy string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.stopped = r.stopped || id == idReady
-	r.findings = append(r.findings, issuer.Check{
-		ID: id, Result: issuer.Fail, Subject: kube.Subject(pod), Owner: kube.Owner(pod),
-		Message: "pod " + kube.Subject(pod) + " " + problem, Remedy: remedy,
-	})
-}
-
-func (r *run) isStopped() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.stopped
-}
-
-// report returns the findings with an id in order of subject, or a pass.
-func (r *run) report(id, pass string) issuer.Checks {
-	checks := slices.DeleteFunc(slices.Clone(r.findings), func(c issuer.Check) bool { return c.ID != id })
-	if len(checks) == 0 {
-		return issuer.Checks{{ID: id, Result: issuer.Pass, Message: pass}}
-	}
-	slices.SortStableFunc(checks, func(a, b issuer.Check) int { return cmp.Compare(a.Subject, b.Subject) })
-	return checks
 }

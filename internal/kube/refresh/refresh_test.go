@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -27,8 +27,9 @@ func TestRun(t *testing.T) {
 		_, err := c.Client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
 		must(t, err)
 	}
-	// They mostly wait, so all run at once, whatever -parallel is.
-	var group sync.WaitGroup
+	// They mostly wait, so several run at once, whatever -parallel is.
+	var group errgroup.Group
+	group.SetLimit(8)
 	for name, test := range map[string]func(*testing.T, *rig){
 		"order-and-pace":   testOrderAndPace,
 		"broken-cni":       testBrokenCNI,
@@ -37,10 +38,26 @@ func TestRun(t *testing.T) {
 		"daemonset-budget": testDaemonSetAtItsLimit,
 		"obstacles":        testObstacles,
 		"dry-run":          testDryRun,
+
+		"repeated-runs":         testRepeatedRunsTakeOnePodInAll,
+		"unready-beforehand":    testUnreadyPodsStopNothing,
+		"unready-behind-budget": testUnreadyPodBehindItsBudgetStopsNothing,
+		"waiver":                testWaiverLetsTheRunGoOn,
+		"on-delete":             testChangedOnDeleteTemplateIsNotRolledOut,
+		"budget-pace":           testBudgetSetsThePace,
+		"exclusion":             testExclusion,
+		"throttled":             testThrottlingIsWaitedOut,
+		"forecast":              testDryRunNamesTheCosts,
+		"unschedulable":         testPodWithNowhereToGoIsLeft,
+		"joining-node":          testJoiningNodeHoldsNothingUp,
+		"leaving-node":          testLeavingNodeNeedsNoReplacement,
 	} {
-		group.Go(func() { t.Run(name, func(t *testing.T) { test(t, newRig(t, c, name)) }) })
+		group.Go(func() error {
+			t.Run(name, func(t *testing.T) { test(t, newRig(t, c, name)) })
+			return nil
+		})
 	}
-	group.Wait()
+	must(t, group.Wait())
 }
 
 func (r *rig) run(pods []issuer.PodRef, o refresh.Options) (replaced []issuer.PodRef, findings issuer.Checks) {
@@ -178,7 +195,7 @@ func testObstacles(t *testing.T, r *rig) {
 	must(t, r.Client.CoreV1().ServiceAccounts(r.namespace).Delete(t.Context(), "deleted", metav1.DeleteOptions{}))
 	pods := r.awaitReady(6)
 	for _, dryRun := range []bool{true, false} {
-		replaced, findings := r.run(pods, refresh.Options{DryRun: dryRun})
+		replaced, findings := r.run(pods, refresh.Options{DryRun: dryRun, Timeout: time.Second})
 		wantFindings(t, findings, "refresh.obstacle", "bare pod", "running Job", `ServiceAccount "deleted"`, `ReplicaSet "d" no longer exists`, "doesn't report", "taint gpu")
 		if len(replaced) > 0 || len(r.survivors(pods)) != len(pods) {
 			t.Errorf("replaced %v", replaced)
@@ -196,7 +213,11 @@ func testDryRun(t *testing.T, r *rig) {
 	}{
 		{refresh.Options{}, pods},
 		{refresh.Options{Selector: "app=two"}, pods[1:]},
-		{refresh.Options{Namespace: "elsewhere"}, nil},
+		{refresh.Options{Namespaces: []string{"elsewhere"}}, nil},
+		{refresh.Options{Namespaces: []string{r.namespace, "elsewhere", r.namespace}}, pods},
+		{refresh.Options{Exclude: []string{r.namespace + "/one"}}, pods[1:]},
+		{refresh.Options{Exclude: []string{r.namespace + "/" + pods[1].Name}}, pods[:1]},
+		{refresh.Options{Exclude: []string{r.namespace + "/*"}}, nil},
 	} {
 		c.DryRun = true
 		if got, _ := r.run(pods, c.Options); !slices.Equal(got, c.want) || len(r.survivors(pods)) != 2 {

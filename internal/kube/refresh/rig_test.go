@@ -3,6 +3,8 @@ package refresh_test
 import (
 	"context"
 	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -11,21 +13,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"issuer-migrate/internal/kube"
+	"issuer-migrate/internal/sleep"
 	"issuer-migrate/internal/testcluster"
 	"issuer-migrate/pkg/issuer"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func eventually(t *testing.T, what string, done func() bool) {
+func eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -37,23 +41,33 @@ func eventually(t *testing.T, what string, done func() bool) {
 // rig is one namespace of a cluster with real controllers. It plays scheduler and kubelet.
 type rig struct {
 	*testcluster.Cluster
-	t         *testing.T
+	t         testing.TB
 	namespace string
 
 	mu sync.Mutex
 	// broken has the apps whose new pods can't pull their image.
 	broken map[string]bool
+	// unready has the apps whose new pods run, but never pass their readiness probe.
+	unready map[string]bool
+	// dead has the nodes whose kubelet does nothing.
+	dead map[string]bool
+	// startup is how long a pod takes to get Ready, from when it is first seen on its node.
+	startup time.Duration
+	started map[types.UID]time.Time
 	// stopped has the apps of the pods that were stopped, in order, and lowest the fewest Ready pods that each had since.
 	stopped []string
 	lowest  map[string]int
 }
 
-func newRig(t *testing.T, c *testcluster.Cluster, namespace string) *rig {
-	r := &rig{Cluster: c, t: t, namespace: namespace, broken: map[string]bool{}, lowest: map[string]int{}}
+func newRig(t testing.TB, c *testcluster.Cluster, namespace string) *rig {
+	r := &rig{
+		Cluster: c, t: t, namespace: namespace,
+		broken: map[string]bool{}, unready: map[string]bool{}, dead: map[string]bool{}, started: map[types.UID]time.Time{}, lowest: map[string]int{},
+	}
 	c.AddAccount(t, namespace, "default")
 	var group sync.WaitGroup
 	group.Go(func() {
-		for ctx := t.Context(); kube.Sleep(ctx, 150*time.Millisecond) == nil; {
+		for ctx := t.Context(); sleep.For(ctx, 150*time.Millisecond) == nil; {
 			r.sync(ctx)
 		}
 	})
@@ -74,7 +88,11 @@ func (r *rig) sync(ctx context.Context) {
 	for i := range list.Items {
 		pod := &list.Items[i]
 		app := pod.Labels["app"]
+		if r.started[pod.UID].IsZero() && pod.Spec.NodeName != "" {
+			r.started[pod.UID] = time.Now()
+		}
 		switch {
+		case r.dead[pod.Spec.NodeName]:
 		case pod.DeletionTimestamp != nil:
 			if pods.Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0)) == nil {
 				r.stopped = append(r.stopped, app)
@@ -91,7 +109,12 @@ func (r *rig) sync(ctx context.Context) {
 		case r.broken[app]:
 			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}}}
 			_, _ = pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
-		default:
+		case r.unready[app] && pod.Status.Phase == corev1.PodRunning:
+		case r.unready[app]:
+			testcluster.MarkReady(pod)
+			pod.Status.Conditions, pod.Status.ContainerStatuses[0].Ready = nil, false
+			_, _ = pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+		case time.Since(r.started[pod.UID]) >= r.startup:
 			testcluster.MarkReady(pod)
 			_, _ = pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
 		}
@@ -103,10 +126,15 @@ func (r *rig) sync(ctx context.Context) {
 	}
 }
 
-func (r *rig) breakApp(app string) {
+// change alters how the rig behaves.
+func (r *rig) change(alter func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.broken[app] = true
+	alter()
+}
+
+func (r *rig) breakApp(app string) {
+	r.change(func() { r.broken[app] = true })
 }
 
 func (r *rig) history() (stopped []string, lowest map[string]int) {
@@ -115,30 +143,38 @@ func (r *rig) history() (stopped []string, lowest map[string]int) {
 	return r.stopped, maps.Clone(r.lowest)
 }
 
-func template(app string) (metav1.ObjectMeta, *metav1.LabelSelector, corev1.PodTemplateSpec) {
-	labels := map[string]string{"app": app}
+// edit changes the template of a workload that is being made.
+type edit func(*corev1.PodSpec)
+
+func template(app string, edits []edit) (metav1.ObjectMeta, *metav1.LabelSelector, corev1.PodTemplateSpec) {
+	labels, spec := map[string]string{"app": app}, testcluster.Pod("", "", "").Spec
+	for _, edit := range edits {
+		edit(&spec)
+	}
 	return metav1.ObjectMeta{Name: app}, &metav1.LabelSelector{MatchLabels: labels},
-		corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: testcluster.Pod("", "", "").Spec}
+		corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: spec}
 }
 
-func (r *rig) deployment(app string, replicas int32) {
-	meta, selector, pod := template(app)
+func (r *rig) deployment(app string, replicas int32, edits ...edit) {
+	meta, selector, pod := template(app, edits)
 	_, err := r.Client.AppsV1().Deployments(r.namespace).Create(r.t.Context(),
 		&appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: selector, Template: pod}}, metav1.CreateOptions{})
 	must(r.t, err)
 }
 
-func (r *rig) statefulSet(app string, replicas int32) {
-	meta, selector, pod := template(app)
+func (r *rig) statefulSet(app string, replicas int32, edits ...edit) {
+	meta, selector, pod := template(app, edits)
 	_, err := r.Client.AppsV1().StatefulSets(r.namespace).Create(r.t.Context(),
 		&appsv1.StatefulSet{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{Replicas: &replicas, Selector: selector, Template: pod}}, metav1.CreateOptions{})
 	must(r.t, err)
 }
 
-// daemonSet is OnDelete if maxUnavailable is "". It runs on the nodes labelled pool=main.
-func (r *rig) daemonSet(app, maxUnavailable string) {
-	meta, selector, pod := template(app)
-	pod.Spec.NodeSelector = map[string]string{"pool": "main"}
+// daemonSet is OnDelete if maxUnavailable is "". By default it runs on the nodes labelled pool=main.
+func (r *rig) daemonSet(app, maxUnavailable string, edits ...edit) {
+	meta, selector, pod := template(app, edits)
+	if pod.Spec.NodeSelector == nil {
+		pod.Spec.NodeSelector = map[string]string{"pool": "main"}
+	}
 	strategy := appsv1.DaemonSetUpdateStrategy{Type: appsv1.OnDeleteDaemonSetStrategyType}
 	if maxUnavailable != "" {
 		strategy = appsv1.DaemonSetUpdateStrategy{RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.Parse(maxUnavailable))}}
@@ -148,17 +184,21 @@ func (r *rig) daemonSet(app, maxUnavailable string) {
 	must(r.t, err)
 }
 
-// budget covers the apps, and is in force on return. Their pods must be Ready.
+// budget covers the apps, and is in force on return.
 func (r *rig) budget(minAvailable int32, apps ...string) {
+	r.budgetOf(intstr.FromInt32(minAvailable), apps...)
+}
+
+func (r *rig) budgetOf(minAvailable intstr.IntOrString, apps ...string) {
 	budgets := r.Client.PolicyV1().PodDisruptionBudgets(r.namespace)
 	_, err := budgets.Create(r.t.Context(), &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Name: apps[0]}, Spec: policyv1.PodDisruptionBudgetSpec{
-		MinAvailable: new(intstr.FromInt32(minAvailable)),
+		MinAvailable: &minAvailable,
 		Selector:     &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "app", Operator: metav1.LabelSelectorOpIn, Values: apps}}},
 	}}, metav1.CreateOptions{})
 	must(r.t, err)
 	eventually(r.t, "the budget", func() bool {
 		budget, err := budgets.Get(r.t.Context(), apps[0], metav1.GetOptions{})
-		return err == nil && budget.Status.CurrentHealthy >= minAvailable
+		return err == nil && budget.Status.ExpectedPods > 0 && int(budget.Status.CurrentHealthy) == r.countReady(apps)
 	})
 }
 
@@ -177,4 +217,65 @@ func (r *rig) ready() (refs []issuer.PodRef) {
 func (r *rig) awaitReady(n int) []issuer.PodRef {
 	eventually(r.t, "the pods", func() bool { return len(r.ready()) == n })
 	return r.ready()
+}
+
+func (r *rig) countReady(apps []string) int {
+	return len(slices.DeleteFunc(r.ready(), func(pod issuer.PodRef) bool {
+		return !slices.ContainsFunc(apps, func(app string) bool { return strings.HasPrefix(pod.Name, app+"-") })
+	}))
+}
+
+// awaitRunning returns the pods once n of them run, Ready or not.
+func (r *rig) awaitRunning(n int) (refs []issuer.PodRef) {
+	eventually(r.t, "the pods", func() bool {
+		list, err := r.Client.CoreV1().Pods(r.namespace).List(r.t.Context(), metav1.ListOptions{FieldSelector: "status.phase=Running"})
+		must(r.t, err)
+		refs = nil
+		for _, pod := range list.Items {
+			refs = append(refs, issuer.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)})
+		}
+		return len(refs) == n
+	})
+	return refs
+}
+
+// addNode adds a node to a pool that has the name of the rig's namespace.
+func (r *rig) addNode(name string) {
+	node := testcluster.Node(name)
+	node.Labels["pool"] = r.namespace
+	_, err := r.Client.CoreV1().Nodes().Create(r.t.Context(), node, metav1.CreateOptions{})
+	must(r.t, err)
+}
+
+// inOwnPool keeps pods to the nodes of addNode.
+func (r *rig) inOwnPool(spec *corev1.PodSpec) {
+	spec.NodeSelector = map[string]string{"pool": r.namespace}
+}
+
+func (r *rig) patchNode(name, patch string) {
+	_, err := r.Client.CoreV1().Nodes().Patch(r.t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	must(r.t, err)
+}
+
+// patchApp patches the workload of a resource, such as "daemonsets".
+func (r *rig) patchApp(resource, app, patch string) {
+	must(r.t, r.Client.AppsV1().RESTClient().Patch(types.MergePatchType).Namespace(r.namespace).Resource(resource).Name(app).Body([]byte(patch)).Do(r.t.Context()).Error())
+}
+
+func pinnedTo(node string) edit {
+	return func(spec *corev1.PodSpec) {
+		spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: nodeNamed(node)}}
+	}
+}
+
+func nodeNamed(node string) *corev1.NodeSelector {
+	return &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+		MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
+	}}}
+}
+
+func withVolume(name string, source corev1.VolumeSource) edit {
+	return func(spec *corev1.PodSpec) {
+		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+	}
 }
