@@ -83,3 +83,14 @@ func TestChildDiesWithUs(t *testing.T) {
 		})
 	}
 }
+
+func TestTheSpecOfAnIPv6ClusterHasTheIssuerThatThisKopsDerives(t *testing.T) {
+	k := standIn(t, `[ "$1" = version ] && exec echo 1.29.2
+cat ../../testdata/cases/ipv6.yaml
+echo '  serviceAccountIssuerDiscovery: {discoveryStore: "s3://oidc"}'`)
+	k.Name = "prod.example.com"
+	spec, err := k.Spec(t.Context())
+	if got := spec.Cluster.Issuers().Signer(); err != nil || got != "https://s3.dualstack.eu-central-1.amazonaws.com/oidc" {
+		t.Errorf("got %s, %v", got, err)
+	}
+}

@@ -38,7 +38,14 @@ func (k *CLI) Spec(ctx context.Context) (Spec, error) {
 	if err != nil {
 		return Spec{}, fmt.Errorf("reading the output of `%s`: %w", k.Command("get", "all", "-o", "yaml"), err)
 	}
-	return Spec{Cluster: m.Cluster(), Revision: fmt.Sprintf("%x", sha256.Sum256(out)), Manifest: m}, nil
+	cluster := m.Cluster()
+	// Only there does the version bear on a store's URL, and it costs a call.
+	if cluster.IPv6Only || strings.HasPrefix(cluster.Region, "cn-") {
+		if cluster.KopsVersion, err = k.version(ctx); err != nil {
+			return Spec{}, err
+		}
+	}
+	return Spec{Cluster: cluster, Revision: fmt.Sprintf("%x", sha256.Sum256(out)), Manifest: m}, nil
 }
 
 // Applied reads the spec that the last `kops update` wrote out, with kOps' defaults filled in.
@@ -94,12 +101,16 @@ func (k *CLI) Versions(ctx context.Context) (binary, cluster string, err error) 
 	out, err := k.read(ctx, "version", "--short", "--server")
 	if err != nil {
 		// A kops from before --server can still tell its own.
-		if out, err = k.read(ctx, "version", "--short"); err != nil {
-			return "", "", err
-		}
+		binary, err = k.version(ctx)
+		return binary, "", err
 	}
 	binary, cluster, _ = strings.Cut(strings.TrimSpace(string(out)), "\n")
 	return binary, strings.TrimSpace(cluster), nil
+}
+
+func (k *CLI) version(ctx context.Context) (string, error) {
+	out, err := k.read(ctx, "version", "--short")
+	return strings.TrimSpace(string(out)), err
 }
 
 // Keypairs returns kops' JSON list of the service-account keypairs. It has no key material.

@@ -15,6 +15,9 @@ type Cluster struct {
 	Region string
 	// KubernetesVersion is the version as the manifest has it.
 	KubernetesVersion string
+	// KopsVersion is the version of the kops that applies the manifest, or "" if that
+	// is not known. No manifest says it. It bears only on StoreURL.
+	KopsVersion string
 	// StateStores are the URLs under which kOps keeps the cluster's state, keys
 	// and secrets. The first is configBase.
 	StateStores []string
@@ -102,7 +105,7 @@ func (c Cluster) Issuers() Issuers {
 	derived := ""
 	if store, ok := c.Fields.Discovery.store(); ok {
 		store.Region = cmp.Or(c.StoreRegion, c.Region)
-		derived = store.URL(c.IPv6Only)
+		derived = c.StoreURL(store)
 	} else if d := c.Fields.Discovery; d != nil && d.Store != "" {
 		derived = strings.TrimSuffix(strings.Replace(d.Store, "gs://", "https://storage.googleapis.com/", 1), "/")
 	}

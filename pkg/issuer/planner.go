@@ -2,6 +2,7 @@ package issuer
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -17,7 +18,7 @@ func PlanOffline(c Cluster, t Target) (Plan, error) {
 	if own, ok := c.Fields.Discovery.store(); ok && m.Store != nil && own.Bucket == m.Store.Bucket {
 		c.StoreRegion = m.Store.Region
 	}
-	checks = append(checks, m.Validate(c)...)
+	checks = slices.Concat(checks, m.Validate(c), m.checkKopsKnown(c))
 	if m.From == "" {
 		return Plan{Cluster: c.Name, To: m.To, Checks: checks}, nil
 	}

@@ -36,7 +36,7 @@ func Resolve(c Cluster, t Target, running []Issuers) (Migration, Checks, error) 
 	var checks Checks
 	if store != nil {
 		checks = t.locate(c, store, to)
-		to = cmp.Or(to, store.URL(c.IPv6Only))
+		to = cmp.Or(to, c.issuerFor(*store))
 		if own, ok := c.Fields.Discovery.store(); ok && own.Bucket == store.Bucket {
 			c.StoreRegion = store.Region
 		}

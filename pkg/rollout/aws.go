@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -24,6 +25,10 @@ func (r *run) site(ctx context.Context) (oidc.Site, issuer.Checks) {
 		CreateBucket: r.config.CreateBucket, AllowPublicPolicy: r.config.AllowPublicPolicy,
 		// Whenever it comes up, a doubt about the bucket is one about the switch.
 		Waived: func(c issuer.Check) bool { return r.lift(issuer.Switch, issuer.Checks{c})[0].Result == issuer.Waived },
+	}
+	if derived := r.cluster().StoreURL(site.Store); derived != site.Store.URL(site.IPv6Only) && derived != site.Issuer {
+		// An early kOps doesn't know this issuer for the store's, and writes the documents with no public ACL.
+		site.StateACL = cmp.Or(site.StateACL, "private")
 	}
 	if r.config.Kops.State != "" {
 		site.StateStores = append(slices.Clone(site.StateStores), r.config.Kops.State)

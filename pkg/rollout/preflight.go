@@ -29,6 +29,8 @@ func (r *run) preflight(ctx context.Context, stage issuer.Stage, forward bool) i
 	checks = append(checks, r.inspect.Permissions(ctx, verify.Needs{
 		Record: true, Probes: true, Evict: true,
 		Secrets: !r.config.Evidence.SkipSecrets, ProbeNamespace: r.config.Evidence.Probes.Namespace,
+		// A repair or a rollback must not wait for a webhook that the outage has taken down.
+		TryProbes: forward && !r.needsRepair(stage), SkipNodeProbe: r.config.Evidence.SkipNodeProbe, ProbeImage: r.config.Evidence.Probes.Image,
 	})...)
 	// A repair doesn't wait for AWS; the gate before the switch still does.
 	if forward && !r.needsRepair(stage) && stage != issuer.Drop {

@@ -100,7 +100,8 @@ func (r *run) workOut(ctx context.Context, target issuer.Target) (issuer.Migrati
 		checks = slices.DeleteFunc(checks, func(c issuer.Check) bool { return c.ID == "discovery.region" })
 		return m, append(checks, unknown("discovery.region", "find the region of bucket "+m.Store.Bucket, err)), nil
 	}
-	if target.BucketRegion = region; target.Store == "" && r.config.Target.To == "" && m.Store.URL(r.cluster().IPv6Only) == m.To {
+	if target.BucketRegion = region; target.Store == "" && r.config.Target.To == "" &&
+		(m.To == r.cluster().StoreURL(*m.Store) || m.To == m.Store.URL(r.cluster().IPv6Only)) {
 		target.To = "" // derived from a guessed region
 	}
 	return issuer.Resolve(r.cluster(), target, running)

@@ -187,6 +187,23 @@ func (failingWrite) Write(context.Context, kops.Spec, issuer.Fields) (kops.Spec,
 	return kops.Spec{}, errPassing
 }
 
+func TestRestoringOLDAppliesUnrelatedChangesButNotToRoles(t *testing.T) {
+	for task, restored := range map[string]bool{"AutoscalingGroup/nodes": true, "IAMRolePolicy/own": false} {
+		o := newOdd()
+		o.outsider = true
+		o.onRoll = func(ctx context.Context, group string) (bool, error) {
+			if !o.describe(o.spec).Issuers().Accepts(oldIssuer) {
+				o.unrelated = []string{task}
+			}
+			return o.world.RollGroup(ctx, group)
+		}
+		r, err := o.with().Apply(t.Context(), everything)
+		if err != nil || o.describe(o.template).Issuers().Accepts(oldIssuer) != restored {
+			t.Errorf("with %s pending: at %s, %v, %v", task, r.Stage, obstacles(r), err)
+		}
+	}
+}
+
 func TestPodAgesAloneDontOpenTheGate(t *testing.T) {
 	o := newOdd()
 	// The first run has pods to replace, and the second has none.

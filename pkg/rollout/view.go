@@ -54,6 +54,9 @@ func (r *run) lookAtSpec(ctx context.Context) error {
 		}
 		r.locate(ctx, &spec.Cluster)
 		r.spec, r.applied = &spec, applied
+		if r.file != nil {
+			r.file.KopsVersion = spec.Cluster.KopsVersion
+		}
 		r.assignGroups(ctx)
 		return nil
 	})
