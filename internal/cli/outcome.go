@@ -95,10 +95,11 @@ func (in *invocation) again(extra ...string) string {
 	return shell.Join(slices.Concat([]string{program}, in.args, extra)...)
 }
 
-// carried are the flags that say which cluster and which migration, and so belong on the next command too.
+// carried are the flags that say which cluster, which migration and what to leave alone, and so belong on the next command too.
 var carried = []string{
 	"discovery-store", "to", "from", "bucket-region", "name", "state", "kops", "kubeconfig", "context", "cluster-only",
 	"create-bucket", "allow-public-policy", "allow-role-edits", "probe-image", "probe-namespace", "back",
+	"update-arg", "roll-arg", "exclude",
 }
 
 // command is another of our commands, for the same cluster and migration.
@@ -107,13 +108,21 @@ func (in *invocation) command(name string, args ...string) string {
 	next, _, _ := in.cmd.Root().Find([]string{name})
 	for _, f := range in.typed {
 		if slices.Contains(carried, f.Name) && next.Flag(f.Name) != nil && !slices.Contains(args, "--"+f.Name) {
-			words = append(words, spell(f)...)
+			words = append(words, flagWords(f)...)
 		}
 	}
 	return shell.Join(append(words, args...)...)
 }
 
-func spell(f *pflag.Flag) []string {
+// flagWords writes a flag as it would be typed.
+func flagWords(f *pflag.Flag) []string {
+	if list, ok := f.Value.(pflag.SliceValue); ok {
+		var words []string
+		for _, value := range list.GetSlice() {
+			words = append(words, "--"+f.Name+"="+value)
+		}
+		return words
+	}
 	switch value := f.Value.String(); {
 	case f.Value.Type() != "bool":
 		return []string{"--" + f.Name, value}

@@ -158,7 +158,7 @@ func readEnvironment(flags *pflag.FlagSet) error {
 			return
 		}
 		values := []string{value}
-		if f.Name == "roll-arg" {
+		if f.Name == "roll-arg" || f.Name == "update-arg" {
 			values = strings.Fields(value)
 		}
 		for _, v := range values {
