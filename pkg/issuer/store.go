@@ -65,15 +65,21 @@ func (s Store) Overlaps(other Store) bool {
 	return s.Bucket == other.Bucket && (strings.HasPrefix(a, b) || strings.HasPrefix(b, a))
 }
 
-var storeURL = regexp.MustCompile(`^https://([^/]+)\.s3\.(?:dualstack\.)?([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?(?:/(.*))?$`)
+// The forms of a store's URL that kOps derives. Up to 1.30.3, IPv6-only clusters got the second.
+var (
+	bucketInHost = regexp.MustCompile(`^https://([^/]+)\.s3\.(?:dualstack\.)?([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?(?:/(.*))?$`)
+	bucketInPath = regexp.MustCompile(`^https://s3\.dualstack\.([a-z0-9-]+)\.amazonaws\.com/([^/]+)(?:/(.*))?$`)
+)
 
-// storeAt returns the store that an issuer's URL points to, if it points to S3.
+// storeAt returns the store from which kOps derives an issuer's URL, if there is one.
 func storeAt(issuer string) (Store, bool) {
-	m := storeURL.FindStringSubmatch(issuer)
-	if m == nil {
-		return Store{}, false
+	if m := bucketInHost.FindStringSubmatch(issuer); m != nil {
+		return Store{Bucket: m[1], Region: m[2], Prefix: strings.Trim(m[3], "/")}, true
 	}
-	return Store{Bucket: m[1], Region: m[2], Prefix: strings.Trim(m[3], "/")}, true
+	if m := bucketInPath.FindStringSubmatch(issuer); m != nil {
+		return Store{Bucket: m[2], Region: m[1], Prefix: strings.Trim(m[3], "/")}, true
+	}
+	return Store{}, false
 }
 
 // same reports whether two stores are the same place. Bucket names are global,

@@ -69,3 +69,18 @@ func TestAClusterCanLeaveAStoreInTheStateBucketAndGoBackToIt(t *testing.T) {
 		t.Errorf("going back gives %v, want a warning", got)
 	}
 }
+
+func TestAStoreIsReadFromEachURLThatKopsDerives(t *testing.T) {
+	for url, want := range map[string]Store{
+		"https://b.s3.eu-west-1.amazonaws.com/a/b":           {Bucket: "b", Prefix: "a/b", Region: "eu-west-1"},
+		"https://b.s3.dualstack.cn-north-1.amazonaws.com.cn": {Bucket: "b", Region: "cn-north-1"},
+		"https://s3.dualstack.eu-west-1.amazonaws.com/b/a/b": {Bucket: "b", Prefix: "a/b", Region: "eu-west-1"},
+		"https://s3.dualstack.eu-west-1.amazonaws.com/b":     {Bucket: "b", Region: "eu-west-1"},
+		"https://s3.dualstack.eu-west-1.amazonaws.com":       {},
+		"https://oidc.example.com/b":                         {},
+	} {
+		if got, ok := storeAt(url); got != want || ok != (want != Store{}) {
+			t.Errorf("%s: got %+v, %t", url, got, ok)
+		}
+	}
+}

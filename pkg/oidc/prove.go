@@ -32,6 +32,10 @@ var signatureAlgorithms = []jose.SignatureAlgorithm{jose.RS256, jose.ES256, jose
 // token, which may still name the previous issuer. The IAM provider must have
 // every audience. Without a token, the best result is a warning.
 func (c *Client) Prove(ctx context.Context, s Site, token string) issuer.Checks {
+	return issuer.Checks{c.checkDocumentsServed(ctx, s, token), c.checkProvider(ctx, s)}
+}
+
+func (c *Client) checkDocumentsServed(ctx context.Context, s Site, token string) issuer.Check {
 	remedy := runPublish
 	if !s.direct() {
 		remedy += fmt.Sprintf(" See that %s serves %s to anybody, and has cached nothing older.", s.Issuer, s.Store)
@@ -46,7 +50,7 @@ func (c *Client) Prove(ctx context.Context, s Site, token string) issuer.Checks 
 	default:
 		check.Message += ", and a fresh token's signature verifies"
 	}
-	return issuer.Checks{check, c.checkProvider(ctx, s)}
+	return check
 }
 
 // Served checks that the documents of an issuer that is on its way out can still

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -26,38 +27,45 @@ type step struct {
 //
 // The checks are those of Preflight; if they block, nothing is changed. After a
 // change Publish waits for it to show from outside, and adds a blocking check if
-// it doesn't. After an error, calling it again carries on.
+// it doesn't. IAM is changed only once the issuer's URL serves the site's keys.
+// After an error, calling it again carries on.
 func (c *Client) Publish(ctx context.Context, s Site, dryRun bool) (changes []string, checks issuer.Checks, err error) {
 	v := c.survey(ctx, s)
 	if v.checks.Blocked() {
 		return nil, v.checks, nil
 	}
-	for _, step := range v.steps() {
-		if !dryRun {
-			c.progress(step.what)
-			if err := step.do(ctx); err != nil {
-				return changes, v.checks, fmt.Errorf("could not %s: %w. %s", step.what, err, remedyFor(err))
+	inS3, inIAM := v.bucketSteps(), c.providerSteps(v.provider, s)
+	if len(inS3)+len(inIAM) == 0 {
+		return nil, v.checks, nil
+	}
+	// A provider makes AWS trust whoever answers at its URL, so the documents are proven first.
+	for _, part := range []struct {
+		steps   []step
+		awaited string
+		check   func() issuer.Check
+	}{
+		{inS3, "the documents to show", func() issuer.Check { return c.checkDocumentsServed(ctx, s, "") }},
+		{inIAM, "the provider to show", func() issuer.Check { return c.checkProvider(ctx, s) }},
+	} {
+		for _, step := range part.steps {
+			if !dryRun {
+				c.progress(step.what)
+				if err := step.do(ctx); err != nil {
+					return changes, v.checks, fmt.Errorf("could not %s: %w. %s", step.what, err, remedyFor(err))
+				}
 			}
+			changes = append(changes, step.what)
 		}
-		changes = append(changes, step.what)
-	}
-	if dryRun || len(changes) == 0 {
-		return changes, v.checks, nil
-	}
-	var outcome issuer.Checks
-	c.await(ctx, "the documents and the provider to show", func() bool {
-		outcome = c.Prove(ctx, s, "")
-		return !outcome.Blocked()
-	})
-	for _, check := range outcome {
-		if check.Blocks() {
-			v.checks = append(v.checks, check)
+		var outcome issuer.Check
+		if !dryRun && !c.await(ctx, part.awaited, func() bool { outcome = part.check(); return !outcome.Blocks() }) {
+			return changes, append(v.checks, outcome), ctx.Err()
 		}
 	}
-	return changes, v.checks, ctx.Err()
+	return changes, v.checks, nil
 }
 
-func (v *survey) steps() (steps []step) {
+// bucketSteps are the changes to make in S3.
+func (v *survey) bucketSteps() (steps []step) {
 	s := v.site
 	if v.create {
 		steps = append(steps, step{fmt.Sprintf("create bucket %s in %s, with ACLs off", s.Store.Bucket, s.Store.Region), v.createBucket})
@@ -84,11 +92,9 @@ func (v *survey) steps() (steps []step) {
 	// An existing bucket is opened only once the documents are in. A new one is
 	// opened at once, since a later run could not tell that it is ours.
 	if v.create {
-		steps = append(append(steps, open...), documents...)
-	} else {
-		steps = append(documents, open...)
+		return slices.Concat(steps, open, documents)
 	}
-	return append(steps, v.client.providerSteps(v.provider, s)...)
+	return append(documents, open...)
 }
 
 func (v *survey) createBucket(ctx context.Context) error {

@@ -48,7 +48,9 @@ var documentPaths = []string{issuer.KeysPath, issuer.DiscoveryPath}
 
 // direct reports whether STS reads the bucket itself.
 func (s Site) direct() bool {
-	return s.Issuer == s.Store.URL(false) || s.Issuer == s.Store.URL(true)
+	// kOps up to 1.30.3 gives IPv6-only clusters this form.
+	bucketInPath := "https://s3.dualstack." + s.Store.Region + ".amazonaws.com/" + strings.TrimPrefix(s.Store.String(), "s3://")
+	return s.Issuer == s.Store.URL(false) || s.Issuer == s.Store.URL(true) || s.Issuer == bucketInPath
 }
 
 // audiences are in the order in which kOps lists them.

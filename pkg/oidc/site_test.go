@@ -19,15 +19,16 @@ func TestTheOfflinePlanRefusesTheSitesThatPublishingRefuses(t *testing.T) {
 		{Store: "s3://state/oidc"}:                        true,
 		{Store: "s3://state", To: cdn}:                    true,
 		{Store: "s3://state/prod.example.com/a", To: cdn}: true,
-		{Store: "s3://oidc/a+b"}:                          true,
-		{Store: "s3://oidc/a:b", To: cdn}:                 true,
-		{Store: "s3://oidc/a/.../b"}:                      true,
-		{Store: "s3://oidc/a//b"}:                         true,
-		{Store: "s3://oidc/é", To: cdn}:                   true,
-		{Store: "s3://OIDC"}:                              true,
-		{Store: "s3://oidc", To: cdn + "/a+b"}:            true,
-		{Store: "s3://oidc", To: cdn + "/../a"}:           true,
-		{Store: "s3://oidc", To: "https://[::1]"}:         true,
+		{Store: "s3://state/oidc", To: "https://s3.dualstack.eu-west-1.amazonaws.com/state/oidc"}: true,
+		{Store: "s3://oidc/a+b"}:                  true,
+		{Store: "s3://oidc/a:b", To: cdn}:         true,
+		{Store: "s3://oidc/a/.../b"}:              true,
+		{Store: "s3://oidc/a//b"}:                 true,
+		{Store: "s3://oidc/é", To: cdn}:           true,
+		{Store: "s3://OIDC"}:                      true,
+		{Store: "s3://oidc", To: cdn + "/a+b"}:    true,
+		{Store: "s3://oidc", To: cdn + "/../a"}:   true,
+		{Store: "s3://oidc", To: "https://[::1]"}: true,
 	} {
 		plan, err := issuer.PlanOffline(cluster, target)
 		if err != nil {
@@ -39,5 +40,13 @@ func TestTheOfflinePlanRefusesTheSitesThatPublishingRefuses(t *testing.T) {
 		if _, err := Files(s); plan.Checks.Blocked() != refused || (err != nil) != refused {
 			t.Errorf("%+v: the plan is blocked: %t, publishing gives %v; want refused: %t", target, plan.Checks.Blocked(), err, refused)
 		}
+	}
+}
+
+func TestTheIPv6URLOfOlderKopsIsServedByTheBucketItself(t *testing.T) {
+	s := testSite(t)
+	s.Issuer = "https://s3.dualstack.eu-west-1.amazonaws.com/acme-oidc/prod"
+	if files, err := Files(s); err != nil || files[policyFile] == nil {
+		t.Errorf("no bucket policy makes the documents readable: %v", err)
 	}
 }

@@ -152,3 +152,30 @@ func TestFilesAppliedByOthersNeedNothingMore(t *testing.T) {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
+
+func TestIAMIsLeftAloneUntilTheIssuerServesOurKeys(t *testing.T) {
+	for name, existing := range map[string]bool{"no provider is made": false, "no audience is added": true} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.newBucket()
+			host := *w.name() + ".example.com"
+			w.site.Issuer = "https://" + host + "/prod"
+			if existing {
+				must(w.iam.CreateOpenIDConnectProvider(t.Context(), &iam.CreateOpenIDConnectProviderInput{Url: &w.site.Issuer, ClientIDList: []string{"vault"}}))
+			}
+			// The CDN serves another bucket. The second run finds the documents written already.
+			w.front.Set(awsfront.Settings{CDNs: map[string]string{host: "elsewhere"}})
+			for range 2 {
+				_, checks, err := w.client.Publish(t.Context(), w.site, false)
+				w.expect(checks, "discovery.served", issuer.Fail, host)
+				provider, lookup := w.iam.GetOpenIDConnectProvider(t.Context(), &iam.GetOpenIDConnectProviderInput{OpenIDConnectProviderArn: aws.String(providerARN(w.site))})
+				if err != nil || (lookup == nil) != existing || existing && !slices.Equal(provider.ClientIDList, []string{"vault"}) {
+					t.Fatalf("Publish: %v; the provider is %+v (%v)", err, provider, lookup)
+				}
+			}
+			w.front.Set(awsfront.Settings{CDNs: map[string]string{host: *w.name()}})
+			w.publish(w.site)
+			w.works(w.site)
+		})
+	}
+}
