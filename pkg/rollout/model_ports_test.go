@@ -10,6 +10,7 @@ import (
 
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube/refresh"
+	"issuer-migrate/internal/manifest"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/verify"
@@ -62,7 +63,7 @@ func (w *world) shownSpec(f issuer.Fields) issuer.Cluster {
 
 func (w *world) Spec(ctx context.Context) (kops.Spec, error) {
 	err := w.call(ctx)
-	return kops.Spec{Cluster: w.shownSpec(w.spec), Revision: fmt.Sprint(w.revision)}, err
+	return kops.Spec{Cluster: w.shownSpec(w.spec), Revision: fmt.Sprint(w.revision), Manifest: modelManifest}, err
 }
 
 func (w *world) Applied(ctx context.Context) (issuer.Cluster, error) {
@@ -375,3 +376,6 @@ func (w *world) AssumeRole(ctx context.Context, _, _ string) issuer.Checks {
 func (w *world) TrustPolicy(ctx context.Context, _, _, _ string) (string, error) {
 	return "", w.call(ctx)
 }
+
+// modelManifest is the text that plan passes on. The engine goes by the Cluster beside it.
+var modelManifest, _ = manifest.Parse([]manifest.Source{{Name: "cluster.yaml", Data: []byte("apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\nmetadata: {name: model.example.com}\nspec: {cloudProvider: aws}\n")}}, "")
