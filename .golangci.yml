@@ -9,7 +9,7 @@ linters:
     - revive
     - unconvert
   settings:
-    # Imports point one way: cmd, rollout, verify and oidc, issuer.
+    # Imports point one way: cmd, rollout, engine, verify and oidc, issuer, check.
     depguard:
       rules:
         kops-types:
@@ -18,8 +18,14 @@ linters:
             - { pkg: k8s.io/kops, desc: only internal/manifest imports kOps; it is slow to compile }
         issuer:
           files: ["**/pkg/issuer/**", "!$test"]
+          list-mode: lax
+          allow: [issuer-migrate/internal/check]
           deny:
             - { pkg: issuer-migrate/, desc: pkg/issuer is pure and comes last }
+        engine:
+          files: ["**/internal/engine/**", "**/internal/state/**"]
+          deny:
+            - { pkg: issuer-migrate/pkg/rollout, desc: rollout is the engine's facade }
         verify:
           files: ["**/pkg/verify/**"]
           deny:

@@ -14,10 +14,12 @@ issuer-migrate guard -f "$file"
 kops replace -f "$file"
 # shellcheck disable=SC2086 # several flags
 kops update cluster --yes --create-kube-config=false ${UPDATE_FLAGS:-}
+# Keeps the switch time through a roll that changes no signer. --wait is for the lock.
+issuer-migrate status --record --wait 10m
 
 groups=$(kops get instancegroups | awk '$2 ~ /^(ControlPlane|Master|APIServer)$/ { print $1 }')
 for group in ${groups:?no instance group runs an API server}; do
   kops rolling-update cluster --instance-group "$group" --yes "$@"
-  # With --yes it records the switch time, once it sees it. --wait is for the lock.
+  # With --yes it records the switch time, and what the canary sees.
   issuer-migrate verify --yes --wait 10m
 done

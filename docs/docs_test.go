@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"issuer-migrate/internal/check"
 )
 
 func read(t *testing.T, path string) string {
@@ -48,20 +50,30 @@ func sourceOf(t *testing.T, roots ...string) string {
 }
 
 func TestEveryCheckHasASectionAndEverySectionACheck(t *testing.T) {
+	sections := slices.Sorted(maps.Keys(matches("(?m)^### `([a-z.-]+)`$", read(t, "checks.md"))))
+	if !slices.Equal(sections, check.IDs()) {
+		t.Errorf("checks.md has the sections\n%q\nand the registry the ids\n%q", sections, check.IDs())
+	}
+}
+
+func TestEveryCheckIDComesFromTheRegistry(t *testing.T) {
 	source := sourceOf(t, "../pkg", "../internal")
-	const id = `([a-z-]+\.[a-z-]+)`
-	sections := matches("(?m)^### `"+id+"`$", read(t, "checks.md"))
-	// An id is given to a check directly, or through a constant named id… or check….
-	checks := matches(`(?:Found\(|unknown\(|ID: +|\b(?:id|check)\w* += )"`+id+`"`, source)
-	for _, name := range slices.Sorted(maps.Keys(checks)) {
-		if !sections[name] {
-			t.Errorf("checks.md has no section for %s", name)
+	for id := range matches(`(?:Found\(|[uU]nknown\(|ID: +|ID == |\b(?:id|check)\w* +:?= )"([a-z-]+\.[a-z-]+)"`, source) {
+		t.Errorf("the id %s is written out: define it in internal/check, and use its name", id)
+	}
+	for name := range matches(`(\w+) += define\(`, source) {
+		if !regexp.MustCompile(`check\.` + name + `\b`).MatchString(source) {
+			t.Errorf("nothing reports check.%s", name)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(sections)) {
-		if !strings.Contains(source, `"`+name+`"`) {
-			t.Errorf("checks.md describes %s, which the code doesn't have", name)
-		}
+}
+
+func TestTheChecksThatCantBeWaivedAreListed(t *testing.T) {
+	_, list, _ := strings.Cut(read(t, "checks.md"), "These can't be waived")
+	list, _, _ = strings.Cut(list, "\n\n")
+	want := slices.DeleteFunc(check.IDs(), func(id string) bool { return !check.Is(id, check.Unwaivable) })
+	if got := slices.Sorted(maps.Keys(matches("`([a-z.-]+)`", list))); !slices.Equal(got, want) {
+		t.Errorf("checks.md lists\n%q\nand the registry\n%q", got, want)
 	}
 }
 

@@ -81,7 +81,7 @@ func (s *settings) addEvidence(f *pflag.FlagSet) {
 	f.StringSliceVar(&e.SystemNamespaces, "system-namespace", nil, "also treat the pods of this `namespace` as system pods; repeatable")
 	f.StringArrayVar(&e.AuditLogs, "audit-log", nil, "`file` of audit events, as JSON lines, gzipped or not; repeatable")
 	s.addWindow(f)
-	f.StringVar(&e.Probes.Image, "probe-image", "", "busybox `image` for the probes (default "+verify.DefaultProbeImage+", remapped by spec.assets)")
+	f.StringVar(&e.Probes.Image, "probe-image", "", "busybox `image` for the probes (default: the one of Kubernetes' own tests, remapped by spec.assets)")
 	f.StringVar(&e.Probes.Namespace, "probe-namespace", "kube-system", "`namespace` for the probes")
 	f.IntVar(&e.Probes.Parallel, "probe-parallel", 0, "`number` of nodes to probe at once")
 	f.DurationVar(&e.Probes.Timeout, "probe-timeout", 0, "how long one probe may take")

@@ -35,7 +35,8 @@ func newNext(in *invocation) *cobra.Command {
 and print the kops commands that roll it out. Only the lines concerned change.
 
 Without --yes it prints the diff. It runs no kops update, and asks for neither a
-matching kops version nor a clean preview. The gate uses probes.`,
+matching kops version nor a clean preview. The gate uses probes. With --yes and
+--allow-role-edits it also edits IAM roles, once the new issuer has been proven.`,
 		Example: `  issuer-migrate next -f cluster.yaml --discovery-store s3://my-oidc/prod --yes
   issuer-migrate next -f cluster.yaml --back --yes`,
 		RunE: func(*cobra.Command, []string) error { return n.run() },
@@ -125,6 +126,7 @@ func (n *nextCommand) rollOut(path string, step rollout.Step) []string {
 		n.command("guard", "-f", path),
 		cli.Command("replace", "-f", path),
 		cli.Command(append(cli.UpdateClusterArgs(step.KeepRoles), "--yes")...),
+		n.command("status", "--record"),
 	}
 	var rolls [][]string
 	for _, group := range step.Groups {
@@ -133,12 +135,8 @@ func (n *nextCommand) rollOut(path string, step rollout.Step) []string {
 	if step.AllGroups {
 		rolls = [][]string{cli.RollServersArgs()}
 	}
-	for i, roll := range rolls {
-		verify := n.command("verify")
-		if i == len(rolls)-1 && (step.Stage == issuer.Switch || n.back) {
-			verify = n.command("verify", "--yes") // records the switch time
-		}
-		commands = append(commands, cli.Command(roll...), verify)
+	for _, roll := range rolls {
+		commands = append(commands, cli.Command(roll...), n.command("verify", "--yes"))
 	}
 	return commands
 }

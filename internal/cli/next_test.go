@@ -17,8 +17,9 @@ func TestNextPrintsUsableCommandsWithTheUsersOverridesAndWithoutGroups(t *testin
 		"issuer-migrate guard -f c.yaml",
 		"kops replace -f c.yaml --name c",
 		"kops update cluster --create-kube-config=false --lifecycle-overrides SecurityGroup=Ignore,IAMRole=ExistsAndWarnIfChanges --yes --name c",
+		"issuer-migrate status --record",
 		"kops rolling-update cluster --instance-group-roles control-plane,apiserver --yes --name c",
-		"issuer-migrate verify",
+		"issuer-migrate verify --yes",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q", got)

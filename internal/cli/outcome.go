@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/report"
 	"issuer-migrate/internal/shell"
 	"issuer-migrate/pkg/issuer"
@@ -68,23 +69,23 @@ func (in *invocation) remedies(checks issuer.Checks) []string {
 	rolls := name == "apply" || name == "rollback"
 	var next []string
 	switch {
-	case holds("spec.owner"):
+	case holds(check.SpecOwner):
 		return []string{
 			in.again("--owner", "kops") + " # if nothing else writes the spec",
 			in.command("next", "-f", "FILE") + " # if Git or Terraform does",
 		}
-	case holds("drop.retry"):
+	case holds(check.DropRetry):
 		// Not this command again: it may carry the waiver, and would get tokens rejected once more.
 		return []string{in.command("tokens", "--audit-log", "FILE")}
-	case holds("holders.unproven"):
+	case holds(check.HoldersUnproven):
 	case holds("holders.") && rolls && in.cmd.Flag("refresh").Value.String() != string(rollout.RefreshAll):
 		if checks.Blocked() {
 			return []string{in.again("--refresh", "all")}
 		}
 		return []string{in.again() + " # at that time", in.again("--refresh", "all") + " # or now, restarting those pods"}
-	case !rolls && name != "refresh" && (holds("holders.") || holds("switch.time") && !checks.Blocked()):
+	case !rolls && name != "refresh" && (holds("holders.") || holds(check.SwitchTime) && !checks.Blocked()):
 		next = append(next, in.command("refresh", "--yes"))
-	case !rolls && name != "publish" && (holds("discovery.served") || holds("discovery.provider")):
+	case !rolls && name != "publish" && (holds(check.DiscoveryServed) || holds(check.DiscoveryProvider)):
 		next = append(next, in.command("publish", "--yes"))
 	}
 	return append(next, in.again())

@@ -20,7 +20,7 @@ func newRollback(in *invocation) *cobra.Command {
 		Short: "Go back to an earlier stage",
 		Long: `Go back to an earlier stage, from any stage or from half way through a roll,
 under the same safety rule. From trust to initial it needs proof that no token
-of the new issuer is left, and restores the spec as it was.
+of the new issuer is left, is watched by the canary, and restores the spec.
 
 What was published in AWS stays. It is blocked while workloads or kOps' add-ons
 get their AWS access through the new issuer.`,
@@ -46,6 +46,10 @@ get their AWS access through the new issuer.`,
 			} else if err != nil {
 				return err
 			}
+			if toStage == "" && r.Toward != "" {
+				// The default is one stage back from wherever the cluster is by then.
+				in.args = append(in.args, "--to-stage", string(r.Toward))
+			}
 			footer := report.Footer{Summary: describe(r.Stage, r.Migration), Next: []string{in.command("status")}}
 			if !s.config.Yes && len(r.Changes) > 0 {
 				footer = in.dryRun(r)
@@ -62,6 +66,7 @@ get their AWS access through the new issuer.`,
 	complete(cmd, "to-stage", "initial", "trust", "switch")
 	s.addTarget(f)
 	s.addRolling(cmd)
+	s.addSoak(f, "how long to watch for rejected tokens once the new issuer is gone")
 	s.addRecording(f)
 	s.addWaive(f)
 	s.addRoleEdits(f)

@@ -154,7 +154,7 @@ func readEnvironment(flags *pflag.FlagSet) error {
 	flags.VisitAll(func(f *pflag.Flag) {
 		variable := "ISSUER_MIGRATE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
 		value := os.Getenv(variable)
-		if f.Changed || value == "" || f.Name == "help" || f.Name == "yes" || f.Name == "waive" || strings.HasPrefix(f.Name, "allow-") {
+		if f.Changed || value == "" || f.Name == "help" || f.Name == "yes" || f.Name == "record" || f.Name == "waive" || strings.HasPrefix(f.Name, "allow-") {
 			return
 		}
 		values := []string{value}

@@ -18,16 +18,29 @@ func newStatus(in *invocation) *cobra.Command {
 		Long: `Show the stage, what each API server signs with and accepts, how many holders
 of old tokens are left, and when the drop can be due.
 
-It starts no pod, and exits 0 whenever it could look.`,
+It starts no pod, and exits 0 whenever it could look.
+
+A pipeline runs it with --record between kops update and the roll. That notes in
+the record which stage has begun, and that no server to come signs with the
+outgoing issuer. It exits 3 or 4 if it could not.`,
 		Example: `  issuer-migrate status
   issuer-migrate status -o json | jq .safe`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var status issuer.Status
+			var recorded rollout.Report
 			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
+				if s.config.Yes {
+					if recorded, err = m.Record(ctx); err != nil || !recorded.Checks.Open() {
+						return err
+					}
+				}
 				status, err = m.Status(ctx)
 				return err
 			}); err != nil {
 				return err
+			}
+			if !recorded.Checks.Open() {
+				return in.finish(recorded, report.Footer{}, false)
 			}
 			next := in.command("apply")
 			switch {
@@ -40,6 +53,8 @@ It starts no pod, and exits 0 whenever it could look.`,
 		},
 	}
 	f := cmd.Flags()
+	f.BoolVar(&s.config.Yes, "record", false, "first bring the record in the cluster up to date")
+	s.addRecording(f)
 	s.addTarget(f)
 	f.BoolVar(&s.scanSecrets, "scan-secrets", true, "count tokens in Secrets and ConfigMaps too")
 	s.addWindow(f)

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,7 +16,7 @@ import (
 func newVerify(in *invocation) *cobra.Command {
 	s := newSettings()
 	var o rollout.VerifyOptions
-	var account string
+	var account, stage string
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Run the checks for the current stage",
@@ -27,6 +28,9 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
 		Example: `  # Could the next stage begin?
   issuer-migrate verify --gate
 
+  # Could the old issuer be dropped? Fails at any other stage.
+  issuer-migrate verify --stage drop
+
   # Does IRSA work?
   issuer-migrate verify --service-account shop/web \
     --role-arn arn:aws:iam::123456789012:role/web`,
@@ -34,6 +38,12 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
 			o.Namespace, o.Account, _ = strings.Cut(account, "/")
 			if (o.RoleARN != "" || account != "") && (o.RoleARN == "" || o.Namespace == "" || o.Account == "") {
 				return errors.New("to assume a role, give both --role-arn ARN and --service-account NAMESPACE/NAME")
+			}
+			if stage != "" {
+				var err error
+				if o.Stage, err = issuer.ParseStage(stage); err != nil || o.Stage == issuer.Initial {
+					return fmt.Errorf("--stage is %q: use trust, switch or drop", stage)
+				}
 			}
 			var r rollout.Report
 			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
@@ -43,17 +53,19 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
 				return err
 			}
 			footer := report.Footer{Summary: "No check stands in the way. " + describe(r.Stage, r.Migration), Next: []string{in.command("status")}}
-			if o.Gate && r.Stage != issuer.Drop {
-				footer.Summary = "The gate before the next stage is open."
+			if r.Toward != "" && r.Stage != issuer.Drop {
+				footer.Summary = fmt.Sprintf("The gate before %s is open.", r.Toward)
 			}
 			return in.finish(r, footer, false)
 		},
 	}
 	f := cmd.Flags()
 	f.BoolVar(&o.Gate, "gate", false, "also run the checks of the next stage's gate")
+	f.StringVar(&stage, "stage", "", "as --gate, but fail unless this `stage` is the next: trust, switch or drop")
+	complete(cmd, "stage", "trust", "switch", "drop")
 	f.StringVar(&o.RoleARN, "role-arn", "", "assume the role with this `ARN`, to prove IRSA")
 	f.StringVar(&account, "service-account", "", "the account to assume it as, `NAMESPACE/NAME`")
-	s.addYes(f, "record the switch time, and any waivers")
+	s.addYes(f, "record the switch time, what the canary sees, and any waivers")
 	s.addTarget(f)
 	s.addSoak(f, "during the drop and just after, watch for rejected tokens this long, up to 1m")
 	s.addRecording(f)

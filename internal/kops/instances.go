@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -62,7 +63,7 @@ func (l Listing) find(node string) (Instance, bool) {
 // CheckAPI judges whether kops reaches the cluster's API, from the result of
 // Instances. It has its own way there, so that we reach it proves nothing.
 func CheckAPI(listing Listing, err error) issuer.Check {
-	const id = "kops.api"
+	id := check.KopsAPI
 	const remedy = "Up to 1.30, kops uses the kubeconfig context that has the cluster's name, whatever --context says. From 1.31 it calls the cluster's own API address with credentials that it makes. " +
 		"If that is out of reach, add --roll-arg=--api-server=URL (from 1.32.1) or --roll-arg=--use-kubeconfig (from 1.34). `kops get instances` shows node names once it works."
 	switch {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -51,7 +52,7 @@ func kindOf(task string) string {
 
 // Check keeps us from applying changes that are someone else's.
 func (p Pending) Check() issuer.Check {
-	const id = "kops.pending"
+	id := check.KopsPending
 	if len(p.Unrelated) == 0 {
 		return issuer.Found(id, issuer.Pass, "`kops update` has no unrelated change to apply")
 	}

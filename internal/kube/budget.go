@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
+
+	"issuer-migrate/internal/check"
 )
 
 // Budget is a PodDisruptionBudget as it was when it was listed.
@@ -61,7 +63,7 @@ func (inv *Inventory) budgetRisk(pod *corev1.Pod) (Risk, bool) {
 		return Risk{}, false
 	case len(budgets) > 1:
 		return Risk{
-			idBudget, fmt.Sprintf("is covered by the PodDisruptionBudgets %s and %s, and Kubernetes evicts no pod that has two", budgets[0].Name, budgets[1].Name),
+			check.RefreshBudget, fmt.Sprintf("is covered by the PodDisruptionBudgets %s and %s, and Kubernetes evicts no pod that has two", budgets[0].Name, budgets[1].Name),
 			"Narrow their selectors, or delete the pod yourself at a good time.",
 		}, true
 	}
@@ -70,7 +72,7 @@ func (inv *Inventory) budgetRisk(pod *corev1.Pod) (Risk, bool) {
 		return Risk{}, false
 	}
 	return Risk{
-		idBudget, fmt.Sprintf("is covered by the PodDisruptionBudget %s, which allows no eviction: it needs %d healthy pods and has %d", b.Name, b.needed, b.healthy),
+		check.RefreshBudget, fmt.Sprintf("is covered by the PodDisruptionBudget %s, which allows no eviction: it needs %d healthy pods and has %d", b.Name, b.needed, b.healthy),
 		BudgetRemedy(ready),
 	}, true
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -61,7 +62,7 @@ func TakeInventory(ctx context.Context, client kubernetes.Interface) (*Inventory
 		{"statefulsets", "a forecast can't name an OnDelete StatefulSet whose template has changed", inv.listStatefulSets},
 	} {
 		if err := optional.list(ctx, client); apierrors.IsForbidden(err) {
-			inv.Warnings = append(inv.Warnings, issuer.Found(idDisruption, issuer.Warn, "the kubeconfig's user may not list %s, so %s", optional.resource, optional.without).
+			inv.Warnings = append(inv.Warnings, issuer.Found(check.RefreshDisruption, issuer.Warn, "the kubeconfig's user may not list %s, so %s", optional.resource, optional.without).
 				WithRemedy("Grant it the verb list on %s.", optional.resource))
 		} else if err != nil {
 			return nil, fmt.Errorf("listing %s: %w", optional.resource, err)

@@ -10,7 +10,14 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"issuer-migrate/pkg/issuer"
 )
+
+// Unknown is the check for what could not be looked at. what completes "could not ".
+func Unknown(id, what string, err error) issuer.Check {
+	return issuer.Check{ID: id, Result: issuer.Unknown, Message: fmt.Sprintf("could not %s: %v", what, err), Remedy: Remedy(err)}
+}
 
 // Remedy returns what to do about an error from the Kubernetes API, in whole
 // sentences. It speaks of credentials only if they are the cause. The error

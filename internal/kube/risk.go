@@ -6,14 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/pkg/issuer"
-)
-
-// The checks under which risks are reported.
-const (
-	idObstacle   = "refresh.obstacle"
-	idBudget     = "refresh.budget"
-	idDisruption = "refresh.disruption"
 )
 
 // Risk is something that a user should know before a pod is evicted.
@@ -32,13 +26,13 @@ func (r Risk) Warning(subject, owner string) issuer.Check {
 
 // Risk puts the obstacle in the form in which it is reported.
 func (o *Obstacle) Risk() Risk {
-	return Risk{idObstacle, "can't be replaced: " + o.Cause, o.Remedy}
+	return Risk{check.RefreshObstacle, "can't be replaced: " + o.Cause, o.Remedy}
 }
 
 // LoneReplica is the risk of a pod whose workload has no other.
 func LoneReplica() Risk {
 	return Risk{
-		idDisruption, "is its workload's only replica, so the workload is down until a new pod is Ready",
+		check.RefreshDisruption, "is its workload's only replica, so the workload is down until a new pod is Ready",
 		"If that matters, add a replica, or leave it out with --exclude and restart it at a good time.",
 	}
 }
@@ -55,19 +49,19 @@ func (inv *Inventory) Risks(pod *corev1.Pod) (risks []Risk) {
 	}
 	if why := inv.Misfit(pod, node); why != "" {
 		risks = append(risks, Risk{
-			idDisruption, fmt.Sprintf("would have to move, as its node %s %s, and may find no room elsewhere", node.Name, why),
+			check.RefreshDisruption, fmt.Sprintf("would have to move, as its node %s %s, and may find no room elsewhere", node.Name, why),
 			"See that another node has room for it, within its anti-affinity and spread constraints.",
 		})
 	}
 	if volumes := inv.localStorage(pod); len(volumes) > 0 {
 		risks = append(risks, Risk{
-			idDisruption, "has local storage: " + strings.Join(volumes, ", "),
+			check.RefreshDisruption, "has local storage: " + strings.Join(volumes, ", "),
 			"An emptyDir or ephemeral volume is erased with the pod, and the others stay on its node. If the data matters, leave the workload out with --exclude.",
 		})
 	}
 	if IsDaemon(pod) && IsNodeLocalDNS(Workload(pod)) {
 		risks = append(risks, Risk{
-			idDisruption, "is its node's DNS cache, so a restart cuts that node's DNS for some seconds",
+			check.RefreshDisruption, "is its node's DNS cache, so a restart cuts that node's DNS for some seconds",
 			"Only `refresh` and `--refresh all` restart it. To let it clear by itself there too, add `--exclude " + Owner(pod) + "`.",
 		})
 	}

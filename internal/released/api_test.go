@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -193,4 +194,26 @@ func TestBreaksOfAnAPIAreNoticedThroughItsSnapshot(t *testing.T) {
 			t.Errorf("%q for %q: got %q, want a break: %t", c.replacement, c.old, got, c.breaks)
 		}
 	}
+}
+
+const root = "../.."
+
+// productFiles returns the content of the Go files under the folders, less the tests.
+func productFiles(t *testing.T, folders ...string) [][]byte {
+	t.Helper()
+	var files [][]byte
+	for _, folder := range folders {
+		err := filepath.WalkDir(filepath.Join(root, folder), func(path string, _ fs.DirEntry, err error) error {
+			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+				return err
+			}
+			data, err := os.ReadFile(path)
+			files = append(files, data)
+			return err
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	return files
 }

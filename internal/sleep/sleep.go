@@ -14,3 +14,12 @@ func For(ctx context.Context, d time.Duration) error {
 	}
 	return context.Cause(ctx)
 }
+
+// Clock is this machine's clock.
+type Clock struct{}
+
+// Now returns the time.
+func (Clock) Now() time.Time { return time.Now() }
+
+// Sleep is For.
+func (Clock) Sleep(ctx context.Context, d time.Duration) error { return For(ctx, d) }

@@ -2,6 +2,8 @@ package issuer
 
 import (
 	"slices"
+
+	"issuer-migrate/internal/check"
 )
 
 // GuardOffline judges a change of manifest, taking base to be what every API
@@ -10,10 +12,10 @@ func GuardOffline(base, next Cluster) Checks {
 	state := State{Running: []Acceptor{{Name: "a server with the base configuration", Issuers: base.Issuers()}}}
 	checks, retired := Guard(state, base, next)
 	for _, issuer := range retired {
-		checks = append(checks, Found("holders.unproven", Unknown, "the change removes %s, and offline nothing shows that no token of it is left", issuer).
+		checks = append(checks, Found(check.HoldersUnproven, Unknown, "the change removes %s, and offline nothing shows that no token of it is left", issuer).
 			WithRemedy("Run `issuer-migrate guard -f FILE` against the live cluster. In a review job without access, add --waive holders.unproven and leave the proof to the live run before `kops update`."))
 	}
-	return append(checks, Found("live.unchecked", Warn, "judged from the two manifests alone: the base may not be rolled out yet").
+	return append(checks, Found(check.LiveUnchecked, Warn, "judged from the two manifests alone: the base may not be rolled out yet").
 		WithRemedy("Run `issuer-migrate guard -f FILE` against the live cluster just before `kops update`."))
 }
 
@@ -71,13 +73,13 @@ const LifecycleOverride = "IAMRole=ExistsAndWarnIfChanges"
 
 // CheckLifecycle is the finding that the user acknowledges by waiving it.
 func CheckLifecycle() Check {
-	return Found("roles.lifecycle", Fail, "a plain `kops update` makes kOps' IAM roles trust the signing issuer alone, at once, while pods hold tokens of the other for up to 19.2 h").
+	return Found(check.RolesLifecycle, Fail, "a plain `kops update` makes kOps' IAM roles trust the signing issuer alone, at once, while pods hold tokens of the other for up to 19.2 h").
 		WithRemedy("Until the drop, every `kops update` of yours must carry --lifecycle-overrides %s. When it does, say so with --waive roles.lifecycle.", LifecycleOverride)
 }
 
 // CheckAudiences fails if the API servers' audiences change.
 func CheckAudiences(running, next []string) Check {
-	const id = "audiences.changed"
+	id := check.AudiencesChanged
 	before, after := Issuers(running), Issuers(next)
 	if len(before.without(after...)) == 0 && len(after.without(before...)) == 0 {
 		return Found(id, Pass, "apiAudiences stays as it is")
@@ -107,7 +109,7 @@ func checkDiscovery(base, next Cluster) Checks {
 			checks = append(checks, sameStore(oldSigner, store))
 		}
 	case slices.ContainsFunc(list[1:], store.serves) || next.isDefault(signer) && !keepsStore:
-		checks = append(checks, Found("discovery.too-early", Fail, "%s signs, so kOps would fill %s with private documents that name it, and make an IAM provider for it", signer, store).
+		checks = append(checks, Found(check.DiscoveryTooEarly, Fail, "%s signs, so kOps would fill %s with private documents that name it, and make an IAM provider for it", signer, store).
 			WithRemedy("Add serviceAccountIssuerDiscovery only in the change that makes the store's issuer sign."))
 	case oldSigner != signer && (keepsStore || store.isAt(oldSigner)):
 		checks = append(checks, sameStore(oldSigner, store))
@@ -126,12 +128,12 @@ func checkDiscovery(base, next Cluster) Checks {
 }
 
 func sameStore(old string, store Store) Check {
-	return Found("discovery.same-store", Fail, "kOps would overwrite the documents of %s in %s while its tokens are in use", old, store).
+	return Found(check.DiscoverySameStore, Fail, "kOps would overwrite the documents of %s in %s while its tokens are in use", old, store).
 		WithRemedy("Give the new issuer another bucket or prefix.")
 }
 
 // CheckDependents is the finding that something would lose its AWS access if NEW stopped signing.
 func CheckDependents(what string) Check {
-	return Found("rollback.dependents", Fail, "%s depends on the signing issuer for AWS access, and would lose it", what).
+	return Found(check.RollbackDependents, Fail, "%s depends on the signing issuer for AWS access, and would lose it", what).
 		WithRemedy("Move it back to instance roles or other credentials first.")
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"issuer-migrate/internal/check"
 )
 
 // PlanOffline plans from a manifest alone, taking it to be what the cluster runs.
@@ -24,7 +26,7 @@ func PlanOffline(c Cluster, t Target) (Plan, error) {
 	}
 	stage := m.manifestStage(c)
 	if stage.Before(Switch) && !c.Fields.Equal(m.Fields(stage, c)) && c.Fields.Discovery != nil && !m.ServesOld() {
-		checks = append(checks, Found("discovery.too-early", Warn, "the manifest has serviceAccountIssuerDiscovery already; the plan takes it out until the switch").
+		checks = append(checks, Found(check.DiscoveryTooEarly, Warn, "the manifest has serviceAccountIssuerDiscovery already; the plan takes it out until the switch").
 			WithRemedy("Don't apply the manifest as it is."))
 		stage = Initial
 	}
@@ -67,13 +69,13 @@ func (m Migration) Plan(c Cluster, reached Stage) Plan {
 // CheckStep turns the violations that a step adds into a check.
 func CheckStep(added []Violation) Check {
 	if len(added) == 0 {
-		return Found("step.unsafe", Pass, "every server accepts every issuer that signs, at every moment")
+		return Found(check.StepUnsafe, Pass, "every server accepts every issuer that signs, at every moment")
 	}
 	reasons := make([]string, len(added))
 	for i, v := range added {
 		reasons[i] = v.String()
 	}
-	return Found("step.unsafe", Fail, "the change gets tokens rejected: %s", strings.Join(reasons, "; ")).
+	return Found(check.StepUnsafe, Fail, "the change gets tokens rejected: %s", strings.Join(reasons, "; ")).
 		WithRemedy("Go one stage at a time, each rolled out to every API server: accept the new issuer, then sign with it, then remove the old one. `issuer-migrate plan` shows the edits.")
 }
 

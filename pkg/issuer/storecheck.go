@@ -3,6 +3,8 @@ package issuer
 import (
 	"regexp"
 	"strings"
+
+	"issuer-migrate/internal/check"
 )
 
 // pathSegment has only characters that mean the same in a URL, an object key, an ARN and a policy.
@@ -32,7 +34,7 @@ func (s Store) checkBucket() Checks {
 	if strings.Contains(s.Bucket, ".") {
 		fault = "has dots, which S3's certificate doesn't cover and kOps refuses"
 	}
-	return Checks{Found("discovery.bucket-name", Fail, "the bucket name %q %s", s.Bucket, fault).
+	return Checks{Found(check.DiscoveryBucketName, Fail, "the bucket name %q %s", s.Bucket, fault).
 		WithRemedy("Use a discovery bucket whose name has 3 to 63 lower-case letters, digits and hyphens.")}
 }
 
@@ -40,13 +42,13 @@ func (s Store) checkPrefix() Checks {
 	if validPrefix.MatchString(s.Prefix) {
 		return nil
 	}
-	return Checks{Found("discovery.bucket-name", Fail, "the prefix %q doesn't mean the same in a URL, an object key and a bucket policy", s.Prefix).
+	return Checks{Found(check.DiscoveryBucketName, Fail, "the prefix %q doesn't mean the same in a URL, an object key and a bucket policy", s.Prefix).
 		WithRemedy("Use a prefix of letters, digits, dots, hyphens and underscores, with single slashes between its parts.")}
 }
 
 // checkStateStores keeps kOps' private keys out of a bucket that is read from outside.
 func (s Store) checkStateStores(issuer string, stateStores []string) Checks {
-	const id = "discovery.state-store"
+	id := check.DiscoveryStateStore
 	const remedy = "Use a bucket of its own for the discovery documents; --create-bucket makes one."
 	var checks Checks
 	for _, location := range stateStores {

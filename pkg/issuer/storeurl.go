@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"issuer-migrate/internal/check"
 )
 
 // endpointRulesSince is the first kOps to take a store's URL from the AWS SDK's endpoint rules.
@@ -46,7 +48,7 @@ func (m Migration) checkKopsKnown(c Cluster) Checks {
 	}
 	for _, issuer := range []string{m.From, m.To} {
 		if at, ok := storeAt(issuer); ok && issuer == at.URL(c.IPv6Only) && issuer != at.earlyURL(c.IPv6Only) {
-			return Checks{Found("live.unchecked", Warn, "%s is the URL of %s from kOps %s on; an earlier one derives %s", issuer, at, endpointRulesSince, at.earlyURL(c.IPv6Only)).
+			return Checks{Found(check.LiveUnchecked, Warn, "%s is the URL of %s from kOps %s on; an earlier one derives %s", issuer, at, endpointRulesSince, at.earlyURL(c.IPv6Only)).
 				WithRemedy("With an earlier kOps, plan against the live cluster, where the kops binary tells.")}
 		}
 	}

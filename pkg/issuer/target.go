@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"strings"
+
+	"issuer-migrate/internal/check"
 )
 
 // Target is what the user asked for. Every field may be empty.
@@ -126,10 +128,10 @@ func (t Target) locate(c Cluster, store *Store, to string) Checks {
 	case to != "":
 		return nil // behind a CDN the region is no part of the issuer
 	case c.Region == "":
-		return Checks{Found("discovery.region", Unknown, "the region of bucket %s is part of the issuer, and the manifest names no region", store.Bucket).
+		return Checks{Found(check.DiscoveryRegion, Unknown, "the region of bucket %s is part of the issuer, and the manifest names no region", store.Bucket).
 			WithRemedy("Give --bucket-region.")}
 	}
-	return Checks{Found("discovery.region", Warn, "bucket %s is taken to be in the cluster's region, %s; the region is part of the issuer", store.Bucket, c.Region).
+	return Checks{Found(check.DiscoveryRegion, Warn, "bucket %s is taken to be in the cluster's region, %s; the region is part of the issuer", store.Bucket, c.Region).
 		WithRemedy("If it is elsewhere, give --bucket-region.")}
 }
 
@@ -141,21 +143,21 @@ func (t Target) offlineOrigin(c Cluster, to string) (string, Checks) {
 	switch {
 	case t.From != "":
 		if list.Signer() != to && list.Signer() != t.From && c.Fields.Issuer != "" {
-			return t.From, Checks{Found("issuer.from", Fail, "--from is %s, but the manifest pins %s", t.From, list.Signer()).
+			return t.From, Checks{Found(check.IssuerFrom, Fail, "--from is %s, but the manifest pins %s", t.From, list.Signer()).
 				WithRemedy("Leave out --from, or correct the manifest. The two are compared byte for byte.")}
 		}
 		if c.Fields.Issuer == to && !list.Accepts(t.From) {
-			return t.From, Checks{Found("live.unchecked", Warn, "the manifest is past the drop; if the cluster still runs %s, applying it is an outage", t.From).
+			return t.From, Checks{Found(check.LiveUnchecked, Warn, "the manifest is past the drop; if the cluster still runs %s, applying it is an outage", t.From).
 				WithRemedy("Run `issuer-migrate guard -f FILE` against the live cluster before `kops update`.")}
 		}
 		return t.From, nil
 	case derived && list.Signer() != to:
-		return list.Signer(), Checks{Found("issuer.from", Warn, "the current issuer is taken to be %s, from the manifest's store %s and the cluster's region", list.Signer(), own).
+		return list.Signer(), Checks{Found(check.IssuerFrom, Warn, "the current issuer is taken to be %s, from the manifest's store %s and the cluster's region", list.Signer(), own).
 			WithRemedy("Compare it with `issuer-migrate status`, and give --from if it differs by as much as a byte.")}
 	case list.Signer() != to:
 		return list.Signer(), nil
 	case derived:
-		return "", Checks{Found("issuer.ambiguous", Unknown, "the manifest has the store %s and pins no issuer, so it doesn't tell whether the cluster runs %s yet", own, to).
+		return "", Checks{Found(check.IssuerAmbiguous, Unknown, "the manifest has the store %s and pins no issuer, so it doesn't tell whether the cluster runs %s yet", own, to).
 			WithRemedy("Give --from with the issuer that the cluster runs (before the store was added that was %s), or plan against the live cluster. Don't apply this manifest until you know.", c.DefaultIssuer)}
 	}
 	return outgoingAmong(c, to, list[1:])
@@ -170,10 +172,10 @@ func (t Target) liveOrigin(c Cluster, to string, running []Issuers) (string, Che
 	}
 	switch old := signing.without(to); {
 	case len(old) > 1:
-		return "", Checks{Found("issuer.ambiguous", Unknown, "the API servers sign with several issuers besides the target: %s", old).
+		return "", Checks{Found(check.IssuerAmbiguous, Unknown, "the API servers sign with several issuers besides the target: %s", old).
 			WithRemedy("Bring them to one issuer first: migrate to one of these, with --to.")}
 	case len(old) == 1 && t.From != "" && t.From != old[0]:
-		return old[0], Checks{Found("issuer.from", Fail, "--from is %s, but the API servers sign with %s", t.From, old[0]).
+		return old[0], Checks{Found(check.IssuerFrom, Fail, "--from is %s, but the API servers sign with %s", t.From, old[0]).
 			WithRemedy("Leave out --from: the servers tell.")}
 	case len(old) == 1:
 		return old[0], nil
@@ -192,13 +194,13 @@ func outgoingAmong(c Cluster, to string, additional Issuers) (string, Checks) {
 	if len(additional.without(to)) == 0 {
 		return to, nil
 	}
-	return "", Checks{Found("issuer.ambiguous", Unknown, "%s signs already, and it is not clear whether one of the other issuers is on its way out: %s", to, additional).
+	return "", Checks{Found(check.IssuerAmbiguous, Unknown, "%s signs already, and it is not clear whether one of the other issuers is on its way out: %s", to, additional).
 		WithRemedy("Give --from with the issuer that signed before.")}
 }
 
 // supported refuses what only other tools can publish. A plain rename needs no publishing.
 func supported(c Cluster, t Target) Checks {
-	const id = "discovery.unsupported"
+	id := check.DiscoveryUnsupported
 	const rename = "Use an s3:// store, or rename the issuer with --to alone."
 	d := c.Fields.Discovery
 	switch {

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"issuer-migrate/internal/check"
 )
 
 // Validate checks what can be told about a migration from the manifest alone.
@@ -31,7 +33,7 @@ func (m Migration) Validate(c Cluster) Checks {
 // CheckKubernetes checks that a Kubernetes version is 1.22 or later. where
 // says who has that version, and current is the issuer in use.
 func CheckKubernetes(where, kubernetes, current string) Check {
-	const id = "kubernetes.version"
+	id := check.KubernetesVersion
 	// kOps also takes the URL of a build, whose last element is the version.
 	trimmed := strings.TrimSuffix(kubernetes, "/")
 	v, err := version.ParseGeneric(trimmed[strings.LastIndex(trimmed, "/")+1:])
@@ -51,7 +53,7 @@ func CheckKubernetes(where, kubernetes, current string) Check {
 
 // checkList finds what keeps an API server from starting. planned are the issuers that it will be given.
 func checkList(c Cluster, planned Issuers) Checks {
-	duplicate := Found("issuer.duplicate", Pass, "no issuer is listed twice")
+	duplicate := Found(check.IssuerDuplicate, Pass, "no issuer is listed twice")
 	if issuer, ok := c.Issuers().duplicate(); ok {
 		duplicate = Found(duplicate.ID, Fail, "the manifest lists %s twice, and an API server given that does not start", issuer).
 			WithRemedy("Remove the repeat from additionalServiceAccountIssuers. `kops edit --set` appends, so a retry does this.")
@@ -59,7 +61,7 @@ func checkList(c Cluster, planned Issuers) Checks {
 	checks := Checks{duplicate}
 	for _, issuer := range planned {
 		if slices.Contains(c.Authenticators, issuer) {
-			checks = append(checks, Found("issuer.authenticator-clash", Fail, "%s is also the issuer of an OIDC or JWT authenticator, and from Kubernetes 1.30 an API server given both does not start", issuer).
+			checks = append(checks, Found(check.IssuerAuthenticatorClash, Fail, "%s is also the issuer of an OIDC or JWT authenticator, and from Kubernetes 1.30 an API server given both does not start", issuer).
 				WithRemedy("Choose another URL for service accounts."))
 		}
 	}
@@ -69,7 +71,7 @@ func checkList(c Cluster, planned Issuers) Checks {
 func checkOverrides(c Cluster) Checks {
 	var checks Checks
 	for _, name := range c.FlagOverrides {
-		checks = append(checks, Found("issuer.override", Fail, "%s sets --service-account-issuer behind kOps' back, so the spec doesn't tell what a server boots with", name).
+		checks = append(checks, Found(check.IssuerOverride, Fail, "%s sets --service-account-issuer behind kOps' back, so the spec doesn't tell what a server boots with", name).
 			WithRemedy("Put its issuers into serviceAccountIssuer and additionalServiceAccountIssuers, remove it, and roll the control plane first."))
 	}
 	return checks
@@ -77,7 +79,7 @@ func checkOverrides(c Cluster) Checks {
 
 // checkURL checks an issuer by the rules of OIDC discovery and, if it gets a provider, of IAM.
 func checkURL(issuer string, provider bool) Check {
-	const id = "issuer.url"
+	id := check.IssuerURL
 	u, err := url.Parse(issuer)
 	var fault string
 	switch {
@@ -113,7 +115,7 @@ func (m Migration) checkTarget(c Cluster) Checks {
 	old, inSpec := m.Original.Discovery.store()
 	switch {
 	case inSpec && (m.Store == nil || m.Store.same(old)):
-		checks = append(checks, Found("discovery.same-store", Fail, "%s is served from %s, and its documents must stay there until the drop", m.From, old).
+		checks = append(checks, Found(check.DiscoverySameStore, Fail, "%s is served from %s, and its documents must stay there until the drop", m.From, old).
 			WithRemedy("Give the new issuer another bucket or prefix with --discovery-store. If nothing reads that store, take serviceAccountIssuerDiscovery out of the manifest."))
 	case m.Store != nil && m.Store.isAt(m.From):
 		checks = append(checks, sameStore(m.From, *m.Store))
@@ -131,12 +133,12 @@ func (m Migration) checkBeforeSwitch(c Cluster) Checks {
 
 // CheckVerifiers is the warning before the signer changes to next.
 func CheckVerifiers(signer, next string) Check {
-	return Found("verifiers.outside", Warn, "whatever verifies this cluster's tokens from outside and pins %s (Vault, other clouds, IAM roles in other accounts) breaks at the switch, and can't be seen from here", signer).
+	return Found(check.VerifiersOutside, Warn, "whatever verifies this cluster's tokens from outside and pins %s (Vault, other clouds, IAM roles in other accounts) breaks at the switch, and can't be seen from here", signer).
 		WithRemedy("Make each of them accept %s as well before the switch.", next)
 }
 
 func tooEarly(features []string) Check {
-	return Found("irsa.too-early", Fail, "%s takes AWS access away from the instance roles, or stops pods, before IRSA works", strings.Join(features, " and ")).
+	return Found(check.IRSATooEarly, Fail, "%s takes AWS access away from the instance roles, or stops pods, before IRSA works", strings.Join(features, " and ")).
 		WithRemedy("Take it out, and turn it on after the migration.")
 }
 
@@ -145,7 +147,7 @@ func checkAudience(c Cluster) Checks {
 	if d == nil || !d.EnableProvider || slices.Contains(d.AdditionalAudiences, STSAudience) {
 		return nil
 	}
-	return Checks{Found("discovery.audience", Warn, "additionalAudiences lacks %s, which most AWS add-ons ask for; kOps removes it from the IAM provider", STSAudience).
+	return Checks{Found(check.DiscoveryAudience, Warn, "additionalAudiences lacks %s, which most AWS add-ons ask for; kOps removes it from the IAM provider", STSAudience).
 		WithRemedy("Add %s to serviceAccountIssuerDiscovery.additionalAudiences.", STSAudience)}
 }
 
@@ -157,14 +159,14 @@ func checkGroups(c Cluster) Checks {
 			controlPlane += g.MinSize
 		}
 		if g.APIServer && g.KeepsInstances {
-			check := Found("groups.rollable", Fail, "group %s has drainAndTerminate: false, so `kops rolling-update` exits 0 and replaces nothing", g.Name).
+			check := Found(check.GroupsRollable, Fail, "group %s has drainAndTerminate: false, so `kops rolling-update` exits 0 and replaces nothing", g.Name).
 				WithRemedy("Set rollingUpdate.drainAndTerminate to true for the group, and apply that first.")
 			check.Subject = g.Name
 			checks = append(checks, check)
 		}
 	}
 	if controlPlane > 0 && controlPlane < 3 {
-		checks = append(checks, Found("control-plane.single", Warn, "with fewer than three control-plane instances, the API is down during each replacement").
+		checks = append(checks, Found(check.ControlPlaneSingle, Warn, "with fewer than three control-plane instances, the API is down during each replacement").
 			WithRemedy("Running pods carry on. Pick a time at which some minutes without the API, three times over, do no harm."))
 	}
 	return checks

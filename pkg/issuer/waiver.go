@@ -5,26 +5,19 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"issuer-migrate/internal/check"
 )
 
-// Waiver lifts a check, or one finding of it, for one stage.
+// Waiver lifts a check, or one finding of it, for one attempt at one stage.
 type Waiver struct {
 	ID string `json:"id"`
 	// Subject narrows it to the findings with this Subject or Owner.
 	Subject string `json:"subject,omitempty"`
 	// Stage is the stage that it was used for.
 	Stage Stage `json:"stage,omitempty"`
-	// Spent is true once that stage is done. It then lifts nothing more.
+	// Spent is true once that attempt has ended. It then lifts nothing more.
 	Spent bool `json:"spent,omitempty"`
-}
-
-// unwaivable are the checks whose failure is a certain outage, or leaves nothing to go by.
-var unwaivable = []string{
-	"kubernetes.version", "kops.version", "step.unsafe", "servers.known", "servers.quorum", "servers.replaced",
-	"issuer.duplicate", "issuer.authenticator-clash", "issuer.url", "issuer.ambiguous", "issuer.from",
-	"discovery.bucket-name", "discovery.region", "discovery.state-store", "discovery.unsupported",
-	"cluster.identity", "lock.held", "spec.owner", "spec.changed", "spec.applied", "spec.issuers",
-	"record.readable", "record.target", "switch.time",
 }
 
 var checkID = regexp.MustCompile(`^[a-z][a-z-]*\.[a-z][a-z-]*$`)
@@ -35,7 +28,7 @@ func ParseWaiver(text string) (Waiver, error) {
 	if !checkID.MatchString(id) || narrowed && subject == "" {
 		return Waiver{}, fmt.Errorf("%q is not a waiver: write the id of a check, as in cluster.health or system.ready=kube-system/coredns", text)
 	}
-	if slices.Contains(unwaivable, id) {
+	if check.Is(id, check.Unwaivable) {
 		return Waiver{}, fmt.Errorf("%s can't be waived: going on without it is a certain outage, or a guess. Follow the check's remedy", id)
 	}
 	return Waiver{ID: id, Subject: subject}, nil
@@ -51,7 +44,7 @@ func (w Waiver) String() string {
 
 // Lifts reports whether the waiver applies to a finding that holds things up.
 func (w Waiver) Lifts(c Check) bool {
-	if w.Spent || w.ID != c.ID || slices.Contains(unwaivable, c.ID) || !c.Blocks() && c.Result != Waiting {
+	if w.Spent || w.ID != c.ID || check.Is(c.ID, check.Unwaivable) || !c.Blocks() && c.Result != Waiting {
 		return false
 	}
 	return w.Subject == "" || w.Subject == c.Subject || w.Subject == c.Owner

@@ -4,30 +4,31 @@ import (
 	"errors"
 	"fmt"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/pkg/issuer"
 )
 
 // The IDs of this package's checks. docs/checks.md has a section for each.
-const (
-	idPermissions = "permissions.aws"
-	idSite        = "discovery.site"
-	idStateStore  = "discovery.state-store"
-	idBucket      = "discovery.bucket"
-	idPublic      = "discovery.public"
-	idAccount     = "discovery.account"
-	idPolicy      = "discovery.policy"
-	idNeighbours  = "discovery.neighbours"
-	idEncryption  = "discovery.encryption"
-	idDocuments   = "discovery.documents"
-	idAdoption    = "discovery.adoption"
-	idServed      = "discovery.served"
-	idProvider    = "discovery.provider"
-	idOldServed   = "discovery.old-served"
-	idAssumeRole  = "sts.assume-role"
-	idTrust       = "roles.trust"
-	idAudiences   = "roles.audiences"
-	idRotation    = "keys.rotation"
-	idOmitted     = "keys.omitted"
+var (
+	idPermissions = check.PermissionsAWS
+	idSite        = check.DiscoverySite
+	idStateStore  = check.DiscoveryStateStore
+	idBucket      = check.DiscoveryBucket
+	idPublic      = check.DiscoveryPublic
+	idAccount     = check.DiscoveryAccount
+	idPolicy      = check.DiscoveryPolicy
+	idNeighbours  = check.DiscoveryNeighbours
+	idEncryption  = check.DiscoveryEncryption
+	idDocuments   = check.DiscoveryDocuments
+	idAdoption    = check.DiscoveryAdoption
+	idServed      = check.DiscoveryServed
+	idProvider    = check.DiscoveryProvider
+	idOldServed   = check.DiscoveryOldServed
+	idAssumeRole  = check.STSAssumeRole
+	idTrust       = check.RolesTrust
+	idAudiences   = check.RolesAudiences
+	idRotation    = check.KeysRotation
+	idOmitted     = check.KeysOmitted
 )
 
 func pass(id, format string, args ...any) issuer.Check {

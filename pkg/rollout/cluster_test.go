@@ -1,8 +1,6 @@
 package rollout
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -21,67 +19,7 @@ func TestWithAnAPIServer(t *testing.T) {
 	cluster := testcluster.Start(t, switched)
 	ctx := t.Context()
 
-	contender := func(identity string) *lease {
-		l := newLease(cluster.Client, func(context.Context) (time.Time, error) { return time.Now(), nil }, func(line string) { t.Log(line) })
-		l.identity, l.renew, l.duration, l.watch = identity, 200*time.Millisecond, 3*time.Second, 2*time.Second
-		return l
-	}
-	take := func(ctx context.Context, t *testing.T, identity string) (context.Context, func()) {
-		t.Helper()
-		held, release, refusal, err := contender(identity).acquire(ctx)
-		if err != nil || len(refusal) > 0 {
-			t.Fatalf("%s got no lock: %v %v", identity, refusal, err)
-		}
-		return held, release
-	}
-	refused := func(t *testing.T, holder string) {
-		t.Helper()
-		_, _, refusal, err := contender("second").acquire(ctx)
-		if err != nil || len(refusal) != 1 || !strings.Contains(refusal[0].Message, holder+" has held the lock since 20") {
-			t.Fatalf("got %v, %v", refusal, err)
-		}
-	}
-
-	t.Run("a second writer is refused until the first lets go", func(t *testing.T) {
-		_, release := take(ctx, t, "first")
-		refused(t, "first")
-		release()
-		_, release = take(ctx, t, "second")
-		release()
-	})
-
-	t.Run("a dead holder's lock lapses", func(t *testing.T) {
-		alive, die := context.WithCancel(ctx)
-		take(alive, t, "first")
-		die()
-		_, release := take(ctx, t, "second")
-		release()
-	})
-
-	t.Run("a holder that loses the lock stops", func(t *testing.T) {
-		held, release := take(ctx, t, "first")
-		defer release()
-		if err := cluster.Client.CoordinationV1().Leases(namespace).Delete(ctx, name, metav1.DeleteOptions{}); err != nil {
-			t.Fatal(err)
-		}
-		<-held.Done()
-		if err := context.Cause(held); !errors.Is(err, errLockLost) {
-			t.Errorf("got %v", err)
-		}
-	})
-
-	t.Run("the lock outlasts an outage of the API", func(t *testing.T) {
-		held, release := take(ctx, t, "first")
-		defer release()
-		cluster.Servers[0].Stop()
-		time.Sleep(contender("").duration)
-		cluster.Servers[0].Restart(t, switched)
-		refused(t, "first")
-		if held.Err() != nil {
-			t.Error(context.Cause(held))
-		}
-	})
-
+	const namespace, name, recordKey = "kube-system", "issuer-migrate", "record.json"
 	maps := cluster.Client.CoreV1().ConfigMaps(namespace)
 	plant := func(t *testing.T, record string) {
 		t.Helper()
@@ -146,15 +84,4 @@ func TestWithAnAPIServer(t *testing.T) {
 			}
 		})
 	}
-
-	t.Run("a record that someone else has changed is not overwritten", func(t *testing.T) {
-		store := &configMap{client: cluster.Client}
-		if _, err := store.load(ctx); err != nil {
-			t.Fatal(err)
-		}
-		plant(t, "theirs")
-		if err := store.save(ctx, []byte("ours")); !errors.Is(err, errRecordChanged) || stored(t) != "theirs" {
-			t.Errorf("got %v, and the record is %q", err, stored(t))
-		}
-	})
 }

@@ -2,7 +2,10 @@ package rollout_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
+	"syscall"
 
 	"k8s.io/client-go/rest"
 
@@ -26,11 +29,15 @@ func ExampleMigrator_Apply() {
 	report, err := migrator.Apply(context.Background(), rollout.ApplyOptions{Until: issuer.Switch})
 	switch {
 	case err != nil:
-		fmt.Println("could not look")
+		what, _, _ := strings.Cut(err.Error(), ":")
+		fmt.Println(what)
+		fmt.Println("refused:", errors.Is(err, syscall.ECONNREFUSED))
 	case !report.Checks.Open():
 		fmt.Println("held up by", report.Checks)
 	default:
 		fmt.Println("would do", report.Changes)
 	}
-	// Output: could not look
+	// Output:
+	// could not find the API servers
+	// refused: true
 }

@@ -1,183 +1,90 @@
-// Package rollout runs migrations against a live cluster: it drives kops, keeps
-// the record and the lock, replaces pods, and rolls back.
-//
-// The stage is observed, never remembered, so any call can be interrupted and
-// made again, from any machine. Nothing changes unless Config.Yes is set, apart
-// from the short-lived pods and tokens that serve as probes.
-//
-// A method returns an error only if it could not work. Whatever stands in the
-// way of a migration comes back as checks in the Report.
 package rollout
 
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"time"
+	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
-
-	"issuer-migrate/internal/kops"
+	"issuer-migrate/internal/engine"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/oidc"
-	"issuer-migrate/pkg/verify"
 )
-
-// Config says which cluster to work on, and how. Durations left zero get the
-// defaults of the command line.
-type Config struct {
-	Kube *rest.Config
-	AWS  aws.Config
-	Kops Kops
-	// ClusterOnly leaves kOps' state and AWS alone. It can't be used to change the spec.
-	ClusterOnly bool
-	Target      issuer.Target
-
-	// Yes allows changes.
-	Yes bool
-	// Owner must be "kops" the first time the spec is to be changed: the user's
-	// word that no Terraform or Git pipeline will rewrite it.
-	Owner   string
-	Waivers []issuer.Waiver
-	// CreateBucket, AllowPublicPolicy and AllowRoleEdits each allow one kind of change in AWS.
-	CreateBucket, AllowPublicPolicy, AllowRoleEdits bool
-
-	Evidence Evidence
-	// Exclude names what is never evicted, each as NAMESPACE/NAME of a workload
-	// or a pod, or as NAMESPACE/*. The drop still waits for their tokens.
-	Exclude []string
-	// Wait is how long to stay for evidence or the lock.
-	Wait time.Duration
-	// Deadline, if set, keeps a replacement from starting that would not end before it.
-	Deadline time.Time
-	// Timeout bounds the replacement of one server or pod.
-	Timeout time.Duration
-	// Settle is how long an instance may go on signing after the cluster has lost sight of it.
-	Settle time.Duration
-	// Soak is how long the canary watches after the last server has dropped OLD.
-	Soak time.Duration
-
-	// Progress gets a line for each step of long work. It may be nil.
-	Progress func(string)
-}
-
-// Kops says how to run the user's kops binary.
-type Kops struct {
-	// Path defaults to "kops" on PATH.
-	Path string
-	// Name is the cluster's name.
-	Name string
-	// State is the state store; kops' own settings apply without it.
-	State string
-	// Kubeconfig is passed to kops as KUBECONFIG.
-	Kubeconfig string
-	// RollArgs are further --flag=value words for `kops rolling-update cluster`.
-	RollArgs []string
-	// UpdateArgs are further --flag=value words for `kops update cluster` and its
-	// preview. Their --lifecycle-overrides are merged with the migration's own.
-	UpdateArgs []string
-}
-
-// Evidence says where to look for tokens of the outgoing issuer. The zero value
-// looks everywhere that needs no further input.
-type Evidence struct {
-	SkipNodeProbe, SkipSecrets bool
-	// Strict demands proof for every pod, not only for system pods.
-	Strict           bool
-	SystemNamespaces []string
-	AuditLogs        []string
-	// Window is how long the stale-token counter must stay flat.
-	Window time.Duration
-	Probes verify.Probes
-}
-
-// The defaults for the durations of Config.
-const (
-	DefaultTimeout = 30 * time.Minute
-	DefaultSettle  = 2 * time.Minute
-	DefaultSoak    = 10 * time.Minute
-)
-
-// Report is the outcome of a call.
-type Report struct {
-	// Migration is the migration as far as it is known. To is empty if there is no target yet.
-	Migration issuer.Migration
-	// Stage is where the API servers stand at the end.
-	Stage  issuer.Stage
-	Checks issuer.Checks
-	// Changes are what was changed or, without Yes, what would be.
-	Changes []string
-	// Holders are filled in by Tokens.
-	Holders []issuer.Holder
-	// Snippets are texts for the user to paste.
-	Snippets []Snippet
-}
-
-// Snippet is a policy, a piece of Terraform or the like.
-type Snippet struct {
-	Title, Language, Text string
-}
 
 // Migrator works on one cluster. It takes one call at a time.
 type Migrator struct {
-	config   Config
-	progress *progress
-	ports
+	engine engine.Engine
 }
 
-// New returns a Migrator. It makes no request.
-func New(config Config) (*Migrator, error) {
-	if config.Kube == nil {
-		return nil, errors.New("no Kubernetes client configuration")
-	}
-	if err := cmp.Or(kops.CheckRollArgs(config.Kops.RollArgs), kops.CheckUpdateArgs(config.Kops.UpdateArgs)); err != nil {
-		return nil, err
-	}
-	config = config.withDefaults()
-	progress := &progress{out: config.Progress}
-	cluster, err := verify.New(config.Kube, progress.say)
-	if err != nil {
-		return nil, err
-	}
-	kube := rest.CopyConfig(config.Kube)
-	kube.QPS, kube.Burst, kube.Timeout = 50, 100, 30*time.Second
-	client, err := kubernetes.NewForConfig(kube)
-	if err != nil {
-		return nil, fmt.Errorf("setting up the Kubernetes client: %w", err)
-	}
-	cloud := oidc.New(config.AWS, progress.say)
-	return &Migrator{config: config, progress: progress, ports: ports{
-		kops: &kops.CLI{
-			Path: config.Kops.Path, Name: config.Kops.Name, State: config.Kops.State,
-			Kubeconfig: config.Kops.Kubeconfig, RollArgs: config.Kops.RollArgs, UpdateArgs: config.Kops.UpdateArgs,
-			Client: client, Progress: progress.say,
-		},
-		api: cluster, inspect: cluster, evidence: cluster, cloud: cloud,
-		records: &configMap{client: client},
-		lock:    newLease(client, cluster.Now, progress.say).acquire,
-		evict: func(ctx context.Context, pods []issuer.PodRef, o refresh.Options) ([]issuer.PodRef, issuer.Checks, error) {
-			return refresh.Run(ctx, client, pods, o)
-		},
-		stamp: func(ctx context.Context, configBase issuer.Store) (string, error) {
-			// A store outside AWS has no region to find; any will do to sign with.
-			region, _ := cloud.BucketRegion(ctx, configBase.Bucket)
-			configBase.Region = cmp.Or(region, config.AWS.Region, "us-east-1")
-			return kops.Stamp(ctx, config.AWS, configBase)
-		},
-		clock:  wallClock{},
-		expiry: credentialsExpiry(config.Kube),
-	}}, nil
+// Plan returns the stages that are left, with the preflight checks, and the spec
+// as kOps prints it. It starts no pod.
+func (m *Migrator) Plan(ctx context.Context) (plan issuer.Plan, spec []byte, err error) {
+	return m.engine.Plan(ctx)
 }
 
-func (c Config) withDefaults() Config {
-	c.Kops.Path = cmp.Or(c.Kops.Path, "kops")
-	c.Timeout = cmp.Or(c.Timeout, DefaultTimeout)
-	c.Settle = cmp.Or(c.Settle, DefaultSettle)
-	c.Soak = cmp.Or(c.Soak, DefaultSoak)
-	c.Evidence.Window = cmp.Or(c.Evidence.Window, verify.DefaultWindow)
-	return c
+// Status says where the migration stands. It starts no pod and mints no token.
+func (m *Migrator) Status(ctx context.Context) (issuer.Status, error) {
+	return m.engine.Status(ctx)
+}
+
+// Apply runs the stages that are left. Without Yes it runs the preflight and says what it would do.
+func (m *Migrator) Apply(ctx context.Context, o ApplyOptions) (Report, error) {
+	return reportOf(m.engine.Apply(ctx, cmp.Or(o.Until, issuer.Drop), engine.Refresh(o.Refresh)))
+}
+
+// Rollback goes back through the stages, under the same safety rule. It leaves in AWS what was published.
+func (m *Migrator) Rollback(ctx context.Context, o RollbackOptions) (Report, error) {
+	return reportOf(m.engine.Rollback(ctx, o.To, engine.Refresh(o.Refresh)))
+}
+
+// Next works out the edit that takes a manifest to the next stage, or with back
+// to the previous one, if the live gate passes. It writes no spec and runs no
+// update. With Yes it keeps the record up to date, and with AllowRoleEdits too it
+// edits IAM roles, once the issuer that is to sign has been proven.
+func (m *Migrator) Next(ctx context.Context, file issuer.Cluster, back bool) (step Step, report Report, err error) {
+	found, r, err := m.engine.Next(ctx, file, back)
+	report, err = reportOf(r, err)
+	return Step(found), report, err
+}
+
+// Guard judges applying a manifest to the live cluster. A change that leaves the issuers alone passes.
+func (m *Migrator) Guard(ctx context.Context, file issuer.Cluster) (Report, error) {
+	return reportOf(m.engine.Guard(ctx, file))
+}
+
+// Record brings the record up to date, if Yes is set, and checks nothing else. A pipeline calls
+// it between `kops update` and the roll, so that a roll that changes no signer keeps the switch time.
+func (m *Migrator) Record(ctx context.Context) (Report, error) {
+	return reportOf(m.engine.Record(ctx))
+}
+
+// Verify runs the checks for the current stage. With Yes it also records the switch time and what the canary sees.
+func (m *Migrator) Verify(ctx context.Context, o VerifyOptions) (Report, error) {
+	return reportOf(m.engine.Verify(ctx, engine.VerifyOptions(o)))
+}
+
+// Tokens finds who holds a token of the outgoing issuer. While that issuer
+// still signs the result is a forecast, in which holders only warn.
+func (m *Migrator) Tokens(ctx context.Context, o HolderOptions) (Report, error) {
+	return reportOf(m.engine.Tokens(ctx, o.Back))
+}
+
+// Refresh replaces, by eviction, the pods that hold a token of the outgoing issuer.
+// Without Yes it lists them, going by their age, and starts no pod.
+func (m *Migrator) Refresh(ctx context.Context, o HolderOptions) (Report, error) {
+	namespaces := strings.FieldsFunc(o.Namespace, func(c rune) bool { return c == ',' })
+	return reportOf(m.engine.Refresh(ctx, o.Back, refresh.Options{Namespaces: namespaces, Selector: o.Selector}))
+}
+
+// Publish puts NEW's discovery document and keys into S3, makes the IAM provider,
+// and proves both from outside. Without Yes it says what it would change.
+func (m *Migrator) Publish(ctx context.Context) (Report, error) {
+	return reportOf(m.engine.Publish(ctx))
+}
+
+// Files returns what Publish would put into AWS as files, by name, for teams
+// whose AWS changes go through review. It changes nothing in AWS.
+func (m *Migrator) Files(ctx context.Context) (files map[string][]byte, report Report, err error) {
+	files, r, err := m.engine.Files(ctx)
+	report, err = reportOf(r, err)
+	return files, report, err
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/pkg/issuer"
 )
@@ -65,7 +67,7 @@ func ErrorRate(from, to []issuer.Counters) float64 {
 // still accept the old issuer count up to that rate and no further: a rise
 // there is not the drop's doing.
 func Canary(before float64, from, to []issuer.Counters, dropped []string) issuer.Checks {
-	const id = "drop.canary"
+	id := check.DropCanary
 	var canaries, others traffic
 	for _, reading := range to {
 		if slices.Contains(dropped, reading.Server) {
@@ -76,7 +78,7 @@ func Canary(before float64, from, to []issuer.Counters, dropped []string) issuer
 	}
 	expected := before * canaries.seconds
 	elsewhere := min(others.errorRate, before) * canaries.seconds
-	seen := fmt.Sprintf("%s in %s on %s", plural(int(canaries.errors), "authentication error"),
+	seen := fmt.Sprintf("%s in %s on %s", english.Plural(int(canaries.errors), "authentication error"),
 		time.Duration(canaries.seconds)*time.Second, strings.Join(canaries.nodes, ", "))
 	// Clients stay with the server that they moved to, so one that has just come back may have none.
 	fairShare := others.attemptRate * float64(len(canaries.nodes)) / float64(max(1, len(others.nodes)))
@@ -89,17 +91,17 @@ func Canary(before float64, from, to []issuer.Counters, dropped []string) issuer
 		check.Remedy = "Find the client, which is probably outside the cluster, with `issuer-migrate tokens --audit-log FILE`, and give it a new token."
 	case len(dropped) == 0 || len(canaries.nodes) < len(dropped):
 		check.Result = issuer.Unknown
-		check.Message = fmt.Sprintf("there are counters for %d of the %s without the old issuer", len(canaries.nodes), plural(len(dropped), "API server"))
+		check.Message = fmt.Sprintf("there are counters for %d of the %s without the old issuer", len(canaries.nodes), english.Plural(len(dropped), "API server"))
 		check.Remedy = "Run the command again once every API server answers."
 	case canaries.errors > 0 && expected < 0.1:
 		check.Message = seen + ", where there were hardly any before: too few to tell from chance"
 		check.Remedy = "Watch authentication_attempts{result=\"error\"}: a client that seldom calls may hold a token of the old issuer."
 	case canaries.attempts < canaryMinAttempts || canaries.attemptRate < fairShare/2:
-		check.Message = fmt.Sprintf("%s, but only %s: too little of the cluster's traffic to be evidence", seen, plural(int(canaries.attempts), "request"))
+		check.Message = fmt.Sprintf("%s, but only %s: too little of the cluster's traffic to be evidence", seen, english.Plural(int(canaries.attempts), "request"))
 		check.Remedy = "Nothing yet. Clients stay on the servers they moved to; once the last has lost the old issuer, all of them are seen."
 	default:
 		check.Result = issuer.Pass
-		check.Message = fmt.Sprintf("%s, out of %s; the cluster's earlier rate gives %.1f", seen, plural(int(canaries.attempts), "request"), expected)
+		check.Message = fmt.Sprintf("%s, out of %s; the cluster's earlier rate gives %.1f", seen, english.Plural(int(canaries.attempts), "request"), expected)
 	}
 	return issuer.Checks{check}
 }

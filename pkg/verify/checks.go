@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"fmt"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -9,11 +8,6 @@ import (
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
-
-// unknown is the check for what could not be looked at. what completes "could not ".
-func unknown(id, what string, err error) issuer.Check {
-	return issuer.Check{ID: id, Result: issuer.Unknown, Message: fmt.Sprintf("could not %s: %v", what, err), Remedy: kube.Remedy(err)}
-}
 
 // orPass returns the findings, or a pass with the message if there are none.
 func orPass(id string, findings issuer.Checks, message string) issuer.Checks {
@@ -29,14 +23,6 @@ func podFinding(id string, result issuer.Result, pod *corev1.Pod, problem, remed
 		ID: id, Result: result, Subject: kube.Subject(pod), Owner: kube.Owner(pod),
 		Message: "pod " + kube.Subject(pod) + " " + problem, Remedy: remedy,
 	}
-}
-
-// plural counts things whose plural ends in s.
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // inParallel calls do for each item, a few at a time, and returns the results in order.

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
@@ -49,7 +50,7 @@ func mint(ctx context.Context, client kubernetes.Interface, namespace, account s
 // CrossCheck has each server mint a token, sees that it names the server's
 // signer, and has every server review it. The check is servers.tokens.
 func (c *Cluster) CrossCheck(ctx context.Context, servers []issuer.Server) issuer.Checks {
-	const id = "servers.tokens"
+	id := check.ServersTokens
 	c.announceTokens()
 	reached, findings := c.reach(ctx, id, servers)
 	findings = append(findings, crossCheck(ctx, id, reached)...)

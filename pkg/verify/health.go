@@ -10,11 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
-
-const idHealth = "cluster.health"
 
 // controlPlanePods are the k8s-app labels of the pods that kOps wants on a control-plane node.
 var controlPlanePods = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
@@ -30,7 +29,7 @@ var controlPlanePods = []string{"kube-apiserver", "kube-controller-manager", "ku
 func (c *Cluster) Health(ctx context.Context) issuer.Checks {
 	now, err := c.Now(ctx)
 	if err != nil {
-		return issuer.Checks{unknown(idHealth, "look at the cluster", err)}
+		return issuer.Checks{kube.Unknown(check.ClusterHealth, "look at the cluster", err)}
 	}
 	pods, err := kube.Collect(ctx, c.client.CoreV1().Pods("").List, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded"}, func(pod *corev1.Pod) (*corev1.Pod, bool) {
 		if controlPlanePod(pod) == "" && !failsValidation(pod) {
@@ -39,13 +38,13 @@ func (c *Cluster) Health(ctx context.Context) issuer.Checks {
 		return pod.DeepCopy(), true // so that its page can be freed
 	})
 	if err != nil {
-		return issuer.Checks{unknown(idHealth, "list the pods", err)}
+		return issuer.Checks{kube.Unknown(check.ClusterHealth, "list the pods", err)}
 	}
 	nodes, err := c.listNodes(ctx, now)
 	if err != nil {
-		return issuer.Checks{unknown(idHealth, "look at the cluster", err)}
+		return issuer.Checks{kube.Unknown(check.ClusterHealth, "look at the cluster", err)}
 	}
-	return orPass(idHealth, judgeHealth(nodes, pods, now), "the API servers' nodes and the critical pods are ready, as kOps' validation requires")
+	return orPass(check.ClusterHealth, judgeHealth(nodes, pods, now), "the API servers' nodes and the critical pods are ready, as kOps' validation requires")
 }
 
 func judgeHealth(nodes map[string]*nodeStatus, pods []*corev1.Pod, now time.Time) issuer.Checks {
@@ -57,14 +56,14 @@ func judgeHealth(nodes map[string]*nodeStatus, pods []*corev1.Pod, now time.Time
 	}
 	var findings issuer.Checks
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		if check, found := nodeHealth(nodes[name], present[name], now); found {
-			findings = append(findings, check)
+		if finding, found := nodeHealth(nodes[name], present[name], now); found {
+			findings = append(findings, finding)
 		}
 	}
 	for _, pod := range pods {
 		if node, exists := nodeOf(pod, nodes); exists && failsValidation(pod) {
-			if check, found := podHealth(pod, node, now); found {
-				findings = append(findings, check)
+			if finding, found := podHealth(pod, node, now); found {
+				findings = append(findings, finding)
 			}
 		}
 	}
@@ -95,8 +94,8 @@ func nodeHealth(node *nodeStatus, present []string, now time.Time) (issuer.Check
 	if problem == "" && node.role == roleControlPlane && missing >= 0 {
 		problem = "has no " + controlPlanePods[missing] + " pod"
 	}
-	check := issuer.Check{
-		ID: idHealth, Result: issuer.Fail, Subject: node.name,
+	finding := issuer.Check{
+		ID: check.ClusterHealth, Result: issuer.Fail, Subject: node.name,
 		Message: "node " + node.name + " " + problem,
 		Remedy:  "Repair or replace it: kOps replaces no API server while the cluster fails validation.",
 	}
@@ -106,13 +105,13 @@ func nodeHealth(node *nodeStatus, present []string, now time.Time) (issuer.Check
 	case problem == "" || (!counts && node.isChanging()):
 		return issuer.Check{}, false
 	case !counts:
-		check.Result, check.Remedy = issuer.Warn, "This doesn't stop kOps from replacing API servers. Repair or replace the node before the drop."
+		finding.Result, finding.Remedy = issuer.Warn, "This doesn't stop kOps from replacing API servers. Repair or replace the node before the drop."
 	case node.booting:
-		check = waitFor(check, now, "It is new.")
+		finding = waitFor(finding, now, "It is new.")
 	case node.leaving:
-		check = waitFor(check, now, "It seems to be on its way out.")
+		finding = waitFor(finding, now, "It seems to be on its way out.")
 	}
-	return check, true
+	return finding, true
 }
 
 // podHealth judges a pod that fails validation.
@@ -120,24 +119,24 @@ func podHealth(pod *corev1.Pod, node *nodeStatus, now time.Time) (issuer.Check, 
 	// kOps holds a node-critical pod against its node's group, and against all groups if there is none.
 	inWorkerGroup := node.role == roleWorker || (node.role == roleNone && node.isChanging())
 	ignored := inWorkerGroup && pod.Spec.PriorityClassName == "system-node-critical"
-	check := podNotReady(idHealth, pod, node, now)
+	finding := podNotReady(check.ClusterHealth, pod, node, now)
 	switch {
 	case pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) < startupGrace:
 		return issuer.Check{}, false // kOps waits for it to go
 	case node.leaving:
-		check = waitFor(check, now, "Its node seems to be on its way out.")
+		finding = waitFor(finding, now, "Its node seems to be on its way out.")
 	case pod.DeletionTimestamp != nil:
-		check = podFinding(idHealth, issuer.Fail, pod, "is stuck terminating",
+		finding = podFinding(check.ClusterHealth, issuer.Fail, pod, "is stuck terminating",
 			fmt.Sprintf("Look at its finalizers and its node with `kubectl -n %s describe pod %s`.", pod.Namespace, pod.Name))
 	case pod.Status.Phase == corev1.PodFailed:
-		check = podFinding(idHealth, issuer.Fail, pod, "has failed, and kOps counts it for as long as it exists",
+		finding = podFinding(check.ClusterHealth, issuer.Fail, pod, "has failed, and kOps counts it for as long as it exists",
 			fmt.Sprintf("Remove it with `kubectl -n %s delete pod %s`.", pod.Namespace, pod.Name))
 	}
 	if !ignored {
-		return check, true
+		return finding, true
 	}
 	// The warning about an unready node covers its pods.
-	found := check.Result == issuer.Fail && node.problem == ""
-	check.Result = issuer.Warn
-	return check, found
+	found := finding.Result == issuer.Fail && node.problem == ""
+	finding.Result = issuer.Warn
+	return finding, found
 }

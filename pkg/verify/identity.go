@@ -10,6 +10,8 @@ import (
 
 	certutil "k8s.io/client-go/util/cert"
 
+	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/kube/apiserver"
 	"issuer-migrate/pkg/issuer"
 )
@@ -17,14 +19,14 @@ import (
 // Identify checks that the kubeconfig leads to the cluster whose certificate
 // authorities are in caPEM. The check is cluster.identity.
 func (c *Cluster) Identify(ctx context.Context, caPEM []byte) issuer.Checks {
-	const id = "cluster.identity"
+	id := check.ClusterIdentity
 	authorities, err := certutil.ParseCertsPEM(caPEM)
 	if err != nil {
-		return issuer.Checks{unknown(id, "read the certificate authority that kOps has for the cluster", err)}
+		return issuer.Checks{kube.Unknown(id, "read the certificate authority that kOps has for the cluster", err)}
 	}
 	same, err := c.hasAuthority(ctx, authorities)
 	if err != nil {
-		return issuer.Checks{unknown(id, "tell which cluster the kubeconfig leads to", err)}
+		return issuer.Checks{kube.Unknown(id, "tell which cluster the kubeconfig leads to", err)}
 	}
 	if !same {
 		return issuer.Checks{{

@@ -9,6 +9,8 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -108,7 +110,7 @@ func (c *Cluster) Permissions(ctx context.Context, needs Needs) issuer.Checks {
 }
 
 func (c *Cluster) reviewAccess(ctx context.Context, needs Needs) issuer.Checks {
-	const id = "permissions.kubernetes"
+	id := check.PermissionsKubernetes
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 	defer cancel()
 	type answer struct {
@@ -123,7 +125,7 @@ func (c *Cluster) reviewAccess(ctx context.Context, needs Needs) issuer.Checks {
 	var missing []string
 	for i, a := range answers {
 		if a.err != nil {
-			return issuer.Checks{unknown(id, "ask whether the kubeconfig's user may "+permissions[i].String(), a.err)}
+			return issuer.Checks{kube.Unknown(id, "ask whether the kubeconfig's user may "+permissions[i].String(), a.err)}
 		}
 		if text := permissions[i].String(); !a.allowed && !slices.Contains(missing, text) {
 			missing = append(missing, text)

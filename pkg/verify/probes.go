@@ -10,10 +10,12 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/evidence/probe"
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -107,8 +109,6 @@ func (c *Cluster) probeNodes(ctx context.Context, p Probes, q holders.Question) 
 	return readings, ctx.Err()
 }
 
-const checkSandbox = "nodes.sandbox"
-
 // Sandboxes starts a pod on the pod network of every node, which proves that the
 // CNI plugin there authenticates. The id of its checks is nodes.sandbox.
 //
@@ -119,7 +119,7 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 	const what = "find out whether new pods start"
 	before, _, err := c.nodesNow(ctx)
 	if err != nil {
-		return issuer.Checks{unknown(checkSandbox, what, err)}
+		return issuer.Checks{kube.Unknown(check.NodesSandbox, what, err)}
 	}
 	fit, runner := fitNodes(before, probe.Sandbox), c.probeRunner(c.withProbeImage(ctx, p), "sandbox probes")
 	c.say("starting a short-lived pod in %s on %s", runner.Namespace, english.Plural(len(fit), "node"))
@@ -139,7 +139,7 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 		err = errors.New("the cluster has no nodes")
 	}
 	if err != nil {
-		return issuer.Checks{unknown(checkSandbox, what, err)}
+		return issuer.Checks{kube.Unknown(check.NodesSandbox, what, err)}
 	}
 	var checks issuer.Checks
 	for _, node := range after {
@@ -147,29 +147,29 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 			checks = append(checks, sandboxFinding(node.Name, err, now))
 		}
 	}
-	return orPass(checkSandbox, checks, fmt.Sprintf("a new pod starts on every node (%d)", len(after)))
+	return orPass(check.NodesSandbox, checks, fmt.Sprintf("a new pod starts on every node (%d)", len(after)))
 }
 
 func sandboxFinding(node string, err error, now time.Time) issuer.Check {
-	var check issuer.Check
+	var finding issuer.Check
 	switch {
 	case probe.IsTemporary(err):
-		check = issuer.Found(checkSandbox, issuer.Waiting, "no new pod has started on node %s yet: %v", node, err).
+		finding = issuer.Found(check.NodesSandbox, issuer.Waiting, "no new pod has started on node %s yet: %v", node, err).
 			WithRemedy("Wait for the node to come up or to go.")
-		check.Until = now.Add(holders.NodeRecheck)
+		finding.Until = now.Add(holders.NodeRecheck)
 	case errors.Is(err, probe.ErrFull):
 		// It starts no pod whatever the issuer, and holders.nodes answers for the token on its host.
-		check = issuer.Found(checkSandbox, issuer.Warn, "no new pod was tried on node %s: %v", node, err).
+		finding = issuer.Found(check.NodesSandbox, issuer.Warn, "no new pod was tried on node %s: %v", node, err).
 			WithRemedy("To have it tried, run `kubectl cordon %s`, which doesn't keep the probe out, and move one pod off it.", node)
 	case errors.Is(err, probe.ErrNoNetwork):
-		check = issuer.Found(checkSandbox, issuer.Fail, "on node %s %v", node, err).
+		finding = issuer.Found(check.NodesSandbox, issuer.Fail, "on node %s %v", node, err).
 			WithRemedy("If the plugin is Unauthorized, its token in %s is refused: delete the CNI's pod on that node, which writes a new one.", probe.CNIFolder)
 	default:
-		check = issuer.Found(checkSandbox, issuer.Unknown, "whether a new pod starts on node %s is not known: %v", node, err).
+		finding = issuer.Found(check.NodesSandbox, issuer.Unknown, "whether a new pod starts on node %s is not known: %v", node, err).
 			WithRemedy("Repair or replace the node, or use --probe-namespace or --probe-image if the probe itself is refused.")
 	}
-	check.Subject = node
-	return check
+	finding.Subject = node
+	return finding
 }
 
 // RemoveProbes removes the probe pods that killed runs left behind. It leaves

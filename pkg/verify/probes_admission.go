@@ -9,12 +9,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/evidence/probe"
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
-
-const checkAdmitted = "probes.admitted"
 
 // tryProbes creates each kind of probe as a dry run, so that Pod Security, a
 // LimitRange, a quota or a webhook that refuses it shows before any server is replaced.
@@ -26,7 +26,7 @@ func (c *Cluster) tryProbes(ctx context.Context, needs Needs) issuer.Checks {
 		err = errors.New("the cluster has no Linux node")
 	}
 	if err != nil {
-		return issuer.Checks{unknown(checkAdmitted, "try the probes", err)}
+		return issuer.Checks{kube.Unknown(check.ProbesAdmitted, "try the probes", err)}
 	}
 	runner := c.probeRunner(c.withProbeImage(ctx, Probes{Image: needs.ProbeImage, Namespace: needs.ProbeNamespace}), "")
 	kinds := []probe.Kind{probe.Node, probe.Sandbox}
@@ -38,18 +38,18 @@ func (c *Cluster) tryProbes(ctx context.Context, needs Needs) issuer.Checks {
 		switch err := runner.DryRun(ctx, kind, nodes[i].Name); {
 		case err == nil:
 		case isDenial(err):
-			checks = append(checks, issuer.Found(checkAdmitted, issuer.Fail, "the %s probe, which the gate before the drop needs, would be refused in %s: %v", kind, runner.Namespace, err).
+			checks = append(checks, issuer.Found(check.ProbesAdmitted, issuer.Fail, "the %s probe, which the gate before the drop needs, would be refused in %s: %v", kind, runner.Namespace, err).
 				WithRemedy("%s", admissionRemedy(kind)))
 		default:
-			checks = append(checks, unknown(checkAdmitted, fmt.Sprintf("try the %s probe in %s", kind, runner.Namespace), err))
+			checks = append(checks, kube.Unknown(check.ProbesAdmitted, fmt.Sprintf("try the %s probe in %s", kind, runner.Namespace), err))
 		}
 	}
 	if needs.ProbeImage == "" && runner.Image != DefaultProbeImage {
 		// `kops get assets --copy` doesn't know this image.
-		checks = append(checks, issuer.Found(checkAdmitted, issuer.Warn, "by spec.assets the probes pull %s, and a dry run can't tell whether it is there", runner.Image).
+		checks = append(checks, issuer.Found(check.ProbesAdmitted, issuer.Warn, "by spec.assets the probes pull %s, and a dry run can't tell whether it is there", runner.Image).
 			WithRemedy("Unless that is a pull-through proxy, copy %s to it, or give --probe-image. `issuer-migrate verify` tries the pull.", DefaultProbeImage))
 	}
-	return orPass(checkAdmitted, checks, fmt.Sprintf("a dry run of the probes is admitted in %s, with the image %s", runner.Namespace, runner.Image))
+	return orPass(check.ProbesAdmitted, checks, fmt.Sprintf("a dry run of the probes is admitted in %s, with the image %s", runner.Namespace, runner.Image))
 }
 
 // isDenial tells a policy's answer from a failure to get one. A webhook chooses its own status code.

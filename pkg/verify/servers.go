@@ -10,7 +10,9 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/english"
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/kube/apiserver"
 	"issuer-migrate/pkg/issuer"
 )
@@ -52,13 +54,13 @@ func (c *Cluster) reach(ctx context.Context, id string, servers []issuer.Server)
 		}
 	}
 	if len(reached) == 0 && len(findings) == 0 {
-		findings = append(findings, unknown(id, "ask any API server", errors.New("none is running")))
+		findings = append(findings, kube.Unknown(id, "ask any API server", errors.New("none is running")))
 	}
 	return reached, findings
 }
 
 func unasked(id, node string, err error) issuer.Check {
-	check := unknown(id, "ask the API server on "+node, err)
+	check := kube.Unknown(id, "ask the API server on "+node, err)
 	check.Subject = node
 	return check
 }
@@ -66,7 +68,7 @@ func unasked(id, node string, err error) issuer.Check {
 // Keys returns every public key that any of the servers verifies tokens with,
 // sorted by ID. The check keys.agree fails if some server lacks one of them.
 func (c *Cluster) Keys(ctx context.Context, servers []issuer.Server) (jose.JSONWebKeySet, issuer.Checks) {
-	const id = "keys.agree"
+	id := check.KeysAgree
 	reached, findings := c.reach(ctx, id, servers)
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -12,21 +12,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
 
-const (
-	idSystemCNI           = "system.cni"
-	idSystemReady         = "system.ready"
-	idSystemRestarts      = "system.restarts"
-	idSystemAuthenticates = "system.authenticates"
-	idSystemLogs          = "system.logs"
-
-	// maxBaselineRestarts keeps a baseline small enough for a ConfigMap.
-	maxBaselineRestarts = 1000
-)
+// maxBaselineRestarts keeps a baseline small enough for a ConfigMap.
+const maxBaselineRestarts = 1000
 
 // Baseline records how the system pods behave now, for [Cluster.System] to
 // compare with. A log that can't be read counts as one without rejections,
@@ -63,8 +56,8 @@ func (c *Cluster) System(ctx context.Context, servers []issuer.Server, systemNam
 	view, err := c.viewSystem(ctx, systemNamespaces, since)
 	if err != nil {
 		var checks issuer.Checks
-		for _, id := range []string{idSystemCNI, idSystemReady, idSystemRestarts, idSystemAuthenticates, idSystemLogs} {
-			checks = append(checks, unknown(id, "look at the system pods", err))
+		for _, id := range []string{check.SystemCNI, check.SystemReady, check.SystemRestarts, check.SystemAuthenticates, check.SystemLogs} {
+			checks = append(checks, kube.Unknown(id, "look at the system pods", err))
 		}
 		return checks
 	}
@@ -73,12 +66,12 @@ func (c *Cluster) System(ctx context.Context, servers []issuer.Server, systemNam
 	ready, summary := view.notReady()
 	absent, err := c.absentAgents(ctx, systemNamespaces, view)
 	if err != nil {
-		absent = issuer.Checks{unknown(idSystemReady, "list the DaemonSets", err)}
+		absent = issuer.Checks{kube.Unknown(check.SystemReady, "list the DaemonSets", err)}
 	}
 	return slices.Concat(
 		view.cni(),
-		orPass(idSystemReady, append(ready, absent...), summary),
-		orPass(idSystemRestarts, view.restarts(), "no system pod has restarted, but for those of nodes that were booting or leaving"),
+		orPass(check.SystemReady, append(ready, absent...), summary),
+		orPass(check.SystemRestarts, view.restarts(), "no system pod has restarted, but for those of nodes that were booting or leaving"),
 		c.authenticates(ctx, servers, view),
 		view.logChecks(),
 	)
@@ -93,7 +86,7 @@ func (v *systemView) cni() issuer.Checks {
 	}
 	if len(agents) == 0 {
 		return issuer.Checks{{
-			ID: idSystemCNI, Result: issuer.Warn,
+			ID: check.SystemCNI, Result: issuer.Warn,
 			Message: "no network plugin's pods were found",
 			Remedy:  "That is right for kubenet. Otherwise name the plugin's namespace with --system-namespace.",
 		}}
@@ -102,7 +95,7 @@ func (v *systemView) cni() issuer.Checks {
 	for _, name := range slices.Sorted(maps.Keys(agents)) {
 		found = append(found, fmt.Sprintf("%s (%s)", name, english.Plural(agents[name], "pod")))
 	}
-	return orPass(idSystemCNI, nil, "found "+strings.Join(found, ", "))
+	return orPass(check.SystemCNI, nil, "found "+strings.Join(found, ", "))
 }
 
 // notReady also returns the message for when there are no findings.
@@ -112,21 +105,21 @@ func (v *systemView) notReady() (findings issuer.Checks, summary string) {
 		if kube.IsReady(p.Pod) || kube.IsJob(p.Pod) {
 			continue
 		}
-		check := podNotReady(idSystemReady, p.Pod, p.node, v.now)
+		finding := podNotReady(check.SystemReady, p.Pod, p.node, v.now)
 		_, rejected := p.exitLog()
 		switch {
 		case p.Spec.NodeName == "":
 			// A spare replica with nowhere to go has no token, and is not a migration's doing.
-			check = podFinding(idSystemReady, issuer.Warn, p.Pod, "has no node: "+kube.Trouble(p.Pod), "It holds no token. See whether its workload needs it.")
+			finding = podFinding(check.SystemReady, issuer.Warn, p.Pod, "has no node: "+kube.Trouble(p.Pod), "It holds no token. See whether its workload needs it.")
 		case rejected:
-			check = podFinding(idSystemReady, issuer.Fail, p.Pod, "is not Ready, having logged that its token was rejected: "+kube.Trouble(p.Pod), previousLogRemedy(p))
+			finding = podFinding(check.SystemReady, issuer.Fail, p.Pod, "is not Ready, having logged that its token was rejected: "+kube.Trouble(p.Pod), previousLogRemedy(p))
 		case p.node.booting && kube.IsStuck(p.Pod):
 			// It may never get Ready, so the finding stands.
 		case p.isExcused():
 			excused++
 			continue
 		}
-		findings = append(findings, check)
+		findings = append(findings, finding)
 	}
 	summary = fmt.Sprintf("all of %s are Ready", english.Plural(len(v.pods)-excused, "system pod"))
 	if excused > 0 {
@@ -150,16 +143,16 @@ func (c *Cluster) absentAgents(ctx context.Context, namespaces []string, v *syst
 			return issuer.Check{}, false
 		}
 		name := set.Namespace + "/" + set.Name
-		check := issuer.Check{
-			ID: idSystemReady, Result: issuer.Fail, Subject: name, Owner: name,
+		finding := issuer.Check{
+			ID: check.SystemReady, Result: issuer.Fail, Subject: name, Owner: name,
 			Message: fmt.Sprintf("the DaemonSet %s has no pod on %s", name, english.Plural(lacking, "node")),
 			Remedy:  fmt.Sprintf("Find the cause with `kubectl -n %s describe daemonset %s`.", set.Namespace, set.Name),
 		}
 		// This is not left out: it is also how a webhook that refuses every new pod shows.
 		if v.changing > 0 {
-			check.Result, check.Until = issuer.Waiting, v.now.Add(lookAgain)
+			finding.Result, finding.Until = issuer.Waiting, v.now.Add(lookAgain)
 		}
-		return check, true
+		return finding, true
 	})
 }
 
@@ -176,7 +169,7 @@ func (v *systemView) restarts() (findings issuer.Checks) {
 		if !v.hasSince {
 			problem = "has restarted in the last minutes"
 		}
-		check := podFinding(idSystemRestarts, issuer.Fail, p.Pod, problem, previousLogRemedy(p))
+		finding := podFinding(check.SystemRestarts, issuer.Fail, p.Pod, problem, previousLogRemedy(p))
 		read, rejected := p.exitLog()
 		switch {
 		case last.Before(p.booted) && ready:
@@ -184,21 +177,21 @@ func (v *systemView) restarts() (findings issuer.Checks) {
 		case !rejected && (p.isExcused() || p.node.booting && !ready):
 			continue // system.ready has it, if it matters
 		case !ready:
-			check.Message += ", and is not Ready"
+			finding.Message += ", and is not Ready"
 		case rejected && v.now.Sub(last) < logQuiet:
-			check.Message += ", having logged that its token was rejected"
-			check.Result, check.Until = issuer.Waiting, last.Add(logQuiet)
+			finding.Message += ", having logged that its token was rejected"
+			finding.Result, finding.Until = issuer.Waiting, last.Add(logQuiet)
 		case rejected:
-			check.Message += ", having logged that its token was rejected, but has stayed up since"
-			check.Result = issuer.Warn
+			finding.Message += ", having logged that its token was rejected, but has stayed up since"
+			finding.Result = issuer.Warn
 		case !read && v.now.Sub(last) < logWindow:
-			check.Message += ", and its earlier log was not read"
-			check.Result = issuer.Unknown
+			finding.Message += ", and its earlier log was not read"
+			finding.Result = issuer.Unknown
 		default:
-			check.Message += ", with no sign of a rejected token, and is Ready again"
-			check.Result = issuer.Warn
+			finding.Message += ", with no sign of a rejected token, and is Ready again"
+			finding.Result = issuer.Warn
 		}
-		findings = append(findings, check)
+		findings = append(findings, finding)
 	}
 	return findings
 }

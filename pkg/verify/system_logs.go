@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kube"
@@ -170,7 +171,7 @@ func (v *systemView) logChecks() issuer.Checks {
 			}
 		}
 	}
-	return orPass(idSystemLogs, findings, fmt.Sprintf("no more rejections than before in the logs of %d of %s", read, english.Plural(total, "system pod")))
+	return orPass(check.SystemLogs, findings, fmt.Sprintf("no more rejections than before in the logs of %d of %s", read, english.Plural(total, "system pod")))
 }
 
 func (v *systemView) judgeLog(p *systemPod, log containerLog) (issuer.Check, bool) {
@@ -178,7 +179,7 @@ func (v *systemView) judgeLog(p *systemPod, log containerLog) (issuer.Check, boo
 		return issuer.Check{}, false // system.restarts has those
 	}
 	if log.err != nil {
-		check := unknown(idSystemLogs, fmt.Sprintf("read the log of pod %s, container %s", kube.Subject(p.Pod), log.container), log.err)
+		check := kube.Unknown(check.SystemLogs, fmt.Sprintf("read the log of pod %s, container %s", kube.Subject(p.Pod), log.container), log.err)
 		check.Subject, check.Owner = kube.Subject(p.Pod), kube.Owner(p.Pod)
 		switch {
 		case apierrors.IsForbidden(log.err):
@@ -196,7 +197,7 @@ func (v *systemView) judgeLog(p *systemPod, log containerLog) (issuer.Check, boo
 	}
 	count, expected := log.Since(from), v.since.Rejections[kube.Owner(p.Pod)]*v.minutes(from)
 	excess := float64(count) > rejection.Limit(expected)
-	check := podFinding(idSystemLogs, issuer.Warn, p.Pod,
+	check := podFinding(check.SystemLogs, issuer.Warn, p.Pod,
 		fmt.Sprintf("has logged %s in container %s within %s, where its earlier rate gives %.0f",
 			english.Plural(count, "rejection"), log.container, v.now.Sub(from).Round(time.Second), expected),
 		fmt.Sprintf("Look for Unauthorized in `kubectl -n %s logs %s -c %s`. If its token is the cause, replace the pod.", p.Namespace, p.Name, log.container))

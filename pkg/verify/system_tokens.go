@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
@@ -21,11 +22,11 @@ import (
 // a new token of its account; and as the pod may be using another token than
 // that, nothing in its history or its log may show that it is being refused.
 func (c *Cluster) authenticates(ctx context.Context, servers []issuer.Server, v *systemView) issuer.Checks {
-	const id = idSystemAuthenticates
+	id := check.SystemAuthenticates
 	reached, findings := c.reach(ctx, id, servers)
 	created, err := c.accountAges(ctx, v)
 	if err != nil {
-		return append(findings, unknown(id, "list the ServiceAccounts", err))
+		return append(findings, kube.Unknown(id, "list the ServiceAccounts", err))
 	}
 	byAccount := map[string][]*corev1.Pod{}
 	for _, p := range v.pods {
@@ -80,7 +81,7 @@ func (c *Cluster) accountAges(ctx context.Context, v *systemView) (map[string]ti
 // refused returns a finding if the token that the pod has can't be working.
 func (v *systemView) refused(p *systemPod, created map[string]time.Time) (issuer.Check, bool) {
 	fail := func(problem, remedy string) (issuer.Check, bool) {
-		return podFinding(idSystemAuthenticates, issuer.Fail, p.Pod, "can't authenticate: "+problem, remedy), true
+		return podFinding(check.SystemAuthenticates, issuer.Fail, p.Pod, "can't authenticate: "+problem, remedy), true
 	}
 	replace := fmt.Sprintf("Give it a new token with `kubectl -n %s delete pod %s`. If that doesn't help, see where it gets its token from.", p.Namespace, p.Name)
 	accountCreated, exists := created[accountOf(p.Pod)]
@@ -126,7 +127,7 @@ func tryAccount(ctx context.Context, servers []linked, pods []*corev1.Pod) accou
 
 // tryPod has each server mint the token that kubelet would get for the pod, and all of them review it.
 func tryPod(ctx context.Context, servers []linked, pod *corev1.Pod) (trial accountTrial) {
-	const id = idSystemAuthenticates
+	id := check.SystemAuthenticates
 	spec := authenticationv1.TokenRequestSpec{BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}}
 	// One token of each signer will do.
 	minters := slices.CompactFunc(slices.Clone(servers), func(a, b linked) bool { return a.Issuers.Signer() == b.Issuers.Signer() })

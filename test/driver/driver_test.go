@@ -93,7 +93,7 @@ func TestWithRealKops(t *testing.T) {
 	config, ctx := create(t), t.Context()
 	k := &kops.CLI{Path: "kops", Name: name}
 	stamp := func() string {
-		return must(kops.Stamp(ctx, config, issuer.Store{Bucket: "state", Prefix: name, Region: "us-east-1"}))
+		return must(kops.StateVersion(ctx, config, issuer.Store{Bucket: "state", Prefix: name, Region: "us-east-1"}))
 	}
 
 	if binary, cluster, err := k.Versions(ctx); err != nil || binary != "1.37.0" || cluster != binary {

@@ -7,18 +7,19 @@ import (
 	"strings"
 	"time"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/pkg/issuer"
 )
 
 // The ids of the gate's checks, in the order in which they are reported.
-const (
-	checkPods    = "holders.pods"
-	checkNodes   = "holders.nodes"
-	checkHost    = "holders.host"
-	checkSecrets = "holders.secrets"
-	checkStale   = "holders.stale"
-	checkOutside = "holders.outside"
+var (
+	checkPods    = check.HoldersPods
+	checkNodes   = check.HoldersNodes
+	checkHost    = check.HoldersHost
+	checkSecrets = check.HoldersSecrets
+	checkStale   = check.HoldersStale
+	checkOutside = check.HoldersOutside
 )
 
 const (

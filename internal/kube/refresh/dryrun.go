@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
@@ -45,13 +46,13 @@ func (r *run) forecast(w *workload, s *state) (evictable []issuer.PodRef) {
 		}
 		risks, held := t.risks, false
 		if why := w.shortage(t, s); why != "" && s.byUID[t.pod.UID].ready {
-			risks = append(risks, kube.Risk{ID: idBudget, Problem: "would be held back: " + why, Remedy: unavailableRemedy})
+			risks = append(risks, kube.Risk{ID: check.RefreshBudget, Problem: "would be held back: " + why, Remedy: unavailableRemedy})
 		}
 		if s.desired == 1 && !w.isDaemonSet() {
 			risks = append(risks, kube.LoneReplica())
 		}
 		for _, risk := range risks {
-			held = held || risk.ID == idBudget
+			held = held || risk.ID == check.RefreshBudget
 			if !given[risk.Remedy] {
 				given[risk.Remedy] = true
 				r.record(warning(t.pod, risk))

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
@@ -42,7 +43,7 @@ func (r *run) evictSome(ctx context.Context, w *workload, s *state) (err error) 
 func (r *run) tryEvict(ctx context.Context, w *workload, t *target, s *state, refused refusals) (evicted bool, err error) {
 	p := s.byUID[t.pod.UID]
 	hold := func(why, remedy string) (bool, error) {
-		t.held = finding(idBudget, issuer.Fail, t.pod, "was not evicted: "+why, remedy)
+		t.held = finding(check.RefreshBudget, issuer.Fail, t.pod, "was not evicted: "+why, remedy)
 		return false, nil
 	}
 	if check, found := r.obstacle(w, t, s); found {

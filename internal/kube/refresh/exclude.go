@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
@@ -44,7 +45,7 @@ func (r *run) checkExclusions(ctx context.Context) error {
 		}
 		if len(matches) == 0 {
 			r.record(issuer.Check{
-				ID: idExclude, Result: issuer.Fail, Subject: exclusion,
+				ID: check.RefreshExclude, Result: issuer.Fail, Subject: exclusion,
 				Message: "--exclude " + exclusion + " names no pod, and no workload that has one",
 				Remedy:  "Correct it or leave it out. `issuer-migrate tokens` shows the workloads' names.",
 			})

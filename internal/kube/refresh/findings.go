@@ -6,17 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
-)
-
-// The ids of the checks.
-const (
-	idExclude  = "refresh.exclude"
-	idObstacle = "refresh.obstacle"
-	idBudget   = "refresh.budget"
-	idReady    = "refresh.ready"
 )
 
 // Stopped reports whether the checks of a run, with the waivers applied, say that it stopped early.
@@ -25,7 +18,7 @@ func Stopped(checks issuer.Checks) bool {
 }
 
 func stops(c issuer.Check) bool {
-	return c.Blocks() && (c.ID == idReady || c.ID == idExclude)
+	return c.Blocks() && (c.ID == check.RefreshReady || c.ID == check.RefreshExclude)
 }
 
 // Merge joins two lists of checks. A later finding replaces an earlier one of

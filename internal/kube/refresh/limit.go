@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
@@ -42,7 +43,7 @@ func (w *workload) mustWait(t *target, s *state) bool {
 // obstacle returns a finding if the pod should not be evicted, whatever becomes of the other pods.
 func (r *run) obstacle(w *workload, t *target, s *state) (issuer.Check, bool) {
 	if node := t.pod.Spec.NodeName; node != "" && s.nodes.Leaving(node) {
-		return finding(idObstacle, issuer.Warn, t.pod, fmt.Sprintf("was left alone: its node %s seems to be leaving the cluster", node),
+		return finding(check.RefreshObstacle, issuer.Warn, t.pod, fmt.Sprintf("was left alone: its node %s seems to be leaving the cluster", node),
 			"Nothing, if the pod goes with its node. Else run `issuer-migrate refresh --yes` again."), true
 	}
 	obstacle := cmp.Or(s.upgrade.Obstacle(t.pod), r.inventory.SchedulingObstacle(t.pod, s.nodes))

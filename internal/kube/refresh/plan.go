@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
@@ -72,7 +73,7 @@ func (r *run) plan(ctx context.Context, refs []issuer.PodRef) (_ []*workload, er
 	for _, t := range targets {
 		switch owner := metav1.GetControllerOfNoCopy(t.pod); {
 		case r.isExcluded(t.pod):
-			r.record(finding(idExclude, issuer.Warn, t.pod, "is excluded, and keeps its token", "Restart it yourself, or let it clear: the drop waits for it."))
+			r.record(finding(check.RefreshExclude, issuer.Warn, t.pod, "is excluded, and keeps its token", "Restart it yourself, or let it clear: the drop waits for it."))
 		case t.obstacle != nil:
 			r.record(obstructed(t.pod, t.obstacle))
 		default:

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
@@ -69,7 +70,7 @@ func Run(ctx context.Context, client kubernetes.Interface, pods []issuer.PodRef,
 		if err := r.dryRun(ctx, workloads); err != nil {
 			return nil, nil, err
 		}
-		return r.replaced, r.report(pass(idObstacle, "no pod is at risk of not coming back")), nil
+		return r.replaced, r.report(pass(check.RefreshObstacle, "no pod is at risk of not coming back")), nil
 	}
 	for _, class := range []class{classCNI, classSystem, classOther} {
 		if err = r.replaceClass(ctx, workloads, class); err != nil {
@@ -82,9 +83,9 @@ func Run(ctx context.Context, client kubernetes.Interface, pods []issuer.PodRef,
 		return r.replaced, r.report(), nil
 	}
 	return r.replaced, r.report(
-		pass(idObstacle, "no pod was at risk of not coming back"),
-		pass(idBudget, "no budget held up an eviction"),
-		pass(idReady, fmt.Sprintf("no evicted pod lacks a Ready replacement (%d evicted in all)", len(r.replaced))),
+		pass(check.RefreshObstacle, "no pod was at risk of not coming back"),
+		pass(check.RefreshBudget, "no budget held up an eviction"),
+		pass(check.RefreshReady, fmt.Sprintf("no evicted pod lacks a Ready replacement (%d evicted in all)", len(r.replaced))),
 	), nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
@@ -93,12 +94,12 @@ func (r *run) follow(w *workload, e *eviction, s *state) (over bool) {
 	describe := fmt.Sprintf("`kubectl -n %s describe %s`", w.namespace, w.name)
 	if !e.wasReady {
 		w.gaveUpOnUnready = true
-		r.record(finding(idReady, issuer.Warn, e.pod, "was not Ready beforehand. It was evicted, and "+problem, "If the workload should be running, find the cause with "+describe+"."))
+		r.record(finding(check.RefreshReady, issuer.Warn, e.pod, "was not Ready beforehand. It was evicted, and "+problem, "If the workload should be running, find the cause with "+describe+"."))
 		return true
 	}
 	w.failed = true
-	r.record(finding(idReady, issuer.Fail, e.pod, fmt.Sprintf("was evicted, but after %s %s", time.Since(e.at).Round(time.Second), problem),
-		fmt.Sprintf("Find the cause with %s, then run the same command again. To go on with the other workloads, add `--waive %s=%s`.", describe, idReady, kube.Owner(e.pod))))
+	r.record(finding(check.RefreshReady, issuer.Fail, e.pod, fmt.Sprintf("was evicted, but after %s %s", time.Since(e.at).Round(time.Second), problem),
+		fmt.Sprintf("Find the cause with %s, then run the same command again. To go on with the other workloads, add `--waive %s=%s`.", describe, check.RefreshReady, kube.Owner(e.pod))))
 	return true
 }
 

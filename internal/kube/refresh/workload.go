@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/sleep"
 	"issuer-migrate/pkg/issuer"
@@ -127,7 +128,7 @@ func (r *run) step(ctx context.Context, w *workload, s *state) error {
 // can't spare. They are what a failed replacement leaves behind, in its run and in the next.
 func (r *run) underWaiver(held issuer.Check) issuer.Check {
 	notReady := held
-	notReady.ID = idReady
+	notReady.ID = check.RefreshReady
 	if held.Remedy == unavailableRemedy && r.isWaived(notReady) {
 		return notReady
 	}

@@ -1,0 +1,42 @@
+package engine
+
+import (
+	"context"
+
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
+)
+
+// publish puts NEW's documents and provider in place. Without the lock it says what it would do.
+var publish = &action{wanted: hasStore, take: func(ctx context.Context, s *session, g *gate, prove requirement) (issuer.Checks, error) {
+	site, checks := describeSite(ctx, g)
+	if checks = g.waivePreflight(checks); checks.Blocked() {
+		return checks, nil
+	}
+	s.say("publishing to %s", site.Store)
+	found, err := fetch(ctx, s.observer, "publish to "+site.Store.String(), func(ctx context.Context) (issuer.Checks, error) {
+		changes, found, err := s.write.Publish(ctx, site, !s.locked)
+		s.report.Changes = append(s.report.Changes, changes...)
+		return found, err
+	})
+	if checks = append(checks, g.waivePreflight(found)...); err != nil || checks.Blocked() || !s.locked {
+		return checks, err
+	}
+	return append(checks, prove(ctx, g)...), nil
+}}
+
+// editRoles makes the IAM roles that trust the signer trust the next one too.
+var editRoles = &action{
+	wanted: func(g *gate) bool { return g.config.AllowRoleEdits && hasRoles(g) },
+	take: func(ctx context.Context, s *session, g *gate, _ requirement) (issuer.Checks, error) {
+		// The edit reports on the roles as it leaves them. IAM may take a while to show that to a second look.
+		roles, checks := compareRoles(ctx, g, s.write.EditRoles)
+		s.report.Changes = append(s.report.Changes, roles.Changes...)
+		return g.unlessReclaiming(append(checks, roles.Checks...)), nil
+	},
+}
+
+func offerImport(ctx context.Context, s *session) {
+	site := oidc.Site{Issuer: s.record.To, Store: *s.record.Store, Cluster: s.snapshot().Manifest.Name}
+	s.snippet("With --target=terraform, import the provider before the switch", "hcl", func() (string, error) { return s.AWS.ImportBlock(ctx, site) })
+}

@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"issuer-migrate/internal/kube/refresh"
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/verify"
+)
+
+// Refresh says which holders may be replaced. The zero value means RefreshSystem.
+type Refresh string
+
+// The values of Refresh.
+const (
+	RefreshSystem Refresh = "system"
+	RefreshAll    Refresh = "all"
+	RefreshNone   Refresh = "none"
+)
+
+// evictHolders replaces the holders that it may, and stays for the others as long as Wait allows.
+var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *session, g *gate, noneLeft requirement) (issuer.Checks, error) {
+	giveUp := s.Clock.Now().Add(s.config.Wait)
+	e := &evictor{s: s, stage: g.Stage, which: g.refresh, tried: map[string]bool{}}
+	// The pods that are too old are replaced before any probe, which saves a pass over every node.
+	for byAge := g.refresh != RefreshNone && s.config.Search.NodeProbe; ; byAge = false {
+		started := s.Clock.Now()
+		if err := awaitSettled(ctx, s, g.Stage); err != nil {
+			return nil, err
+		}
+		awaitSwitchTime(ctx, s.observer, g.Removes)
+		if st := s.snapshot().switchTime(g.Removes); byAge && st != nil && !st.At.IsZero() && checkSwitchTime(ctx, s.observer, g.Removes).Result == issuer.Pass {
+			found, err := search(ctx, s.observer, g.Removes, false)
+			if err == nil {
+				_, err = e.round(ctx, found)
+			}
+			if err != nil {
+				return nil, err
+			}
+			continue
+		}
+		checks := g.waive(noneLeft(ctx, g))
+		keepStaleReading(s, g.Removes, g.found)
+		if evicted, err := e.round(ctx, g.found); err != nil {
+			return nil, err
+		} else if evicted {
+			continue
+		}
+		if checks.Open() && !e.stopped() {
+			// What could not be replaced has turned out not to matter.
+			return append(checks, asWarnings(e.findings)...), nil
+		}
+		// A pod that could not be evicted may yet end or clear by itself, and so ends no wait.
+		until, _ := checks.Waiting()
+		left := giveUp.Sub(s.Clock.Now())
+		if checks.Blocked() || e.stopped() || left <= 0 {
+			return refresh.Merge(checks, g.waive(e.findings)), nil
+		}
+		if err := s.save(ctx); err != nil {
+			return nil, err
+		}
+		s.say("old tokens are left; they should have cleared by %s", until.UTC().Format(time.RFC3339))
+		// Each search starts a pod on every node, so slow searches are repeated less often.
+		pause := max(min(s.config.Search.Window/3, 5*time.Minute), 4*s.Clock.Now().Sub(started))
+		if err := s.Clock.Sleep(ctx, min(pause, left)); err != nil {
+			return nil, err
+		}
+	}
+}}
+
+// keepStaleReading puts the reading that the stale-token window counts from into the record.
+func keepStaleReading(s *session, outgoing string, found verify.Evidence) {
+	if st := s.snapshot().switchTime(outgoing); st != nil && found.Stale != nil {
+		st.Stale = found.Stale
+	}
+}
+
+// evictor replaces the pods that hold a token of the outgoing issuer.
+type evictor struct {
+	s     *session
+	stage issuer.Stage
+	which Refresh
+	scope refresh.Options
+	// tried has the UIDs of the pods of earlier rounds.
+	tried    map[string]bool
+	rounds   int
+	findings issuer.Checks
+}
+
+const (
+	// maxRounds is a bound, since a replacement can bring up more to replace.
+	maxRounds = 3
+	// podTimeout is the longest that the replacement of one pod is waited for.
+	podTimeout = 5 * time.Minute
+)
+
+func (e *evictor) stopped() bool { return refresh.Stopped(e.s.applyWaivers(e.stage, e.findings)) }
+
+// round evicts the pods that a search has found or, without the lock, says which
+// it would. It returns false if there was none to try.
+func (e *evictor) round(ctx context.Context, found verify.Evidence) (bool, error) {
+	s, pods := e.s, e.candidates(found)
+	if len(pods) == 0 || e.rounds == maxRounds || e.stopped() {
+		return false, nil
+	}
+	e.rounds++
+	for _, pod := range pods {
+		e.tried[pod.UID] = true
+	}
+	o := e.scope
+	o.Timeout, o.DryRun, o.Progress = min(s.config.Timeout, podTimeout), !s.locked, s.progress.Say
+	o.Waived = func(c issuer.Check) bool { return !s.applyWaivers(e.stage, issuer.Checks{c}).Blocked() }
+	replaced, checks, err := s.write.Evict(ctx, pods, o)
+	if len(replaced) > 0 && s.locked {
+		s.allowToSettle(settlingTime(s.snapshot()))
+	}
+	for _, pod := range replaced {
+		s.changed("replace pod %s/%s", pod.Namespace, pod.Name)
+	}
+	e.findings = refresh.Merge(e.findings, checks)
+	return true, err
+}
+
+// candidates lists the pods whose replacement clears a holder that stands in the way.
+func (e *evictor) candidates(found verify.Evidence) (pods []issuer.PodRef) {
+	// A finding that the user has waived is left alone.
+	waived := map[string]bool{}
+	for _, c := range e.s.applyWaivers(e.stage, found.Checks) {
+		if c.Result == issuer.Waived && c.Subject != "" {
+			waived[c.Subject] = true
+		}
+	}
+	listed := map[string]bool{}
+	for _, h := range found.Holders {
+		if h.Verdict == issuer.Clear || e.which == RefreshNone || e.which != RefreshAll && !h.System || waived[h.Namespace+"/"+h.Name] || waived[h.Name] {
+			continue
+		}
+		for _, pod := range h.Replace {
+			if !listed[pod.UID] && !e.tried[pod.UID] {
+				listed[pod.UID], pods = true, append(pods, pod)
+			}
+		}
+	}
+	return pods
+}

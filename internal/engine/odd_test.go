@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"issuer-migrate/internal/kops"
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/verify"
+)
+
+// odd is a calm model cluster with three servers, in which single things can be made to go wrong.
+type odd struct {
+	*world
+	binary, last string
+	unrelated    []string
+	sick         issuer.Checks
+	awsUsers     []issuer.PodRef
+	// probed is what only the node probe finds.
+	probed      issuer.Checks
+	probePasses int
+	// onRoll replaces what a rolling update does. keptRoles lists, for each update, whether it left the roles alone.
+	onRoll    func(ctx context.Context, group string) (bool, error)
+	keptRoles []bool
+	events    []string
+}
+
+func newOdd() *odd {
+	for seed := uint64(0); ; seed++ {
+		if w := newWorld(seed); len(w.groups) == 3 && len(w.instances) == 3 && w.spec.Equal(issuer.Fields{}) {
+			return &odd{world: w, binary: "1.37.0", last: "1.37.0"}
+		}
+	}
+}
+
+func (o *odd) Versions(context.Context) (string, string, error) { return o.binary, o.last, nil }
+
+func (o *odd) Preview(ctx context.Context, keep bool, groups []issuer.Group, values []string) (kops.Pending, error) {
+	pending, err := o.world.Preview(ctx, keep, groups, values)
+	pending.Unrelated = o.unrelated
+	return pending, err
+}
+
+func (o *odd) Update(ctx context.Context, keepRoles bool) error {
+	o.keptRoles = append(o.keptRoles, keepRoles)
+	return o.world.Update(ctx, keepRoles)
+}
+
+func (o *odd) RollGroup(ctx context.Context, group string) (bool, error) {
+	if o.onRoll != nil {
+		return o.onRoll(ctx, group)
+	}
+	return o.world.RollGroup(ctx, group)
+}
+
+func (o *odd) System(context.Context, []issuer.Server, []string, *issuer.Baseline) issuer.Checks {
+	return o.sick
+}
+
+func (o *odd) Holders(ctx context.Context, search verify.Search) (verify.Evidence, error) {
+	evidence, err := o.world.Holders(ctx, search)
+	if search.NodeProbe {
+		evidence.Checks = append(evidence.Checks, o.probed...)
+		o.probePasses++
+	}
+	return evidence, err
+}
+
+func (o *odd) AWSUsers(context.Context) ([]issuer.PodRef, error) { return o.awsUsers, nil }
+
+func (o *odd) Event(_ context.Context, _ bool, reason, _ string) { o.events = append(o.events, reason) }
+
+func (o *odd) with(edits ...func(*Config)) *Engine {
+	config := Config{Yes: true, Owner: "kops", Target: issuer.Target{Store: newStore}, Soak: time.Minute, Search: verify.Search{NodeProbe: true}}
+	for _, edit := range edits {
+		edit(&config)
+	}
+	e := o.engine(config)
+	e.Readers.Kops, e.Readers.Cluster, e.Readers.Tokens, e.Writers.Kops, e.Writers.Records = o, o, o, o, o
+	return e
+}
+
+func waiving(id string) func(*Config) {
+	return func(c *Config) { c.Waivers = append(c.Waivers, issuer.Waiver{ID: id}) }
+}
+
+func waiting(d time.Duration) func(*Config) { return func(c *Config) { c.Wait = d } }
+
+func dry(c *Config) { c.Yes = false }
+
+// expecter returns a function that fails the test unless a call ends at the stage, held up by just these checks.
+func (o *odd) expecter(t *testing.T) func(issuer.Stage, ...string) func(Report, error) {
+	return func(stage issuer.Stage, ids ...string) func(Report, error) {
+		return func(r Report, err error) {
+			t.Helper()
+			var got []string
+			for _, line := range obstacles(r) {
+				if id, _, _ := strings.Cut(line, ":"); !slices.Contains(got, id) {
+					got = append(got, id)
+				}
+			}
+			if err != nil || r.Stage != stage || !slices.Equal(got, ids) || o.failure != "" {
+				t.Fatalf("ended at %s, held up by %v (%v %s); want %s and %v", r.Stage, obstacles(r), err, o.failure, stage, ids)
+			}
+		}
+	}
+}

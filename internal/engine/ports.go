@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"issuer-migrate/internal/kops"
+	"issuer-migrate/internal/kube/refresh"
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
+	"issuer-migrate/pkg/verify"
+)
+
+// Readers look at the world and leave nothing behind: the most that they make
+// is a short-lived pod or token. A requirement gets these and no Writers.
+type Readers struct {
+	Kops interface {
+		Spec(ctx context.Context) (kops.Spec, error)
+		Applied(ctx context.Context) (issuer.Cluster, error)
+		Preview(ctx context.Context, keepRoles bool, groups []issuer.Group, values []string) (kops.Pending, error)
+		Instances(ctx context.Context) (kops.Listing, error)
+		Versions(ctx context.Context) (binary, cluster string, err error)
+		Keypairs(ctx context.Context) ([]byte, error)
+		CA(ctx context.Context) ([]byte, error)
+	}
+	// StateVersion changes whenever kOps' state is written.
+	StateVersion func(ctx context.Context, configBase issuer.Store) (string, error)
+
+	API interface {
+		Now(ctx context.Context) (time.Time, error)
+		Servers(ctx context.Context) ([]issuer.Server, error)
+		CrossCheck(ctx context.Context, servers []issuer.Server) issuer.Checks
+		Keys(ctx context.Context, servers []issuer.Server) (jose.JSONWebKeySet, issuer.Checks)
+		Token(ctx context.Context, namespace, account, audience string) (string, error)
+		Counters(ctx context.Context, servers []issuer.Server) ([]issuer.Counters, error)
+	}
+	Cluster interface {
+		Identify(ctx context.Context, caPEM []byte) issuer.Checks
+		Health(ctx context.Context) issuer.Checks
+		Permissions(ctx context.Context, needs verify.Needs) issuer.Checks
+		Baseline(ctx context.Context, systemNamespaces []string) (issuer.Baseline, error)
+		System(ctx context.Context, servers []issuer.Server, systemNamespaces []string, since *issuer.Baseline) issuer.Checks
+	}
+	Tokens interface {
+		Holders(ctx context.Context, search verify.Search) (verify.Evidence, error)
+		Sandboxes(ctx context.Context, probes verify.Probes) issuer.Checks
+		AWSUsers(ctx context.Context) ([]issuer.PodRef, error)
+	}
+
+	AWS interface {
+		BucketRegion(ctx context.Context, bucket string) (string, error)
+		Preflight(ctx context.Context, site oidc.Site) issuer.Checks
+		Prove(ctx context.Context, site oidc.Site, token string) issuer.Checks
+		Served(ctx context.Context, issuerURL string, keys jose.JSONWebKeySet) issuer.Checks
+		AssumeRole(ctx context.Context, roleARN, token string) issuer.Checks
+		ImportBlock(ctx context.Context, site oidc.Site) (string, error)
+		TrustPolicy(ctx context.Context, issuerURL, namespace, account string) (string, error)
+	}
+	// Roles says which IAM roles trust one issuer and not the other.
+	Roles func(ctx context.Context, from, to string) (oidc.Roles, error)
+
+	Clock Clock
+}
+
+// Writers change the world. Only actions get them.
+type Writers struct {
+	Kops interface {
+		Write(ctx context.Context, base kops.Spec, fields issuer.Fields) (kops.Spec, error)
+		Update(ctx context.Context, keepRoles bool) error
+		RollGroup(ctx context.Context, group string) (bool, error)
+		DeleteInstance(ctx context.Context, node string, surge bool) (bool, error)
+		DeleteInstanceToRepair(ctx context.Context, node string) (bool, error)
+	}
+	Publish      func(ctx context.Context, site oidc.Site, dryRun bool) ([]string, issuer.Checks, error)
+	EditRoles    func(ctx context.Context, from, to string) (oidc.Roles, error)
+	Evict        func(context.Context, []issuer.PodRef, refresh.Options) ([]issuer.PodRef, issuer.Checks, error)
+	RemoveProbes func(ctx context.Context, probes verify.Probes) error
+
+	Records interface {
+		Load(ctx context.Context) ([]byte, error)
+		Save(ctx context.Context, data []byte) error
+		Event(ctx context.Context, warning bool, reason, message string)
+	}
+	Lock interface {
+		Acquire(ctx context.Context) (held context.Context, release func(), refusal issuer.Checks, err error)
+		Held(ctx context.Context) (bool, error)
+	}
+}
+
+// Clock tells the time on this machine, and waits.
+type Clock interface {
+	Now() time.Time
+	Sleep(ctx context.Context, d time.Duration) error
+}

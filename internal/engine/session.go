@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"issuer-migrate/internal/state"
+	"issuer-migrate/pkg/issuer"
+)
+
+// session is one call of the engine: an observer that may also write, and the report so far.
+type session struct {
+	*observer
+	write  Writers
+	report Report
+	// opening has the checks that say whether the first look can be trusted.
+	opening issuer.Checks
+	// saved is the record as the cluster has it.
+	saved []byte
+	// held ends when the lock is lost. It is nil without the lock.
+	held    context.Context
+	release func()
+}
+
+// errHalt ends a run whose checks are not open. The report says why.
+var errHalt = errors.New("a check holds things up")
+
+// run runs the body of a command, and turns its end into a report.
+func (e *Engine) run(ctx context.Context, body func(*session) error) (Report, error) {
+	o := &observer{
+		Readers: e.Readers, config: e.Config, progress: e.Progress, record: &state.Record{}, regions: map[string]string{},
+		waivers: &waivers{given: slices.Clone(e.Config.Waivers), usedFor: map[issuer.Waiver]issuer.Stage{}},
+	}
+	o.driver = serverDriver{o}
+	s := &session{observer: o, write: e.Writers, release: func() {}}
+	defer func() {
+		e.Progress.stage.Store(nil)
+		s.release()
+	}()
+	err := body(s)
+	// The checks of an interrupted run only say that it was interrupted.
+	if ctx.Err() != nil {
+		return Report{}, context.Cause(ctx)
+	}
+	if s.held != nil {
+		if ctx = s.held; ctx.Err() != nil {
+			return Report{}, context.Cause(ctx)
+		}
+	}
+	if errors.Is(err, errHalt) || err == nil {
+		err = s.save(ctx)
+		s.report.Checks = append(s.report.Checks, s.waivers.unused()...)
+	}
+	s.report.Migration, s.report.Stage = s.record.Migration, s.snapshot().stage()
+	return s.report, err
+}
+
+func (s *session) journal() journal {
+	return journal{Record: s.record, snapshot: s.snapshot, now: s.Clock.Now}
+}
+
+func (s *session) changed(format string, args ...any) {
+	s.report.Changes = append(s.report.Changes, fmt.Sprintf(format, args...))
+}
+
+// snippet adds a text to the report, if it can be had. It is advice, so its absence stops nothing.
+func (s *session) snippet(title, language string, text func() (string, error)) {
+	if body, err := text(); err == nil {
+		s.report.Snippets = append(s.report.Snippets, Snippet{Title: title, Language: language, Text: body})
+	} else {
+		s.say("left out %q: %v", title, err)
+	}
+}
+
+// note puts checks into the report, with the waivers of the stage applied, in
+// place of earlier results of the same checks. It returns them as noted.
+func (s *session) note(stage issuer.Stage, checks issuer.Checks) issuer.Checks {
+	checks = distinct(s.applyWaivers(stage, checks))
+	s.report.Checks = slices.DeleteFunc(s.report.Checks, func(old issuer.Check) bool {
+		return slices.ContainsFunc(checks, func(c issuer.Check) bool { return c.ID == old.ID })
+	})
+	s.report.Checks = append(s.report.Checks, checks...)
+	return checks
+}
+
+// require notes the checks, and halts the run unless they are open.
+func (s *session) require(stage issuer.Stage, checks ...issuer.Check) error {
+	if !s.note(stage, checks).Open() {
+		return errHalt
+	}
+	return nil
+}
+
+// decide is Decide on the last look. A run that drives asks kops whether its last update was cut short.
+func (s *session) decide(ctx context.Context, goal Goal) (Transition, bool) {
+	now := s.snapshot()
+	low, high := now.span()
+	if goal.Drives && low == high && high != issuer.Drop && (issuer.Initial.Before(low) || now.headedBackTo() != "") {
+		pending, err := s.stored.preview(ctx)
+		now.HalfApplied = err != nil || len(pending.Issuer) > 0
+	}
+	now.Unhealthy = goal.Drives && low == issuer.Drop && now.Phase() == Repairing && s.Cluster.Health(ctx).Blocked()
+	return Decide(now, goal)
+}
+
+// pass evaluates a gate up to a tier, and halts the run unless it is open. Under the lock it takes the given actions.
+func (s *session) pass(ctx context.Context, g *gate, last tier, actions ...*action) error {
+	checks, err := g.evaluate(ctx, last, s.opening, func(ctx context.Context, r row, open bool) (issuer.Checks, bool, error) {
+		if !s.locked || !slices.Contains(actions, r.action) || !r.action.wanted(g) {
+			return nil, false, nil
+		}
+		if !open {
+			return nil, true, nil // without the action, its row would only add noise
+		}
+		checks, err := r.action.take(ctx, s, g, r.require)
+		return checks, true, err
+	})
+	keepStaleReading(s, g.Removes, g.found)
+	if halt := s.require(g.Stage, checks...); err == nil {
+		return halt
+	}
+	return err
+}
+
+// save writes the record if it has changed, and only under the lock.
+func (s *session) save(ctx context.Context) error {
+	if !s.locked || s.record.To == "" || s.record.From == "" {
+		return nil
+	}
+	for _, w := range s.waivers.unrecorded {
+		s.journal().keepWaiver(w)
+	}
+	s.waivers.unrecorded = nil
+	data, err := json.MarshalIndent(s.record, "", "  ")
+	if err != nil || bytes.Equal(data, s.saved) {
+		return err
+	}
+	if err := retry(ctx, s.observer, "save the record", func(ctx context.Context) error { return s.write.Records.Save(ctx, data) }); err != nil {
+		return err
+	}
+	s.saved = data
+	return nil
+}
+
+// finish ends the attempt at a stage that has been reached.
+func (s *session) finish(ctx context.Context, stage issuer.Stage) error {
+	if err := s.save(ctx); err != nil { // so that the waivers just used end with it
+		return err
+	}
+	s.journal().finish(stage)
+	s.waivers.expire()
+	s.write.Records.Event(ctx, false, "StageCompleted", fmt.Sprintf("Stage %s: every API server has the issuers %s", stage, s.record.Issuers(stage, s.snapshot().Manifest)))
+	return s.save(ctx)
+}
+
+func (s *session) announceStart(ctx context.Context, stage issuer.Stage) {
+	s.write.Records.Event(ctx, false, "StageStarted", fmt.Sprintf("Stage %s: API servers are to get the issuers %s", stage, s.record.Issuers(stage, s.snapshot().Manifest)))
+}
+
+// announceBlock leaves an Event if a run under the lock ends blocked.
+func (s *session) announceBlock(ctx context.Context) {
+	if i := slices.IndexFunc(s.report.Checks, issuer.Check.Blocks); s.locked && i >= 0 {
+		s.write.Records.Event(ctx, true, "Blocked", s.report.Checks[i].ID+": "+s.report.Checks[i].Message)
+	}
+}

@@ -1,0 +1,60 @@
+package engine
+
+import (
+	"slices"
+
+	"issuer-migrate/internal/check"
+	"issuer-migrate/pkg/issuer"
+)
+
+// waivers are those that a call was given. Each belongs to the first attempt in which it lifts something.
+type waivers struct {
+	given []issuer.Waiver
+	// usedFor has the stage of that attempt, or over once it has ended.
+	usedFor map[issuer.Waiver]issuer.Stage
+	// unrecorded have lifted something since the record was last saved.
+	unrecorded []issuer.Waiver
+}
+
+const over issuer.Stage = "over"
+
+// apply marks the findings that the waivers of this call, or the recorded ones, lift for a stage.
+// A preflight check is about the cluster and not the stage, so its waiver holds for the whole call.
+func (w *waivers) apply(recorded []issuer.Waiver, stage issuer.Stage, preflight bool, checks issuer.Checks) issuer.Checks {
+	valid := slices.DeleteFunc(slices.Clone(recorded), func(r issuer.Waiver) bool { return r.Stage != stage })
+	for _, given := range w.given {
+		usedFor, used := w.usedFor[given]
+		if !slices.ContainsFunc(checks, given.Lifts) || used && usedFor != stage && !preflight {
+			continue
+		}
+		if valid = append(valid, given); !used {
+			w.usedFor[given] = stage
+			given.Stage = stage
+			w.unrecorded = append(w.unrecorded, given)
+		}
+	}
+	return checks.Waive(valid)
+}
+
+// expire ends the waivers that have been used, since their attempt has ended.
+func (w *waivers) expire() {
+	for given := range w.usedFor {
+		w.usedFor[given] = over
+	}
+}
+
+// withdraw keeps the waivers of a check from lifting anything more in this call.
+func (w *waivers) withdraw(id string) {
+	w.given = slices.DeleteFunc(w.given, func(given issuer.Waiver) bool { return given.ID == id })
+}
+
+// unused warns of each waiver that has lifted nothing.
+func (w *waivers) unused() (checks issuer.Checks) {
+	for _, given := range w.given {
+		if _, used := w.usedFor[given]; !used {
+			checks = append(checks, issuer.Found(check.WaiverUnused, issuer.Warn, "--waive %s lifted nothing, and was not recorded", given).
+				WithRemedy("Compare it with the id and the subject of the check that you meant."))
+		}
+	}
+	return checks
+}

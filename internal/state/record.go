@@ -1,0 +1,56 @@
+// Package state keeps in the cluster what a migration can't observe: the
+// record, the lock, and Events.
+package state
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"issuer-migrate/pkg/issuer"
+)
+
+// The record is a ConfigMap, and the lock a Lease, of this name.
+const (
+	namespace = "kube-system"
+	name      = "issuer-migrate"
+	recordKey = "record.json"
+
+	// Location names the record for the user.
+	Location = "ConfigMap " + namespace + "/" + name
+	// DeleteCommand removes the record.
+	DeleteCommand = "kubectl -n " + namespace + " delete configmap " + name
+)
+
+// Record is issuer.Record with the optional fields that only the engine reads.
+type Record struct {
+	issuer.Record
+	// Attempt is the transition that the unspent waivers and the canary belong to.
+	Attempt *Attempt `json:"attempt,omitempty"`
+	// TrippedStage is the stage that Tripped is about. Empty means the drop.
+	TrippedStage issuer.Stage `json:"trippedStage,omitempty"`
+}
+
+// Attempt is one try at taking the cluster to a stage.
+type Attempt struct {
+	Stage issuer.Stage `json:"stage"`
+	Since time.Time    `json:"since"`
+	// Servers are the IDs of the servers that it set out from.
+	Servers []string `json:"servers"`
+	// Started is true once the spec is at the stage, or is about to be written.
+	Started bool `json:"started,omitempty"`
+}
+
+// Parse reads a record in the format of this or any earlier release.
+func Parse(data []byte) (*Record, error) {
+	base, err := issuer.ParseRecord(data)
+	if err != nil {
+		return nil, err
+	}
+	var r Record
+	if err := json.Unmarshal(data, &r); err != nil {
+		return nil, fmt.Errorf("it has a wrong value: %w", err)
+	}
+	r.Record = *base
+	return &r, nil
+}

@@ -1,0 +1,92 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"issuer-migrate/internal/engine"
+	"issuer-migrate/internal/kops"
+	"issuer-migrate/internal/kube"
+	"issuer-migrate/internal/kube/refresh"
+	"issuer-migrate/internal/sleep"
+	"issuer-migrate/internal/state"
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
+	"issuer-migrate/pkg/verify"
+)
+
+// New returns a Migrator. It makes no request.
+func New(config Config) (*Migrator, error) {
+	if config.Kube == nil {
+		return nil, errors.New("no Kubernetes client configuration")
+	}
+	k := config.Kops
+	if err := cmp.Or(kops.CheckRollArgs(k.RollArgs), kops.CheckUpdateArgs(k.UpdateArgs)); err != nil {
+		return nil, err
+	}
+	progress := &engine.Progress{Out: config.Progress}
+	cluster, err := verify.New(config.Kube, progress.Say)
+	if err != nil {
+		return nil, err
+	}
+	connection := rest.CopyConfig(config.Kube)
+	connection.QPS, connection.Burst, connection.Timeout = 50, 100, 30*time.Second
+	connection.Wrap(kube.RetryThrottled)
+	client, err := kubernetes.NewForConfig(connection)
+	if err != nil {
+		return nil, fmt.Errorf("setting up the Kubernetes client: %w", err)
+	}
+	cloud := oidc.New(config.AWS, progress.Say)
+	cli := &kops.CLI{
+		Path: cmp.Or(k.Path, "kops"), Name: k.Name, State: k.State, Kubeconfig: k.Kubeconfig,
+		RollArgs: k.RollArgs, UpdateArgs: k.UpdateArgs, Client: client, Progress: progress.Say,
+	}
+	readers := engine.Readers{
+		Kops: cli, API: cluster, Cluster: cluster, Tokens: cluster, AWS: cloud, Clock: sleep.Clock{},
+		Roles: func(ctx context.Context, from, to string) (oidc.Roles, error) {
+			return cloud.Roles(ctx, from, to, false)
+		},
+		StateVersion: func(ctx context.Context, configBase issuer.Store) (string, error) {
+			// A store outside AWS has no region to find; any will do to sign with.
+			region, _ := cloud.BucketRegion(ctx, configBase.Bucket)
+			configBase.Region = cmp.Or(region, config.AWS.Region, "us-east-1")
+			return kops.StateVersion(ctx, config.AWS, configBase)
+		},
+	}
+	writers := engine.Writers{
+		Kops: cli, Publish: cloud.Publish, RemoveProbes: cluster.RemoveProbes,
+		Records: &state.ConfigMap{Client: client}, Lock: state.NewLock(client, cluster.Now, progress.Say),
+		EditRoles: func(ctx context.Context, from, to string) (oidc.Roles, error) {
+			return cloud.Roles(ctx, from, to, true)
+		},
+		Evict: func(ctx context.Context, pods []issuer.PodRef, o refresh.Options) ([]issuer.PodRef, issuer.Checks, error) {
+			o.Exclude = config.Exclude
+			return refresh.Run(ctx, client, pods, o)
+		},
+	}
+	return &Migrator{engine.Engine{Config: config.forEngine(), Readers: readers, Writers: writers, Progress: progress}}, nil
+}
+
+// forEngine fills in the defaults, and reads the environment.
+func (c Config) forEngine() engine.Config {
+	e := c.Evidence
+	return engine.Config{
+		Name: c.Kops.Name, State: c.Kops.State, Region: c.AWS.Region, StateACL: strings.TrimSpace(os.Getenv("KOPS_STATE_S3_ACL")),
+		ClusterOnly: c.ClusterOnly, Target: c.Target, Yes: c.Yes, Owner: c.Owner, Waivers: c.Waivers,
+		CreateBucket: c.CreateBucket, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
+		Search: verify.Search{
+			NodeProbe: !e.SkipNodeProbe, ScanSecrets: !e.SkipSecrets, Strict: e.Strict, SystemNamespaces: e.SystemNamespaces,
+			AuditLogs: e.AuditLogs, Window: cmp.Or(e.Window, verify.DefaultWindow), Probes: e.Probes,
+		},
+		Wait: c.Wait, Timeout: cmp.Or(c.Timeout, DefaultTimeout), Settle: cmp.Or(c.Settle, DefaultSettle), Soak: cmp.Or(c.Soak, DefaultSoak),
+		Deadline: credentialsExpiry(c.Kube).Earlier(engine.Limit{At: c.Deadline, What: "--deadline is"}),
+	}
+}
