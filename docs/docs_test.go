@@ -79,21 +79,25 @@ func TestTheChecksThatCantBeWaivedAreListed(t *testing.T) {
 
 // actions has the calls that take other IAM actions than the one of their own name.
 var actions = map[string][]string{
-	"s3.HeadBucket":                   {"s3:ListBucket"},
-	"s3.ListObjectsV2":                {"s3:ListBucket"},
-	"s3.GetBucketEncryption":          {"s3:GetEncryptionConfiguration"},
-	"s3.GetPublicAccessBlock":         {"s3:GetBucketPublicAccessBlock"},
-	"s3.PutPublicAccessBlock":         {"s3:PutBucketPublicAccessBlock"},
-	"s3.PutObject":                    {"s3:PutObject", "s3:PutObjectAcl"},
-	"s3control.GetPublicAccessBlock":  {"s3:GetAccountPublicAccessBlock"},
-	"iam.CreateOpenIDConnectProvider": {"iam:CreateOpenIDConnectProvider", "iam:TagOpenIDConnectProvider"},
-	"sts.GetCallerIdentity":           {},
-	"sts.AssumeRoleWithWebIdentity":   {},
+	"s3.HeadBucket":                         {"s3:ListBucket"},
+	"s3.ListObjectsV2":                      {"s3:ListBucket"},
+	"s3.GetBucketEncryption":                {"s3:GetEncryptionConfiguration"},
+	"s3.GetPublicAccessBlock":               {"s3:GetBucketPublicAccessBlock"},
+	"s3.PutPublicAccessBlock":               {"s3:PutBucketPublicAccessBlock"},
+	"s3.PutObject":                          {"s3:PutObject", "s3:PutObjectAcl"},
+	"s3control.GetPublicAccessBlock":        {"s3:GetAccountPublicAccessBlock"},
+	"iam.CreateOpenIDConnectProvider":       {"iam:CreateOpenIDConnectProvider", "iam:TagOpenIDConnectProvider"},
+	"s3.CreateBucket":                       {"s3:CreateBucket", "s3:TagResource"},
+	"s3.ListBuckets":                        {"s3:ListAllMyBuckets"},
+	"s3.GetBucketLifecycleConfiguration":    {"s3:GetLifecycleConfiguration"},
+	"cloudfront.CreateDistributionWithTags": {"cloudfront:CreateDistribution", "cloudfront:TagResource"},
+	"sts.GetCallerIdentity":                 {},
+	"sts.AssumeRoleWithWebIdentity":         {},
 }
 
 func TestTheIAMPolicyAllowsWhatIsCalledAndNoMore(t *testing.T) {
 	var needed []string
-	for call := range matches(`&((?:s3|s3control|iam|sts)\.\w+)Input\{`, sourceOf(t, "../pkg/oidc")) {
+	for call := range matches(`&((?:s3|s3control|iam|sts|cloudfront|autoscaling)\.\w+)Input\{`, sourceOf(t, "../pkg/oidc")) {
 		takes, differs := actions[call]
 		if !differs {
 			takes = []string{strings.Replace(call, ".", ":", 1)}
@@ -103,7 +107,7 @@ func TestTheIAMPolicyAllowsWhatIsCalledAndNoMore(t *testing.T) {
 	slices.Sort(needed)
 	needed = slices.Compact(needed)
 	_, policy, _ := strings.Cut(read(t, "aws.md"), "\n## Permissions\n")
-	if allowed := slices.Sorted(maps.Keys(matches(`"((?:s3|iam|sts):\w+)"`, policy))); len(needed) == 0 || !slices.Equal(allowed, needed) {
+	if allowed := slices.Sorted(maps.Keys(matches(`"((?:s3|iam|sts|cloudfront|autoscaling):\w+)"`, policy))); len(needed) == 0 || !slices.Equal(allowed, needed) {
 		t.Errorf("aws.md allows\n%q\nand the code needs\n%q", allowed, needed)
 	}
 }

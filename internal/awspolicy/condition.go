@@ -70,7 +70,7 @@ func (o operator) compare(value, actual string) Answer {
 		return answer(value == actual)
 	case "StringEqualsIgnoreCase", "Bool":
 		return answer(strings.EqualFold(value, actual))
-	case "StringLike":
+	case "StringLike", "ArnLike", "ArnEquals":
 		return answer(like(value, actual))
 	case "NumericLessThan":
 		limit, err1 := strconv.ParseFloat(value, 64)

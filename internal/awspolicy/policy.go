@@ -1,5 +1,5 @@
-// Package awspolicy reads bucket policies and trust policies, and adds
-// statements to them without touching those that are there.
+// Package awspolicy reads bucket policies and trust policies, and adds or
+// removes statements without touching the others.
 package awspolicy
 
 import (
@@ -95,6 +95,12 @@ func (p Policy) With(statements ...Statement) Policy {
 		}
 		p.Statements = append(p.Statements, s)
 	}
+	return p
+}
+
+// Without returns the policy less the statements that match.
+func (p Policy) Without(match func(Statement) bool) Policy {
+	p.Statements = slices.DeleteFunc(slices.Clone(p.Statements), match)
 	return p
 }
 

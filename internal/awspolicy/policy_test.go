@@ -158,3 +158,49 @@ func TestTwinsNeverLockOutAndNeverWiden(t *testing.T) {
 		}
 	})
 }
+
+func TestATwinUsesItsOwnIssuersVariables(t *testing.T) {
+	p := parse(t, `{"Effect":"Allow","Principal":{"Federated":"OLD"},"Action":"sts:*","Condition":{"StringEquals":{"aws:RequestTag/sa":"x-${OLD:sub}-${aws:userid}"}}}`)
+	twins := p.Twins(from, to)
+	if want := `"x-${` + to.Key("sub") + `}-${aws:userid}"`; len(twins) != 1 || !strings.Contains(twins[0].String(), want) {
+		t.Fatalf("got %v, want %s in it", twins, want)
+	}
+	if _, wider, _ := p.With(twins...).Excess(from, to); wider || len(p.With(twins...).Twins(from, to)) > 0 {
+		t.Errorf("the twin is not taken for one")
+	}
+}
+
+func TestWiderTrustInTheNewIssuerIsFound(t *testing.T) {
+	allow := func(principal, condition string) string {
+		return `{"Effect":"Allow","Principal":{"Federated":` + principal + `},"Action":"sts:AssumeRoleWithWebIdentity","Condition":{` + condition + `}}`
+	}
+	old := allow(`"OLD"`, `"StringEquals":{"OLD:sub":"shop:web"}`)
+	for name, c := range map[string]struct {
+		statements        []string
+		wider, anySubject bool
+	}{
+		"a twin":               {[]string{old, allow(`"NEW"`, `"StringEquals":{"NEW:sub":"shop:web"}`)}, false, false},
+		"a namespace":          {[]string{old, allow(`"NEW"`, `"StringLike":{"NEW:sub":"shop:*"}`)}, true, false},
+		"no condition":         {[]string{old, allow(`"NEW"`, ``)}, true, true},
+		"only the audience":    {[]string{old, allow(`"NEW"`, `"StringEquals":{"NEW:aud":"sts.amazonaws.com"}`)}, true, true},
+		"a wildcard":           {[]string{old, allow(`"NEW"`, `"StringLike":{"NEW:sub":"system:serviceaccount:*:*"}`)}, true, true},
+		"only OLD's, if there": {[]string{allow(`["OLD","NEW"]`, `"StringEqualsIfExists":{"OLD:sub":"shop:web"}`)}, true, true},
+		"both without":         {[]string{allow(`["OLD","NEW"]`, ``)}, false, false},
+	} {
+		if _, wider, anySubject := parse(t, c.statements...).Excess(from, to); wider != c.wider || anySubject != c.anySubject {
+			t.Errorf("%s: wider %t, any subject %t", name, wider, anySubject)
+		}
+	}
+}
+
+func TestWithoutProviderKeepsEverybodyElse(t *testing.T) {
+	const other = `{"Effect":"Deny","Principal":"*","Action":"sts:TagSession","Future":1}`
+	got := parse(t, `{"Effect":"Allow","Principal":{"Federated":"OLD"},"Action":"sts:*"}`, other,
+		`{"Effect":"Allow","Principal":{"Federated":["OLD","NEW"]},"Action":"sts:*","Condition":{"StringEquals":{"NEW:sub":"a"}}}`,
+		`{"Effect":"Allow","Principal":{"Federated":"OLD","Service":"ec2"},"Action":"sts:*"}`).WithoutProvider(from)
+	want := parse(t, other, `{"Effect":"Allow","Principal":{"Federated":"NEW"},"Action":"sts:*","Condition":{"StringEquals":{"NEW:sub":"a"}}}`,
+		`{"Effect":"Allow","Principal":{"Service":"ec2"},"Action":"sts:*"}`)
+	if got.String() != want.String() {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}

@@ -1,6 +1,8 @@
 package awspolicy
 
 import (
+	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -57,6 +59,77 @@ func (p Policy) Obstacle(from, to Provider) (Statement, bool) {
 	return Statement{}, false
 }
 
+// Excess returns a statement that lets in tokens of `to` whose equals from `from` may be kept out.
+// anySubject says that it takes every service account, which no statement for `from` does.
+func (p Policy) Excess(from, to Provider) (excess Statement, found, anySubject bool) {
+	originals := p.rules(from, to)
+	for _, r := range p.rules(to, from) {
+		if r.Effect != Allow || !r.covers(WebIdentity) || slices.ContainsFunc(originals, func(o rule) bool { return o.includes(r) }) {
+			continue
+		}
+		if r.takesAnySubject() && !slices.ContainsFunc(originals, rule.takesAnySubject) {
+			return r.Statement, true, true
+		}
+		excess, found = r.Statement, true
+	}
+	return excess, found, false
+}
+
+func (r rule) takesAnySubject() bool {
+	return r.Effect == Allow && !slices.ContainsFunc(r.tests, func(t test) bool {
+		return t.claim && strings.EqualFold(t.key, "sub") && parseOperator(t.operator).present(t.values, "system:serviceaccount:\x00:\x00") != Yes
+	})
+}
+
+// Names reports whether a statement has the provider among its principals.
+func (p Policy) Names(provider Provider) bool {
+	return slices.ContainsFunc(p.Statements, func(s Statement) bool { return s.names(provider) })
+}
+
+func (s Statement) names(provider Provider) bool {
+	return slices.Contains(s.Principal["Federated"], string(provider))
+}
+
+// WithoutProvider returns the policy less the statements that are about the provider alone.
+// One that has other principals too loses only that one.
+func (p Policy) WithoutProvider(provider Provider) Policy {
+	var kept []Statement
+	for _, s := range p.Statements {
+		if s.names(provider) {
+			s.Principal = maps.Clone(s.Principal)
+			s.Principal["Federated"] = slices.DeleteFunc(slices.Clone(s.Principal["Federated"]), func(name string) bool { return name == string(provider) })
+			maps.DeleteFunc(s.Principal, func(_ string, names Values) bool { return len(names) == 0 })
+			if len(s.Principal) == 0 {
+				continue
+			}
+			s.raw = nil
+		}
+		kept = append(kept, s)
+	}
+	p.Statements = kept
+	return p
+}
+
+// ownClaim stands for "${ADDRESS:" in a rule's values, so that two providers' rules can be compared.
+const ownClaim = "${\x00"
+
+func (p Provider) withoutVariables(values Values) Values {
+	variable := regexp.MustCompile(`(?i)\$\{\s*` + regexp.QuoteMeta(p.Key("")))
+	values = slices.Clone(values)
+	for i, value := range values {
+		values[i] = variable.ReplaceAllLiteralString(value, ownClaim)
+	}
+	return values
+}
+
+func (p Provider) withVariables(values Values) Values {
+	values = slices.Clone(values)
+	for i, value := range values {
+		values[i] = strings.ReplaceAll(value, ownClaim, "${"+p.Key(""))
+	}
+	return values
+}
+
 // rule is what a statement says about one provider's tokens.
 type rule struct {
 	Statement
@@ -75,7 +148,7 @@ type test struct {
 // the other provider's claims are decided here: these tokens don't have them.
 func (p Policy) rules(provider, other Provider) (rules []rule) {
 	for _, s := range p.Statements {
-		named := slices.Contains(s.Principal["Federated"], string(provider))
+		named := s.names(provider)
 		denied := s.Effect == Deny && (s.Principal.everyone() || slices.Contains(s.Principal["Federated"], "*"))
 		if !named && !denied || !s.covers(WebIdentity) && !s.covers("sts:TagSession") && !s.covers("sts:SetSourceIdentity") {
 			continue
@@ -83,6 +156,7 @@ func (p Policy) rules(provider, other Provider) (rules []rule) {
 		r, possible := rule{Statement: s}, true
 		for name, keys := range s.Condition {
 			for key, values := range keys {
+				values = provider.withoutVariables(values)
 				if claim, ok := provider.claim(key); ok {
 					r.tests = append(r.tests, test{name, claim, true, values})
 				} else if _, ok := other.claim(key); ok {
@@ -112,7 +186,7 @@ func (r rule) about(provider Provider) Statement {
 		if s.Condition[t.operator] == nil {
 			s.Condition[t.operator] = map[string]Values{}
 		}
-		s.Condition[t.operator][t.key] = t.values
+		s.Condition[t.operator][t.key] = provider.withVariables(t.values)
 	}
 	return s
 }

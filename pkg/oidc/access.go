@@ -11,8 +11,6 @@ import (
 const (
 	publicRead      = "public-read"
 	maxBucketPolicy = 20 << 10
-
-	orCDN = "put a CDN in front of a private bucket and give its URL with --to."
 )
 
 // settings is what decides who can read a bucket's objects.
@@ -43,13 +41,46 @@ func (b bucket) settings(ctx context.Context) (s settings, err error) {
 }
 
 // granted reports whether the policy lets anybody read both documents.
-func (s Site) granted(policy awspolicy.Policy) bool {
-	for _, path := range documentPaths {
-		if _, allowed := policy.Find(awspolicy.Allow, awspolicy.AnonymousRead(s.objectARN(path))); allowed != awspolicy.Yes {
+func (s Site) granted(policy awspolicy.Policy) bool { return s.allows(policy, awspolicy.AnonymousRead) }
+
+func (s Site) allows(policy awspolicy.Policy, read func(resource string) awspolicy.Request) bool {
+	for _, document := range s.documentARNs() {
+		if _, allowed := policy.Find(awspolicy.Allow, read(document)); allowed != awspolicy.Yes {
 			return false
 		}
 	}
 	return true
+}
+
+// read is the request by which a document is fetched for STS, unless a CDN of the user's does that.
+func (v *survey) read(resource string) awspolicy.Request {
+	if v.site.CDN != nil {
+		return awspolicy.CloudFrontRead(resource, v.cdn.arn)
+	}
+	return awspolicy.AnonymousRead(resource)
+}
+
+// checkAccess judges the settings of a bucket of our own account.
+func (v *survey) checkAccess(ctx context.Context, set settings) {
+	s := v.site
+	if v.policy = set.policy; s.direct() {
+		v.chooseAccess(ctx, set)
+	} else {
+		v.add(s.checkPrivate())
+	}
+	v.add(v.checkPolicy(set))
+	if s.direct() || s.CDN != nil {
+		v.add(s.checkEncryption(set.kms))
+	}
+	v.add(v.checkStateACL(set)...)
+	if !v.create {
+		v.add(v.checkWriters(ctx, set)...)
+		v.add(v.checkLifecycle(ctx))
+	}
+}
+
+func (s Site) checkPrivate() issuer.Check {
+	return pass(idPublic, "nothing is made public: %s must serve the documents from %s", s.Issuer, s.Store)
 }
 
 // chooseAccess finds the way to make the documents public that kOps' later
@@ -59,7 +90,7 @@ func (s Site) granted(policy awspolicy.Policy) bool {
 // public under another cluster that relies on ACLs.
 func (v *survey) chooseAccess(ctx context.Context, set settings) {
 	s := v.site
-	account, err := v.client.accountBlock(ctx, v.account.id, s.Store.Region)
+	account, err := v.client.accountBlock(ctx, v.storage.id, s.Store.Region)
 	effective, granted := set.block.or(account), s.granted(set.policy)
 	aclsWork := set.acls && !effective.ignoreACLs && !set.public
 	kopsSendsACL := s.Issuer == s.Store.URL(s.IPv6Only) && (s.StateACL == "" || s.StateACL == publicRead)
@@ -76,12 +107,12 @@ func (v *survey) chooseAccess(ctx context.Context, set settings) {
 	case err != nil:
 		v.add(unknown(idAccount, err))
 	case !v.access.acl && (account.restrict || v.access.grant && account.blockPolicy):
-		v.add(fail(idAccount, "This tool never changes an account's settings. Have BlockPublicPolicy and RestrictPublicBuckets turned off for the account (or its organization), or "+orCDN,
-			"Block Public Access of account %s keeps the documents private", v.account.id))
+		v.add(fail(idAccount, "This tool never changes an account's settings. Have BlockPublicPolicy and RestrictPublicBuckets turned off for the account (or its organization), or "+orCreateCDN,
+			"Block Public Access of account %s keeps the documents private", v.storage.id))
 	default:
-		v.add(pass(idAccount, "Block Public Access of account %s lets the documents be public", v.account.id))
+		v.add(pass(idAccount, "Block Public Access of account %s lets the documents be public", v.storage.id))
 	}
-	v.add(v.checkPublic(set), v.checkPolicy(set.policy), s.checkEncryption(set.kms))
+	v.add(v.checkPublic(set))
 	if aclsWork && v.access.grant {
 		v.add(v.checkNeighbours(ctx))
 	}
@@ -97,7 +128,7 @@ func (v *survey) checkPublic(set settings) issuer.Check {
 		return fail(idPublic, "Remove that statement, or use another bucket; --create-bucket makes one.",
 			"only Block Public Access keeps statement %s of bucket %s from taking effect: turning it off would expose more than the two documents", dormant.Name(), name)
 	case v.access.loosen && !v.site.AllowPublicPolicy && !v.create:
-		return fail(idPublic, "Add --allow-public-policy to turn off BlockPublicPolicy and RestrictPublicBuckets on this bucket; only the two documents become public. Or "+orCDN,
+		return fail(idPublic, "Add --allow-public-policy to turn off BlockPublicPolicy and RestrictPublicBuckets on this bucket; only the two documents become public. Or "+orCreateCDN,
 			"Block Public Access of bucket %s keeps the documents private, so STS could not read them", name)
 	case v.access.grant:
 		return pass(idPublic, "the policy of bucket %s can let anybody read the two documents, whoever writes them", name)
@@ -105,26 +136,35 @@ func (v *survey) checkPublic(set settings) issuer.Check {
 	return pass(idPublic, "the policy of bucket %s lets anybody read the two documents, whoever writes them", name)
 }
 
-func (v *survey) checkPolicy(policy awspolicy.Policy) issuer.Check {
+func (v *survey) checkPolicy(set settings) issuer.Check {
 	const remedy = "Exempt the two documents from that statement with NotResource, or use another bucket."
-	s := v.site
+	s, policy := v.site, set.policy
 	check, acl := pass(idPolicy, "nothing in the policy of bucket %s is in the way", s.Store.Bucket), s.StateACL
 	if v.access.acl {
 		acl = publicRead
 	}
+	reads, reader, grown := "anonymous reads", "STS", policy
+	if s.CDN != nil {
+		reads, reader, grown = "CloudFront's reads", "CloudFront", v.withCDNGrant(policy)
+	} else if v.access.grant {
+		grown = s.withGrant(policy)
+	}
 	for _, path := range documentPaths {
-		if denial, denied := policy.Find(awspolicy.Deny, awspolicy.Write(s.objectARN(path), acl)); denied == awspolicy.Yes {
-			return fail(idPolicy, remedy, "statement %s of the bucket's policy denies kOps' way of writing %s, which leaves encryption to the bucket's default", denial.Name(), s.objectURL(path))
+		if denial, denied := policy.Find(awspolicy.Deny, awspolicy.Write(s.objectARN(path), acl, set.kms)); denied == awspolicy.Yes {
+			return fail(idPolicy, remedy, "statement %s of the bucket's policy denies kOps' way of writing %s, which names no KMS key and leaves encryption to the bucket's default", denial.Name(), s.objectURL(path))
 		}
-		switch denial, denied := policy.Find(awspolicy.Deny, awspolicy.AnonymousRead(s.objectARN(path))); denied {
+		if !s.direct() && s.CDN == nil {
+			continue
+		}
+		switch denial, denied := policy.Find(awspolicy.Deny, v.read(s.objectARN(path))); denied {
 		case awspolicy.Yes:
-			return fail(idPolicy, remedy, "statement %s of the bucket's policy denies anonymous reads of %s", denial.Name(), s.objectURL(path))
+			return fail(idPolicy, remedy, "statement %s of the bucket's policy denies %s of %s", denial.Name(), reads, s.objectURL(path))
 		case awspolicy.Maybe:
-			check = finding(idPolicy, issuer.Unknown, remedy, "statement %s of the bucket's policy may deny STS the reading of %s, even if it can be read from here", denial.Name(), s.objectURL(path))
+			check = finding(idPolicy, issuer.Unknown, remedy, "statement %s of the bucket's policy may deny %s the reading of %s, even if it can be read from here", denial.Name(), reader, s.objectURL(path))
 		case awspolicy.No:
 		}
 	}
-	if size := len(policy.With(s.grant()).String()); v.access.grant && size > maxBucketPolicy {
+	if size := len(grown.String()); size > maxBucketPolicy {
 		return fail(idPolicy, "Shorten the policy, or use another bucket.", "the policy of bucket %s would grow to %d bytes, and S3 takes %d", s.Store.Bucket, size, maxBucketPolicy)
 	}
 	return check
@@ -133,7 +173,7 @@ func (v *survey) checkPolicy(policy awspolicy.Policy) issuer.Check {
 func (s Site) checkEncryption(kms bool) issuer.Check {
 	if kms {
 		return fail(idEncryption, "Set the bucket's default encryption to SSE-S3 (AES256), or use another bucket; --create-bucket makes one.",
-			"bucket %s encrypts with KMS by default: kOps writes with the default, and such objects can't be read anonymously", s.Store.Bucket)
+			"bucket %s encrypts with KMS by default: kOps writes with the default, and such objects can't be read anonymously, nor by CloudFront without a key policy for it", s.Store.Bucket)
 	}
 	return pass(idEncryption, "the default encryption of bucket %s allows anonymous reads", s.Store.Bucket)
 }
@@ -148,23 +188,4 @@ func (v *survey) checkNeighbours(ctx context.Context) issuer.Check {
 			"s3://%s/%s is public by its ACL, which kOps takes away at its next update once the bucket's policy is public", store.Bucket, key)
 	}
 	return pass(idNeighbours, "no other issuer in bucket %s relies on ACLs", store.Bucket)
-}
-
-// checkForeignAccess is chooseAccess for a bucket of another account, whose
-// policy only its owner can read or change.
-func (v *survey) checkForeignAccess(ctx context.Context) {
-	const remedy = "Have its owner add the statement that `issuer-migrate publish --out DIR` writes, with ACLs off and SSE-S3 as the default encryption."
-	s := v.site
-	public, err := v.bucket.public(ctx)
-	switch {
-	case err != nil:
-		v.errs = append(v.errs, err)
-	case !public:
-		v.add(fail(idPublic, remedy, "bucket %s belongs to another account and has no public policy", s.Store.Bucket))
-	case !v.client.Served(ctx, s.Issuer, s.Keys).Blocked():
-		v.add(pass(idPublic, "the owner of bucket %s lets anybody read the two documents", s.Store.Bucket))
-	default:
-		v.add(finding(idAccount, issuer.Unknown, remedy+" Then waive this check: the documents are still fetched from outside once they are written.",
-			"bucket %s belongs to another account, whose settings can't be read from here", s.Store.Bucket))
-	}
 }

@@ -92,16 +92,6 @@ func (c *Client) accountBlock(ctx context.Context, id, region string) (block, er
 	return block{aws.ToBool(set.BlockPublicAcls), aws.ToBool(set.IgnorePublicAcls), aws.ToBool(set.BlockPublicPolicy), aws.ToBool(set.RestrictPublicBuckets)}, nil
 }
 
-// foreign reports whether the bucket belongs to another account.
-func (b bucket) foreign(ctx context.Context, account string) (bool, error) {
-	_, err := b.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: b.name, ExpectedBucketOwner: &account})
-	if !isDenied(err) {
-		return false, b.failed("s3:ListBucket", err)
-	}
-	_, err = b.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: b.name})
-	return err == nil, b.failed("s3:ListBucket", err)
-}
-
 // policy returns the bucket's policy. Only S3's word that there is none gives
 // an empty one, since a put replaces the whole.
 func (b bucket) policy(ctx context.Context) (awspolicy.Policy, error) {

@@ -29,6 +29,17 @@ var (
 	idAudiences   = check.RolesAudiences
 	idRotation    = check.KeysRotation
 	idOmitted     = check.KeysOmitted
+
+	idClusterAccount = check.AWSAccount
+	idWriters        = check.DiscoveryWriters
+	idLifecycle      = check.DiscoveryLifecycle
+	idEndpoint       = check.DiscoveryEndpoint
+	idStateACL       = check.DiscoveryStateACL
+	idReach          = check.DiscoveryReach
+	idCDN            = check.DiscoveryCDN
+	idShared         = check.CleanupShared
+	idRolesLeft      = check.CleanupRoles
+	idLeft           = check.CleanupLeft
 )
 
 func pass(id, format string, args ...any) issuer.Check {
@@ -50,6 +61,14 @@ func finding(id string, result issuer.Result, remedy, format string, args ...any
 // unknown is the check that could not be made because of the error.
 func unknown(id string, err error) issuer.Check {
 	return finding(id, issuer.Unknown, remedyFor(err), "%v", err)
+}
+
+// withRemedy adds the way out to an error, which may be nil.
+func withRemedy(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w. %s", err, remedyFor(err))
 }
 
 func remedyFor(err error) string {

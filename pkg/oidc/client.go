@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -11,9 +12,6 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/aws/arn"
-	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
-	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -22,22 +20,24 @@ import (
 	"github.com/aws/smithy-go"
 	smithyendpoints "github.com/aws/smithy-go/endpoints"
 
-	"issuer-migrate/internal/awspolicy"
+	"issuer-migrate/internal/sleep"
 )
 
 const (
 	defaultPatience = 30 * time.Second
-	attemptLimit    = 30 * time.Second // for one request to AWS
-	maxAttempts     = 8
+	shortestPause   = 10 * time.Millisecond
 )
 
-// Client talks to S3, IAM and STS, and to issuers as an anonymous stranger would.
+// Client talks to S3, CloudFront, IAM and STS, and to issuers as an anonymous stranger would.
 type Client struct {
 	// Patience is how long a change may take to show, as IAM, a bucket's settings
 	// and CDNs all lag. New sets it to 30 seconds.
 	Patience time.Duration
 
-	config   aws.Config
+	config aws.Config
+	// cluster is config with the credentials of role, if there is one. iam uses it.
+	cluster  aws.Config
+	role     string
 	iam      *iam.Client
 	sts      *sts.Client
 	progress func(string)
@@ -53,20 +53,15 @@ func New(cfg aws.Config, progress func(string)) *Client {
 		cfg.HTTPClient = awshttp.NewBuildableClient()
 	}
 	if client, ok := cfg.HTTPClient.(*awshttp.BuildableClient); ok && client.GetTimeout() == 0 {
-		cfg.HTTPClient = client.WithTimeout(attemptLimit)
-	}
-	if cfg.Retryer == nil {
-		// IAM's rate limit is shared by the whole account, and outlasts the SDK's three attempts.
-		cfg.Retryer = func() aws.Retryer {
-			return retry.NewStandard(func(o *retry.StandardOptions) {
-				o.MaxAttempts, o.MaxBackoff, o.RateLimiter = maxAttempts, 5*time.Second, ratelimit.None
-			})
-		}
+		cfg.HTTPClient = client.WithTimeout(attemptLimit).WithDialerOptions(func(d *net.Dialer) { d.Timeout = connectLimit })
 	}
 	if progress == nil {
 		progress = func(string) {}
 	}
-	return &Client{Patience: defaultPatience, config: cfg, iam: iam.NewFromConfig(cfg), sts: sts.NewFromConfig(cfg), progress: progress}
+	if cfg.Retryer == nil {
+		cfg.Retryer = func() aws.Retryer { return newRetryer(progress) }
+	}
+	return &Client{Patience: defaultPatience, config: cfg, cluster: cfg, iam: iam.NewFromConfig(cfg), sts: sts.NewFromConfig(cfg), progress: progress}
 }
 
 func (c *Client) s3(region string) *s3.Client {
@@ -96,25 +91,6 @@ func (controlEndpoints) ResolveEndpoint(ctx context.Context, p s3control.Endpoin
 	return s3control.NewDefaultEndpointResolverV2().ResolveEndpoint(ctx, p)
 }
 
-// account is the AWS account that the credentials belong to.
-type account struct{ partition, id, caller string }
-
-func (c *Client) account(ctx context.Context) (account, error) {
-	identity, err := c.sts.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
-	if err != nil {
-		return account{}, failed("sts:GetCallerIdentity", "the AWS credentials", err)
-	}
-	caller, err := arn.Parse(aws.ToString(identity.Arn))
-	if err != nil {
-		return account{}, fmt.Errorf("STS names the caller %q: %w", aws.ToString(identity.Arn), err)
-	}
-	return account{caller.Partition, aws.ToString(identity.Account), caller.String()}, nil
-}
-
-func (a account) provider(issuerURL string) awspolicy.Provider {
-	return awspolicy.Provider("arn:" + a.partition + ":iam::" + a.id + ":oidc-provider/" + strings.TrimPrefix(issuerURL, "https://"))
-}
-
 // await calls try until it reports that it is done, or patience runs out.
 func (c *Client) await(ctx context.Context, what string, try func() (done bool)) bool {
 	deadline := time.After(c.Patience)
@@ -131,6 +107,11 @@ func (c *Client) await(ctx context.Context, what string, try func() (done bool))
 		}
 	}
 	return true
+}
+
+// pause is the wait between two looks at something that another run holds.
+func (c *Client) pause(ctx context.Context) error {
+	return sleep.For(ctx, max(min(c.Patience/100, time.Second), shortestPause))
 }
 
 // callError is a failed call to AWS, named by the IAM action that it needs.

@@ -4,9 +4,14 @@ import (
 	"fmt"
 
 	"issuer-migrate/internal/awspolicy"
+	"issuer-migrate/pkg/issuer"
 )
 
-const policyFile = "bucket-policy.json"
+const (
+	policyFile = "bucket-policy.json"
+	// discoveryTemplate takes the place of a discovery document that names PendingIssuer. Terraform fills it in.
+	discoveryTemplate = "openid-configuration.template"
+)
 
 // Files returns, by relative path, what others need to publish the site: the two
 // documents, Terraform (main.tf) and, unless a CDN serves it, a bucket policy with
@@ -20,6 +25,10 @@ func Files(s Site) (map[string][]byte, error) {
 	files, err := s.documents()
 	if err != nil {
 		return nil, err
+	}
+	if s.Issuer == PendingIssuer {
+		files[discoveryTemplate] = files[issuer.DiscoveryPath]
+		delete(files, issuer.DiscoveryPath)
 	}
 	if s.direct() {
 		files[policyFile] = []byte(awspolicy.Policy{}.With(s.grant()).Indented())

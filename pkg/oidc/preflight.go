@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"issuer-migrate/internal/awspolicy"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -21,10 +22,11 @@ func (c *Client) Preflight(ctx context.Context, s Site) issuer.Checks {
 
 // survey is what a site is like now, and what publishing it takes.
 type survey struct {
-	client  *Client
-	site    Site
-	account account
-	bucket  bucket
+	client *Client
+	site   Site
+	// account has the provider, and storage is as whom S3 is called.
+	account, storage account
+	bucket           bucket
 
 	checks issuer.Checks
 	errs   []error // reads that failed
@@ -33,6 +35,11 @@ type survey struct {
 	access   access
 	writes   []write
 	provider provider
+	policy   awspolicy.Policy
+	cdn      distribution
+	foreign  bool
+	// loosened is the bucket's Block Public Access as it was, once this run has changed it.
+	loosened *block
 }
 
 // write is a document to put in the bucket.
@@ -48,7 +55,7 @@ func (c *Client) survey(ctx context.Context, s Site) *survey {
 		return v
 	}
 	var err error
-	if v.account, err = c.account(ctx); err != nil {
+	if v.account, v.storage, err = c.accounts(ctx); err != nil {
 		v.add(unknown(idPermissions, err))
 		return v
 	}
@@ -58,10 +65,10 @@ func (c *Client) survey(ctx context.Context, s Site) *survey {
 	}
 	errs := flatten(append(v.errs, err))
 	for _, err := range errs {
-		v.add(unknown(idPermissions, err))
+		v.add(finding(idPermissions, issuer.Unknown, v.remedyFor(err), "%v", err))
 	}
 	if len(errs) == 0 {
-		v.add(pass(idPermissions, "%s may read the bucket and the IAM provider; permission to write shows when publishing", v.account.caller))
+		v.add(pass(idPermissions, "%s may read what was looked at; permission to write shows when publishing", v.account.caller))
 	}
 	return v
 }
@@ -77,9 +84,12 @@ func flatten(errs []error) (flat []error) {
 	return flat
 }
 
+// doubts are the checks that the user can settle when they are unknown.
+var doubts = []string{idAccount, idPolicy, idWriters, idLifecycle}
+
 func (v *survey) add(checks ...issuer.Check) {
 	for _, check := range checks {
-		doubt := check.ID == idNeighbours || check.Result == issuer.Unknown && (check.ID == idAccount || check.ID == idPolicy)
+		doubt := check.ID == idNeighbours || check.Result == issuer.Unknown && slices.Contains(doubts, check.ID)
 		if check.Blocks() && doubt && v.site.Waived != nil && v.site.Waived(check) {
 			check.Result = issuer.Waived
 		}
@@ -93,43 +103,43 @@ func (v *survey) lookAtBucket(ctx context.Context) error {
 		v.add(fail(idBucket, "Use a bucket and credentials of the cluster's partition.", "region %s is in partition %s, and the credentials are for %s", s.Store.Region, partition, v.account.partition))
 		return nil
 	}
+	v.add(v.checkEndpoint()...)
+	if s.CDN != nil {
+		if err := v.lookAtCDN(ctx); err != nil {
+			return err
+		}
+	}
 	region, err := v.client.BucketRegion(ctx, s.Store.Bucket)
 	switch {
 	case errors.Is(err, ErrNoBucket) && s.CreateBucket:
 		v.create = true
 		v.add(pass(idBucket, "bucket %s will be made in %s", s.Store.Bucket, s.Store.Region))
-		if s.direct() {
-			v.chooseAccess(ctx, settings{block: block{true, true, true, true}})
-		}
+		v.checkAccess(ctx, settings{block: block{true, true, true, true}})
 		return v.lookAtDocuments(ctx)
 	case errors.Is(err, ErrNoBucket):
 		v.add(fail(idBucket, "Check its name, or add --create-bucket.", "bucket %s doesn't exist", s.Store.Bucket))
 		return nil
 	case err != nil:
 		return err
+	}
+
+	whose, err := v.client.bucket(issuer.Store{Bucket: s.Store.Bucket, Region: region}).owner(ctx, v.storage.id)
+	switch {
+	case err != nil:
+		return err
+	case whose == closedBucket || whose == unknownBucket:
+		v.add(v.checkClosed(whose))
+		return nil
 	case region != s.Store.Region:
 		v.add(fail(idBucket, "Plan again with --bucket-region "+region+": the region is part of the issuer's URL.", "bucket %s is in %s, not in %s", s.Store.Bucket, region, s.Store.Region))
 		return nil
-	}
-
-	foreign, err := v.bucket.foreign(ctx, v.account.id)
-	if err != nil {
-		return err
-	}
-	if foreign {
-		v.add(warn(idBucket, "Go on only if you trust that account.", "bucket %s belongs to another account: whoever can write to it can assume the roles that trust this issuer", s.Store.Bucket))
-	} else {
-		v.add(pass(idBucket, "bucket %s is in %s and belongs to account %s", s.Store.Bucket, region, v.account.id))
-	}
-	switch {
-	case !s.direct():
-		v.add(pass(idPublic, "nothing is made public: %s must serve the documents from %s", s.Issuer, s.Store))
-	case foreign:
-		v.checkForeignAccess(ctx)
+	case whose == sharedBucket:
+		v.checkForeign(ctx)
 	default:
+		v.add(pass(idBucket, "bucket %s is in %s and belongs to account %s", s.Store.Bucket, region, v.storage.id))
 		var set settings
 		if set, err = v.bucket.settings(ctx); err == nil {
-			v.chooseAccess(ctx, set)
+			v.checkAccess(ctx, set)
 		}
 	}
 	return errors.Join(err, v.lookAtDocuments(ctx))

@@ -28,17 +28,23 @@ const (
 var signatureAlgorithms = []jose.SignatureAlgorithm{jose.RS256, jose.ES256, jose.ES384, jose.ES512}
 
 // Prove fetches the site's documents as STS does, without credentials and
-// through the issuer's URL. They must have every key of the site and verify the
+// through the issuer's URL, but from this machine. They must have every key of the site and verify the
 // token, which may still name the previous issuer. The IAM provider must have
 // every audience. Without a token, the best result is a warning.
 func (c *Client) Prove(ctx context.Context, s Site, token string) issuer.Checks {
-	return issuer.Checks{c.checkDocumentsServed(ctx, s, token), c.checkProvider(ctx, s)}
+	checks := issuer.Checks{c.checkDocumentsServed(ctx, s, token), c.checkProvider(ctx, s)}
+	if checks[0].Blocks() {
+		return checks
+	}
+	return append(checks, c.checkReach(ctx, s.Issuer)...)
 }
 
 func (c *Client) checkDocumentsServed(ctx context.Context, s Site, token string) issuer.Check {
-	remedy := runPublish
-	if !s.direct() {
-		remedy += fmt.Sprintf(" See that %s serves %s to anybody, and has cached nothing older.", s.Issuer, s.Store)
+	remedy := runPublish + " If that finds nothing to change: "
+	if s.direct() {
+		remedy += unseenDenial
+	} else {
+		remedy += fmt.Sprintf("See that %s serves %s to anybody, and has cached nothing older.", s.Issuer, s.Store)
 	}
 	served, check := c.checkServed(ctx, idServed, remedy, s.Issuer, s.Keys)
 	switch {
@@ -68,6 +74,7 @@ func (c *Client) checkServed(ctx context.Context, id, remedy, issuerURL string, 
 	}
 	_, served, err := c.fetch(ctx, issuerURL)
 	for attempt := 1; attempt < fetchAttempts && errors.Is(err, errNoAnswer) && ctx.Err() == nil; attempt++ {
+		c.progress(issuerURL + " doesn't answer; trying again")
 		_, served, err = c.fetch(ctx, issuerURL)
 	}
 	switch missing := lacking(served, wanted); {
@@ -78,7 +85,7 @@ func (c *Client) checkServed(ctx context.Context, id, remedy, issuerURL string, 
 	case len(missing) > 0:
 		return served, fail(id, remedy, "%s doesn't serve the signing key %s, which the API servers trust", issuerURL, strings.Join(missing, ", "))
 	}
-	return served, pass(id, "anybody can read the documents of %s, with the API servers' %s", issuerURL, english.Plural(len(wanted.Keys), "key"))
+	return served, pass(id, "this machine reads the documents of %s without credentials, with the API servers' %s", issuerURL, english.Plural(len(wanted.Keys), "key"))
 }
 
 func verifies(keys jose.JSONWebKeySet, token string) bool {

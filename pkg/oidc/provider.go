@@ -23,7 +23,9 @@ const clusterTag = "KubernetesCluster"
 
 // tags are kOps', by which `kops delete cluster` finds the provider.
 func (s Site) tags() map[string]string {
-	return map[string]string{"Name": s.Cluster, clusterTag: s.Cluster, "kubernetes.io/cluster/" + s.Cluster: "owned"}
+	tags := map[string]string{"Name": s.Cluster, clusterTag: s.Cluster, "kubernetes.io/cluster/" + s.Cluster: "owned"}
+	maps.Copy(tags, s.Labels)
+	return tags
 }
 
 // provider is an IAM OIDC provider, or the lack of one.

@@ -2,9 +2,11 @@ package oidc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -26,7 +28,7 @@ type step struct {
 // or with dryRun would make.
 //
 // The checks are those of Preflight; if they block, nothing is changed. After a
-// change Publish waits for it to show from outside, and adds a blocking check if
+// change Publish waits for it to show to an anonymous reader, and adds a blocking check if
 // it doesn't. IAM is changed only once the issuer's URL serves the site's keys.
 // After an error, calling it again carries on.
 func (c *Client) Publish(ctx context.Context, s Site, dryRun bool) (changes []string, checks issuer.Checks, err error) {
@@ -34,42 +36,80 @@ func (c *Client) Publish(ctx context.Context, s Site, dryRun bool) (changes []st
 	if v.checks.Blocked() {
 		return nil, v.checks, nil
 	}
+	if s.Issuer == PendingIssuer && !dryRun {
+		return nil, v.checks, errors.New("the distribution's URL is not known yet: CreateCDN comes first")
+	}
 	inS3, inIAM := v.bucketSteps(), c.providerSteps(v.provider, s)
 	if len(inS3)+len(inIAM) == 0 {
 		return nil, v.checks, nil
 	}
 	// A provider makes AWS trust whoever answers at its URL, so the documents are proven first.
-	for _, part := range []struct {
-		steps   []step
-		awaited string
-		check   func() issuer.Check
-	}{
-		{inS3, "the documents to show", func() issuer.Check { return c.checkDocumentsServed(ctx, s, "") }},
-		{inIAM, "the provider to show", func() issuer.Check { return c.checkProvider(ctx, s) }},
-	} {
-		for _, step := range part.steps {
-			if !dryRun {
-				c.progress(step.what)
-				if err := step.do(ctx); err != nil {
-					return changes, v.checks, fmt.Errorf("could not %s: %w. %s", step.what, err, remedyFor(err))
-				}
-			}
-			changes = append(changes, step.what)
-		}
-		var outcome issuer.Check
-		if !dryRun && !c.await(ctx, part.awaited, func() bool { outcome = part.check(); return !outcome.Blocks() }) {
-			return changes, append(v.checks, outcome), ctx.Err()
-		}
+	if changes, err = c.take(ctx, inS3, dryRun); err != nil {
+		return changes, v.checks, fmt.Errorf("%w. %s", err, v.remedyFor(err))
+	}
+	var outcome issuer.Check
+	if !dryRun && !c.await(ctx, "the documents to show", func() bool { outcome = c.checkDocumentsServed(ctx, s, ""); return !outcome.Blocks() }) {
+		return changes, append(v.checks, v.explainUnserved(ctx, outcome)), ctx.Err()
+	}
+	more, err := c.take(ctx, inIAM, dryRun)
+	if changes = append(changes, more...); err != nil {
+		return changes, v.checks, withRemedy(err)
+	}
+	if !dryRun && !c.await(ctx, "the provider to show", func() bool { outcome = c.checkProvider(ctx, s); return !outcome.Blocks() }) {
+		return changes, append(v.checks, outcome), ctx.Err()
 	}
 	return changes, v.checks, nil
 }
 
-// bucketSteps are the changes to make in S3.
-func (v *survey) bucketSteps() (steps []step) {
-	s := v.site
-	if v.create {
-		steps = append(steps, step{fmt.Sprintf("create bucket %s in %s, with ACLs off", s.Store.Bucket, s.Store.Region), v.createBucket})
+// take makes the changes in order, and returns those that it made, or with dryRun would make.
+func (c *Client) take(ctx context.Context, steps []step, dryRun bool) (changes []string, err error) {
+	for _, step := range steps {
+		if !dryRun {
+			c.progress(step.what)
+			if err := step.do(ctx); err != nil {
+				return changes, fmt.Errorf("could not %s: %w", step.what, err)
+			}
+		}
+		changes = append(changes, step.what)
 	}
+	return changes, nil
+}
+
+// explainUnserved gives the remedy for documents that are in place and can't be read. A bucket that
+// this run opened in vain is closed again, unless there is a provider: STS may be reading what this machine can't.
+func (v *survey) explainUnserved(ctx context.Context, outcome issuer.Check) issuer.Check {
+	s := v.site
+	switch {
+	case s.CDN != nil && s.CDN.Certificate != "":
+		outcome.Remedy = fmt.Sprintf("Point the DNS name %s at %s, with a CNAME or an alias record. Then run the command again.", s.aliases()[0], v.cdn.domain)
+	case outcome.Result == issuer.Unknown:
+	case s.CDN != nil:
+		outcome.Remedy = "Run the command again in a few minutes. If that doesn't help, ask whether a control policy of the organization keeps CloudFront from reading the bucket."
+	case s.direct():
+		outcome.Remedy = unseenDenial
+	default:
+		outcome.Remedy = fmt.Sprintf("The documents are in %s. See that %s serves them to anybody, and has cached nothing older; then run the command again.", s.Store, s.Issuer)
+	}
+	switch {
+	case v.loosened == nil || ctx.Err() != nil:
+	case v.provider.exists:
+		outcome.Message += "; Block Public Access stays loosened, as the issuer may be in use"
+	default:
+		outcome.Message += "; " + v.close(ctx)
+	}
+	return outcome
+}
+
+func (v *survey) newBucketSteps() []step {
+	if !v.create {
+		return nil
+	}
+	return []step{{fmt.Sprintf("create bucket %s in %s, with ACLs off", v.site.Store.Bucket, v.site.Store.Region), v.createBucket}}
+}
+
+// bucketSteps are the changes to make in S3 and CloudFront.
+func (v *survey) bucketSteps() []step {
+	s, steps := v.site, slices.Concat(v.newBucketSteps(), v.cdnSteps())
 	var documents []step
 	for _, w := range v.writes {
 		what := "write " + s.objectURL(w.path)
@@ -94,7 +134,7 @@ func (v *survey) bucketSteps() (steps []step) {
 	if v.create {
 		return slices.Concat(steps, open, documents)
 	}
-	return append(documents, open...)
+	return slices.Concat(steps, documents, open)
 }
 
 func (v *survey) createBucket(ctx context.Context) error {
@@ -102,7 +142,7 @@ func (v *survey) createBucket(ctx context.Context) error {
 	if region := v.site.Store.Region; region != "us-east-1" { // which S3 refuses to have named
 		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(region)}
 	}
-	_, err := v.bucket.CreateBucket(ctx, input)
+	err := v.createTagged(ctx, *input)
 	if hasCode(err, "BucketAlreadyExists") {
 		return errors.New("another account has a bucket of that name")
 	} else if err != nil && !hasCode(err, "BucketAlreadyOwnedByYou") { // the answer to an earlier attempt was lost
@@ -112,6 +152,24 @@ func (v *survey) createBucket(ctx context.Context) error {
 		_, err = v.client.BucketRegion(ctx, *v.bucket.name)
 		return !errors.Is(err, ErrNoBucket)
 	})
+	return err
+}
+
+// createTagged gives the bucket the cluster's labels in the same request, as an organization may demand.
+// That takes one more permission, without which the bucket is made bare.
+func (v *survey) createTagged(ctx context.Context, bare s3.CreateBucketInput) error {
+	if labels := v.site.Labels; len(labels) > 0 {
+		tagged, config := bare, *cmp.Or(bare.CreateBucketConfiguration, &types.CreateBucketConfiguration{})
+		for _, key := range slices.Sorted(maps.Keys(labels)) {
+			config.Tags = append(config.Tags, types.Tag{Key: &key, Value: aws.String(labels[key])})
+		}
+		tagged.CreateBucketConfiguration = &config
+		if _, err := v.bucket.CreateBucket(ctx, &tagged); !isDenied(err) {
+			return err
+		}
+		v.add(warn(idBucket, "Tag it yourself; to tag a new bucket, allow s3:TagResource.", "bucket %s could not be given the cluster's cloudLabels", *bare.Bucket))
+	}
+	_, err := v.bucket.CreateBucket(ctx, &bare)
 	return err
 }
 
@@ -135,46 +193,4 @@ func (v *survey) put(ctx context.Context, w write) error {
 		return errors.New("somebody else wrote it in the meantime")
 	}
 	return err
-}
-
-// open lets a policy make the documents public. If the policy is refused, an
-// existing bucket gets its Block Public Access back.
-func (v *survey) open(ctx context.Context) error {
-	if !v.access.loosen {
-		return v.addGrant(ctx)
-	}
-	before, err := v.bucket.block(ctx)
-	if err != nil {
-		return err
-	}
-	if err := v.bucket.setBlock(ctx, block{blockACLs: before.blockACLs, ignoreACLs: before.ignoreACLs}); err != nil {
-		return err
-	}
-	v.client.await(ctx, "S3 to accept a public policy", func() bool {
-		err = v.addGrant(ctx)
-		return !isDenied(err)
-	})
-	if err == nil || v.create {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), attemptLimit)
-	defer cancel()
-	if restoreErr := v.bucket.setBlock(ctx, before); restoreErr != nil {
-		return fmt.Errorf("%w; Block Public Access stays loosened, as %w", err, restoreErr)
-	}
-	return fmt.Errorf("%w; Block Public Access is as it was", err)
-}
-
-// addGrant adds our statement to the policy as it is this moment. S3 has no
-// conditional put of a policy, so the time between read and write is kept short.
-func (v *survey) addGrant(ctx context.Context) error {
-	policy, err := v.bucket.policy(ctx)
-	if err != nil || v.site.granted(policy) {
-		return err
-	}
-	_, err = v.bucket.PutBucketPolicy(ctx, &s3.PutBucketPolicyInput{Bucket: v.bucket.name, Policy: aws.String(policy.With(v.site.grant()).String())})
-	if _, message := apiError(err); isDenied(err) && strings.Contains(message, "BlockPublicPolicy") {
-		return fmt.Errorf("%w; if neither the bucket nor the account shows that setting, ask whether the organization enforces it: then a CDN in front of a private bucket is the way", v.bucket.failed("s3:PutBucketPolicy", err))
-	}
-	return v.bucket.failed("s3:PutBucketPolicy", err)
 }

@@ -2,6 +2,7 @@ package oidc
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -36,6 +37,7 @@ type move struct {
 	from, to awspolicy.Provider
 	toURL    string
 	edit     bool
+	leave    []string
 }
 
 // Roles checks that every role of the account that trusts the issuer `from`
@@ -43,9 +45,19 @@ type move struct {
 // missing, provided that `to` has a provider; it never changes or removes one.
 // Roles of other accounts are out of its sight.
 //
-// What could not be read is an unknown check. The error is that of an edit, and
-// comes with the edits made before it.
+// What could not be read is an unknown check. An edit that fails is a finding for
+// that role and part of the error; the other roles are edited all the same.
 func (c *Client) Roles(ctx context.Context, from, to string, edit bool) (Roles, error) {
+	return c.roles(ctx, from, to, edit, nil)
+}
+
+// EditRoles is Roles with edit, but it leaves the named roles as they are, and an edit that fails is only a finding.
+func (c *Client) EditRoles(ctx context.Context, from, to string, leave []string) Roles {
+	roles, _ := c.roles(ctx, from, to, true, leave) // the checks have it
+	return roles
+}
+
+func (c *Client) roles(ctx context.Context, from, to string, edit bool, leave []string) (Roles, error) {
 	var result Roles
 	giveUp := func(err error) (Roles, error) {
 		result.Checks = append(result.Checks, unknown(idTrust, err))
@@ -68,18 +80,19 @@ func (c *Client) Roles(ctx context.Context, from, to string, edit bool) (Roles, 
 		return giveUp(err)
 	}
 
-	m := move{c, a.provider(from), a.provider(to), to, edit && incoming.exists}
-	roles, err := m.list(ctx)
+	m := move{c, a.provider(from), a.provider(to), to, edit && incoming.exists, leave}
+	roles, err := c.listRoles(ctx)
 	if err != nil {
 		return giveUp(err)
 	}
+	var errs []error
 	for _, role := range roles {
 		if err := m.examine(ctx, role, &result); err != nil {
-			return result, fmt.Errorf("could not make role %s trust %s: %w. %s", aws.ToString(role.RoleName), to, err, remedyFor(err))
+			errs = append(errs, fmt.Errorf("could not make role %s trust %s: %w", aws.ToString(role.RoleName), to, withRemedy(err)))
 		}
 	}
 	switch {
-	case result.Checks.Blocked():
+	case len(result.Checks) > 0:
 	case len(result.Trusting) == 0:
 		result.Checks = append(result.Checks, pass(idTrust, "no role in account %s trusts %s", a.id, from))
 	default:
@@ -88,7 +101,7 @@ func (c *Client) Roles(ctx context.Context, from, to string, edit bool) (Roles, 
 	if len(result.Trusting) > 0 {
 		result.Checks = append(result.Checks, checkAudiences(outgoing, incoming))
 	}
-	return result, nil
+	return result, errors.Join(errs...)
 }
 
 func checkAudiences(outgoing, incoming provider) issuer.Check {
@@ -105,9 +118,9 @@ func checkAudiences(outgoing, incoming provider) issuer.Check {
 	return pass(idAudiences, "%s has every audience of the outgoing provider", incoming.arn)
 }
 
-// list returns the roles whose trust policy mentions any OIDC provider.
-func (m move) list(ctx context.Context) (roles []types.Role, err error) {
-	pages := iam.NewListRolesPaginator(m.iam, &iam.ListRolesInput{MaxItems: aws.Int32(1000)})
+// listRoles returns the roles whose trust policy mentions any OIDC provider.
+func (c *Client) listRoles(ctx context.Context) (roles []types.Role, err error) {
+	pages := iam.NewListRolesPaginator(c.iam, &iam.ListRolesInput{MaxItems: aws.Int32(1000)})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
@@ -155,6 +168,13 @@ func (m move) examine(ctx context.Context, role types.Role, result *Roles) error
 		report(fail(idTrust, "Change that statement so that it treats both issuers alike.", "statement %s of role %s denies tokens of %s that it lets pass from the outgoing issuer", denial.Name(), name, m.toURL))
 		return nil
 	}
+	switch excess, wider, anySubject := policy.Excess(m.from, m.to); {
+	case anySubject:
+		report(fail(idTrust, "Give that statement the condition on the subject that the outgoing issuer's has.",
+			"statement %s of role %s lets every service account of %s assume it, which those of the outgoing issuer can't", excess.Name(), name, m.toURL))
+	case wider:
+		report(warn(idTrust, "See that this is meant.", "statement %s of role %s may let in more tokens of %s than of the outgoing issuer", excess.Name(), name, m.toURL))
+	}
 	twins := policy.Twins(m.from, m.to)
 	if len(twins) == 0 {
 		return nil
@@ -169,13 +189,15 @@ func (m move) examine(ctx context.Context, role types.Role, result *Roles) error
 			"the trust policy of role %s would grow to %d characters with %s, and the account allows %d", name, size, m.toURL, quota))
 		return nil
 	}
-	if !m.edit {
+	if !m.edit || slices.Contains(m.leave, name) {
 		report(fail(idTrust, "Use --allow-role-edits, or add to its trust policy: "+strings.Join(texts, ", "), "role %s would refuse tokens of %s", name, m.toURL))
 		return nil
 	}
 	change := fmt.Sprintf("add %s for %s to the trust policy of role %s", english.Plural(len(twins), "statement"), m.toURL, name)
 	m.progress(change)
-	if err := m.addTwins(ctx, name); err != nil {
+	if err := m.editTrust(ctx, name, func(now awspolicy.Policy) awspolicy.Policy { return now.With(now.Twins(m.from, m.to)...) }); err != nil {
+		report(fail(idTrust, remedyFor(err)+" Or waive this role alone, or add to its trust policy: "+strings.Join(texts, ", "),
+			"role %s would refuse tokens of %s, and could not be edited: %v", name, m.toURL, err))
 		return err
 	}
 	result.Changes = append(result.Changes, change)
@@ -194,32 +216,27 @@ func (m move) trustQuota(ctx context.Context, size int) int {
 	return max(defaultTrustQuota, int(summary.SummaryMap["AssumeRolePolicySizeQuota"]))
 }
 
-// addTwins edits the policy as it is this moment, not as it was listed: an
+// editTrust edits a trust policy as it is this moment, not as it was listed: an
 // update replaces the whole. It returns once IAM shows the result.
-func (m move) addTwins(ctx context.Context, name string) error {
-	policy, twins, err := m.missing(ctx, name)
-	if err != nil || len(twins) == 0 {
+func (c *Client) editTrust(ctx context.Context, name string, edit func(awspolicy.Policy) awspolicy.Policy) error {
+	look := func() (edited string, done bool, err error) {
+		out, err := c.iam.GetRole(ctx, &iam.GetRoleInput{RoleName: &name})
+		if err != nil {
+			return "", true, failed("iam:GetRole", "role "+name, err)
+		}
+		policy, err := trustOf(*out.Role)
+		edited = edit(policy).String()
+		return edited, err != nil || edited == policy.String(), err
+	}
+	edited, done, err := look()
+	if done {
 		return err
 	}
-	input := &iam.UpdateAssumeRolePolicyInput{RoleName: &name, PolicyDocument: aws.String(policy.With(twins...).String())}
-	if _, err := m.iam.UpdateAssumeRolePolicy(ctx, input); err != nil {
+	if _, err := c.iam.UpdateAssumeRolePolicy(ctx, &iam.UpdateAssumeRolePolicyInput{RoleName: &name, PolicyDocument: &edited}); err != nil {
 		return failed("iam:UpdateAssumeRolePolicy", "role "+name, err)
 	}
-	shown := m.await(ctx, "IAM to show the change", func() bool {
-		_, twins, err = m.missing(ctx, name)
-		return err != nil || len(twins) == 0
-	})
-	if !shown {
-		return fmt.Errorf("IAM did not show the change within %s; something may be reverting it", m.Patience)
+	if !c.await(ctx, "IAM to show the change", func() bool { _, done, err = look(); return done }) {
+		return fmt.Errorf("IAM did not show the change within %s; something may be reverting it", c.Patience)
 	}
 	return err
-}
-
-func (m move) missing(ctx context.Context, name string) (awspolicy.Policy, []awspolicy.Statement, error) {
-	out, err := m.iam.GetRole(ctx, &iam.GetRoleInput{RoleName: &name})
-	if err != nil {
-		return awspolicy.Policy{}, nil, failed("iam:GetRole", "role "+name, err)
-	}
-	policy, err := trustOf(*out.Role)
-	return policy, policy.Twins(m.from, m.to), err
 }

@@ -3,6 +3,7 @@ package oidc
 import (
 	"crypto/sha256"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -31,6 +32,12 @@ type Site struct {
 	StateStores []string
 	// StateACL is the value of KOPS_STATE_S3_ACL, which kOps also puts on the documents.
 	StateACL string
+	// S3Endpoint and S3Region are the values of S3_ENDPOINT and S3_REGION, which redirect kOps' writes.
+	S3Endpoint, S3Region string
+	// Labels are the cluster's cloudLabels. What is made for the site is tagged with them.
+	Labels map[string]string
+	// CDN, if set, allows making a distribution, and says that the Issuer is its URL.
+	CDN *CDN
 
 	// CreateBucket allows making the bucket, with the settings that it needs.
 	CreateBucket bool
@@ -38,8 +45,8 @@ type Site struct {
 	// bucket's Block Public Access that rule out a public policy.
 	AllowPublicPolicy bool
 	// Waived, if set, says which findings the user has accepted. It is asked only
-	// about doubts that the user can settle: discovery.neighbours, and
-	// discovery.account or discovery.policy when they are unknown.
+	// about doubts that the user can settle: discovery.neighbours, cleanup.shared, and
+	// discovery.account, .policy, .writers or .lifecycle when they are unknown.
 	Waived func(issuer.Check) bool
 }
 
@@ -68,19 +75,43 @@ func (s Site) objectURL(path string) string {
 	return "s3://" + s.Store.Bucket + "/" + s.Store.Key(path)
 }
 
-func (s Site) objectARN(path string) string {
-	return "arn:" + partitionOf(s.Store.Region) + ":s3:::" + s.Store.Bucket + "/" + s.Store.Key(path)
+func (s Site) bucketARN() string {
+	return "arn:" + partitionOf(s.Store.Region) + ":s3:::" + s.Store.Bucket
 }
 
-// grant is the statement that lets anybody read the two documents. Its Sid
-// differs by prefix, as clusters may share a bucket.
-func (s Site) grant() awspolicy.Statement {
+func (s Site) objectARN(path string) string { return s.bucketARN() + "/" + s.Store.Key(path) }
+
+func (s Site) documentARNs() awspolicy.Values {
+	return awspolicy.Values{s.objectARN(issuer.DiscoveryPath), s.objectARN(issuer.KeysPath)}
+}
+
+// How the Sids of our statements start.
+const publicSid, cdnSid = "ReadIssuerDocuments", "ServeIssuerDocuments"
+
+// sid differs by prefix, as clusters may share a bucket.
+func (s Site) sid(start string) string {
 	digest := sha256.Sum256([]byte(s.Store.Prefix))
+	return fmt.Sprintf("%s%X", start, digest[:4])
+}
+
+// grant is the statement that lets anybody read the two documents.
+func (s Site) grant() awspolicy.Statement {
 	return awspolicy.Statement{
-		Sid: fmt.Sprintf("ReadIssuerDocuments%X", digest[:4]), Effect: awspolicy.Allow,
-		Principal: awspolicy.Everyone(), Action: awspolicy.Values{"s3:GetObject"},
-		Resource: awspolicy.Values{s.objectARN(issuer.DiscoveryPath), s.objectARN(issuer.KeysPath)},
+		Sid: s.sid(publicSid), Effect: awspolicy.Allow,
+		Principal: awspolicy.Everyone(), Action: awspolicy.Values{"s3:GetObject"}, Resource: s.documentARNs(),
 	}
+}
+
+// hostIn returns the host and port of a URL, or the text itself if it is none.
+func hostIn(address string) string {
+	if u, err := url.Parse(address); err == nil && u.Host != "" {
+		address = u.Host
+	}
+	return strings.ToLower(address)
+}
+
+func atAWS(host string) bool {
+	return strings.HasSuffix(strings.TrimSuffix(host, ".cn"), ".amazonaws.com")
 }
 
 func partitionOf(region string) string {
@@ -110,6 +141,9 @@ func (s Site) validate() issuer.Checks {
 		case check.Blocks():
 			site = fail(idSite, check.Remedy, "%s", check.Message)
 		}
+	}
+	if s.CDN != nil {
+		return append(issuer.Checks{site, state}, s.CDN.Validate(s.Store, s.Issuer)...)
 	}
 	return issuer.Checks{site, state}
 }

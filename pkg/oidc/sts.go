@@ -48,6 +48,14 @@ func (c *Client) AssumeRole(ctx context.Context, roleARN, token string) issuer.C
 
 // explainSTS turns STS's answer into a cause and a remedy, and says whether waiting is of no use.
 func explainSTS(err error, role string, claims jwt.Claims) (check issuer.Check, final bool) {
+	check, final = interpretSTS(err, role, claims)
+	if code, message := apiError(err); check.Result == issuer.Fail {
+		check.Message += fmt.Sprintf(" (STS says %s: %s)", code, message)
+	}
+	return check, final
+}
+
+func interpretSTS(err error, role string, claims jwt.Claims) (check issuer.Check, final bool) {
 	code, message := apiError(err)
 	said := func(text string) bool { return strings.Contains(strings.ToLower(message), text) }
 	switch {
@@ -65,16 +73,24 @@ func explainSTS(err error, role string, claims jwt.Claims) (check issuer.Check, 
 	case said("thumbprint"):
 		return fail(idAssumeRole, "Serve the issuer with a certificate from a well-known authority, and its whole chain: kOps resets the provider's thumbprints.",
 			"STS doesn't trust the TLS certificate of %s", claims.Issuer), true
+	case said("could not be validated"):
+		return fail(idAssumeRole, fmt.Sprintf("The role's account needs a provider for exactly %s, with the audience %s, and the documents must be readable from the internet. "+
+			"`issuer-migrate verify` without a role checks these for the cluster's account.", claims.Issuer, strings.Join(claims.Audience, ", ")),
+			"STS refused the token of %s for %s, and names no cause", claims.Issuer, role), false
+	case isDenied(err) && said("control policy"):
+		return fail(idAssumeRole, "Have "+claims.Issuer+" added to the issuers that the organization's policy trusts.",
+			"a policy of the organization keeps %s of %s from assuming %s", claims.Subject, claims.Issuer, role), true
 	case code == "ExpiredTokenException" || code == "ExpiredToken":
-		return fail(idAssumeRole, "Check the clocks of the control-plane instances.", "STS takes the token to have expired: %s", message), true
+		return fail(idAssumeRole, "Check the clocks of the control-plane instances.", "STS takes the token to have expired"), true
 	case isDenied(err):
-		return fail(idAssumeRole, fmt.Sprintf("Check the ARN. The role's trust policy must allow %s to the provider of %s, for the subject %s and the audience %s.",
+		return fail(idAssumeRole, fmt.Sprintf("Check the ARN. The role's trust policy must allow %s to the provider of %s, for the subject %s and the audience %s. "+
+			"If it does, ask whether a resource control policy of the organization lists the trusted issuers.",
 			awspolicy.WebIdentity, claims.Issuer, claims.Subject, strings.Join(claims.Audience, ", ")),
 			"%s doesn't exist, or doesn't trust %s of %s", role, claims.Subject, claims.Issuer), false
 	case code == "RegionDisabledException":
-		return fail(idAssumeRole, "Activate STS for the region in the account's IAM settings, or set AWS_REGION to another.", "STS is turned off in this region: %s", message), true
+		return fail(idAssumeRole, "Activate STS for the region in the account's IAM settings, or set AWS_REGION to another.", "STS is turned off in this region"), true
 	case code == "InvalidIdentityToken" || code == "IDPRejectedClaim" || code == "ValidationError":
-		return fail(idAssumeRole, "Run `issuer-migrate verify` without a role, to check the documents and the provider.", "STS refused the token of %s (%s): %s", claims.Issuer, code, message), true
+		return fail(idAssumeRole, "Run `issuer-migrate verify` without a role, to check the documents and the provider.", "STS refused the token of %s", claims.Issuer), true
 	}
 	return unknown(idAssumeRole, failed(awspolicy.WebIdentity, role, err)), true
 }

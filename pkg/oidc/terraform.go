@@ -15,8 +15,8 @@ import (
 // The pieces of main.tf. They are not put together with text/template, whose
 // reflection keeps the linker from dropping the unused part of the AWS SDK.
 const (
-	hclHeader = `# Publishes the service-account issuer @ISSUER
-# Apply it with an AWS provider for region @REGION, then run "issuer-migrate publish --yes"
+	hclHeader = `# Publishes the service-account issuer %s
+# Apply it with an AWS provider for region %s, then run "issuer-migrate publish --yes"
 # to prove it. From the switch on, kOps keeps the documents and the provider up to date.
 
 terraform {
@@ -30,14 +30,14 @@ terraform {
 `
 	hclNewBucket = `
 resource "aws_s3_bucket" "issuer" {
-  bucket = @NAME
-}
+  bucket = %s
+%s}
 `
 	hclObject = `
 resource "aws_s3_object" %q {
-  bucket       = @BUCKET
+  bucket       = %s
   key          = %s
-  content      = file("${path.module}/%s")
+  content      = %s
   content_type = "application/json"
 
   # kOps rewrites it when the signing keys change.
@@ -50,7 +50,7 @@ resource "aws_s3_object" %q {
 # The two settings that are off must be off for the account as well.
 # If anything in the bucket is public by its ACL, turn the other two off too.
 resource "aws_s3_bucket_public_access_block" "issuer" {
-  bucket                  = @BUCKET
+  bucket                  = %s
   block_public_acls       = true
   ignore_public_acls      = true
   block_public_policy     = false
@@ -78,12 +78,12 @@ resource "aws_s3_bucket_policy" "issuer" {
 `
 	hclProvider = `
 resource "aws_iam_openid_connect_provider" "issuer" {
-  url             = @ISSUER
-  client_id_list  = @AUDIENCES
-  thumbprint_list = @THUMBPRINTS
+  url             = %s
+  client_id_list  = %s
+  thumbprint_list = %s
 
   tags = {
-@TAGS  }
+%s  }
 
   # kOps adds the cluster's cloudLabels and additionalAudiences.
   lifecycle {
@@ -97,27 +97,37 @@ resource "aws_iam_openid_connect_provider" "issuer" {
 
 // terraform returns a module that publishes the site from the files beside it.
 func (s Site) terraform() string {
-	text, bucket := hclHeader, hclString(s.Store.Bucket)
+	text, bucket := fmt.Sprintf(hclHeader, hclString(s.Issuer), hclString(s.Store.Region)), hclString(s.Store.Bucket)
 	if s.CreateBucket {
-		text, bucket = text+hclNewBucket, "aws_s3_bucket.issuer.id"
+		tags := ""
+		if len(s.Labels) > 0 {
+			tags = "\n  tags = {\n" + hclEntries(s.Labels) + "  }\n"
+		}
+		text, bucket = text+fmt.Sprintf(hclNewBucket, bucket, tags), "aws_s3_bucket.issuer.id"
 	}
-	text += fmt.Sprintf(hclObject, "discovery", hclString(s.Store.Key(issuer.DiscoveryPath)), issuer.DiscoveryPath)
-	text += fmt.Sprintf(hclObject, "keys", hclString(s.Store.Key(issuer.KeysPath)), issuer.KeysPath)
-	if s.direct() {
-		sources, target := `[file("${path.module}/`+policyFile+`")]`, "@BUCKET"
+	issuerURL, document := hclString(s.Issuer), hclFile(issuer.DiscoveryPath)
+	if s.Issuer == PendingIssuer {
+		issuerURL, document = hclCDNURL, fmt.Sprintf("replace(%s, %s, %s)", hclFile(discoveryTemplate), issuerURL, hclCDNURL)
+	}
+	text += fmt.Sprintf(hclObject, "discovery", bucket, hclString(s.Store.Key(issuer.DiscoveryPath)), document)
+	text += fmt.Sprintf(hclObject, "keys", bucket, hclString(s.Store.Key(issuer.KeysPath)), hclFile(issuer.KeysPath))
+	switch {
+	case s.CDN != nil:
+		text += s.terraformCDN(bucket)
+	case s.direct():
+		sources := "[" + hclFile(policyFile) + "]"
 		if s.CreateBucket || s.AllowPublicPolicy {
-			text, target = text+hclBlock, "aws_s3_bucket_public_access_block.issuer.bucket" // so that the block comes first
+			text, bucket = text+fmt.Sprintf(hclBlock, bucket), "aws_s3_bucket_public_access_block.issuer.bucket" // so that the block comes first
 		}
 		if !s.CreateBucket {
 			text, sources = text+hclExistingPolicy, "concat(var.existing_bucket_policies, "+sources+")"
 		}
-		text += fmt.Sprintf(hclPolicy, sources, target)
+		text += fmt.Sprintf(hclPolicy, sources, bucket)
 	}
-	return strings.NewReplacer(
-		"@ISSUER", hclString(s.Issuer), "@REGION", hclString(s.Store.Region), "@NAME", hclString(s.Store.Bucket), "@BUCKET", bucket,
-		"@AUDIENCES", hclList(s.audiences()), "@THUMBPRINTS", hclList(thumbprints), "@TAGS", hclEntries(s.tags()),
-	).Replace(text + hclProvider)
+	return text + fmt.Sprintf(hclProvider, issuerURL, hclList(s.audiences()), hclList(thumbprints), hclEntries(s.tags()))
 }
+
+func hclFile(path string) string { return `file("${path.module}/` + path + `")` }
 
 // ImportBlock returns the Terraform that imports the site's provider as the
 // resource that `kops update --target=terraform` declares for it.

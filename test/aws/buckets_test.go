@@ -1,15 +1,19 @@
 package aws
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"issuer-migrate/pkg/issuer"
@@ -21,6 +25,9 @@ const (
 	onlyTLS      = `{"Sid":"TLS","Effect":"Deny","Principal":"*","Action":"s3:*","Resource":["BUCKET","BUCKET/*"],"Condition":{"Bool":{"aws:SecureTransport":false}}}`
 	logReader    = `{"Sid":"Logs","Effect":"Allow","Principal":{"AWS":"arn:aws:iam::111122223333:root"},"Action":"s3:GetObject","Resource":"BUCKET/logs/${aws:username}/<a&b>/*"}`
 	publicAssets = `{"Sid":"Assets","Effect":"Allow","Principal":"*","Action":"s3:GetObject","Resource":"BUCKET/assets/*"}`
+	worldWrites  = `{"Sid":"Uploads","Effect":"Allow","Principal":"*","Action":"s3:*","Resource":"BUCKET/*"}`
+	accessPoints = `{"Effect":"Allow","Principal":{"AWS":"*"},"Action":"*","Resource":"BUCKET/*","Condition":{"StringEquals":{"s3:DataAccessPointAccount":"` + awsfront.Account + `"}}}`
+	needsKMSKey  = `{"Sid":"OurKey","Effect":"Deny","Principal":"*","Action":"s3:PutObject","Resource":"BUCKET/*","Condition":{"Null":{"s3:x-amz-server-side-encryption-aws-kms-key-id":"true"}}}`
 	cdnHost      = "oidc.example.com"
 )
 
@@ -28,10 +35,32 @@ func denyUnless(action, condition string) string {
 	return `{"Sid":"Fence","Effect":"Deny","Principal":"*","Action":"` + action + `","Resource":"BUCKET/*","Condition":` + condition + `}`
 }
 
-func (w *world) behindCDN() {
-	w.site.Issuer = "https://" + cdnHost + "/prod"
-	w.front.Set(awsfront.Settings{CDNs: map[string]string{cdnHost: *w.name()}})
+// serveAt sets up a CDN of the user's own. Its statement joins the given ones as the bucket's policy.
+func (w *world) serveAt(host string, statements ...string) {
+	w.front.Set(awsfront.Settings{CDNs: map[string]string{host: *w.name()}})
+	w.setPolicy(append(statements, `{"Effect":"Allow","Principal":{"Service":"cloudfront.amazonaws.com"},"Action":"s3:GetObject","Resource":"BUCKET/*",
+		"Condition":{"StringEquals":{"AWS:SourceArn":"`+awsfront.CDNSource(host)+`"}}}`)...)
 }
+
+func (w *world) behindCDN(statements ...string) {
+	w.site.Issuer = "https://" + cdnHost + "/prod"
+	w.serveAt(cdnHost, statements...)
+}
+
+func (w *world) setLifecycle(rules ...types.LifecycleRule) {
+	for i := range rules {
+		rules[i].ID, rules[i].Status = aws.String(fmt.Sprint("rule-", i)), cmp.Or(rules[i].Status, types.ExpirationStatusEnabled)
+	}
+	must(w.s3.PutBucketLifecycleConfiguration(w.Context(), &s3.PutBucketLifecycleConfigurationInput{
+		Bucket: w.name(), LifecycleConfiguration: &types.BucketLifecycleConfiguration{Rules: rules},
+	}))
+}
+
+func under(prefix string) *types.LifecycleRuleFilter {
+	return &types.LifecycleRuleFilter{Prefix: &prefix}
+}
+
+var inAMonth = &types.LifecycleExpiration{Days: aws.Int32(30)}
 
 func TestBucketsThatEndReadable(t *testing.T) {
 	today := func(w *world) { w.newBucket(); w.site.AllowPublicPolicy = true }
@@ -67,7 +96,19 @@ func TestBucketsThatEndReadable(t *testing.T) {
 			w.put(w.site.Store.Key(issuer.KeysPath), string(must(oidc.Files(w.site))[issuer.KeysPath]), "")
 			w.setEncryption(types.ServerSideEncryptionAes256)
 		}},
-		"a policy of its own": {prepare: func(w *world) { today(w); w.setPolicy(onlyTLS, logReader) }},
+		"a policy of its own":                       {prepare: func(w *world) { today(w); w.setPolicy(onlyTLS, logReader) }},
+		"delegated to access points":                {prepare: func(w *world) { today(w); w.setPolicy(accessPoints) }},
+		"ACLs off, with the one ACL that they take": {prepare: func(w *world) { today(w); w.site.StateACL = "bucket-owner-full-control" }},
+		"S3_ENDPOINT is our own":                    {prepare: func(w *world) { today(w); w.site.S3Endpoint, w.site.S3Region = *w.config.BaseEndpoint, "eu-west-1" }},
+		"lifecycle rules for other things": {prepare: func(w *world) {
+			today(w)
+			w.setLifecycle(
+				types.LifecycleRule{Filter: under("logs/"), Expiration: inAMonth},
+				types.LifecycleRule{Filter: under(""), Expiration: inAMonth, Status: types.ExpirationStatusDisabled},
+				types.LifecycleRule{Filter: &types.LifecycleRuleFilter{Tag: &types.Tag{Key: aws.String("temporary"), Value: aws.String("yes")}}, Expiration: inAMonth},
+				types.LifecycleRule{Filter: under(""), NoncurrentVersionExpiration: &types.NoncurrentVersionExpiration{NoncurrentDays: aws.Int32(1)}},
+			)
+		}},
 		"no prefix, IPv6": {prepare: func(w *world) {
 			create(w)
 			w.site.Store.Prefix, w.site.IPv6Only = "", true
@@ -136,11 +177,31 @@ func TestBucketsThatBlock(t *testing.T) {
 			w.behindCDN()
 			w.site.StateStores = []string{"s3://" + *w.name() + "/prod"}
 		}, "discovery.state-store", issuer.Fail, "overlaps"},
-		"a wildcard as prefix":   {func(w *world) { w.openBucket(); w.site.Store.Prefix = "*" }, "discovery.site", issuer.Fail, `"*"`},
-		"reads only in the org":  {withPolicy(denyUnless("s3:Get*", `{"StringNotEquals":{"aws:PrincipalOrgID":"o-lab"}}`)), "discovery.policy", issuer.Fail, `"Fence"`},
-		"reads only from here":   {withPolicy(denyUnless("s3:GetObject", `{"NotIpAddress":{"aws:SourceIp":"203.0.113.0/24"}}`)), "discovery.policy", issuer.Unknown, "may deny STS"},
-		"writes need SSE header": {withPolicy(denyUnless("s3:PutObject", `{"Null":{"s3:x-amz-server-side-encryption":"true"}}`)), "discovery.policy", issuer.Fail, "kOps' way of writing"},
-		"a full policy":          {withPolicy(strings.Replace(logReader, "logs", strings.Repeat("x", 20200), 1)), "discovery.policy", issuer.Fail, "would grow"},
+		"a wildcard as prefix":         {func(w *world) { w.openBucket(); w.site.Store.Prefix = "*" }, "discovery.site", issuer.Fail, `"*"`},
+		"reads only in the org":        {withPolicy(denyUnless("s3:Get*", `{"StringNotEquals":{"aws:PrincipalOrgID":"o-lab"}}`)), "discovery.policy", issuer.Fail, `"Fence"`},
+		"reads only from here":         {withPolicy(denyUnless("s3:GetObject", `{"NotIpAddress":{"aws:SourceIp":"203.0.113.0/24"}}`)), "discovery.policy", issuer.Unknown, "may deny STS"},
+		"writes need SSE header":       {withPolicy(denyUnless("s3:PutObject", `{"Null":{"s3:x-amz-server-side-encryption":"true"}}`)), "discovery.policy", issuer.Fail, "kOps' way of writing"},
+		"a full policy":                {withPolicy(strings.Replace(logReader, "logs", strings.Repeat("x", 20200), 1)), "discovery.policy", issuer.Fail, "would grow"},
+		"anybody writes, by policy":    {withPolicy(worldWrites), "discovery.writers", issuer.Fail, `"Uploads"`},
+		"anybody writes, behind a CDN": {func(w *world) { w.openBucket(); w.behindCDN(worldWrites) }, "discovery.writers", issuer.Fail, `"Uploads"`},
+		"anybody writes, by ACL": {func(w *world) {
+			w.oldBucket()
+			must(w.s3.PutBucketAcl(w.Context(), &s3.PutBucketAclInput{Bucket: w.name(), ACL: types.BucketCannedACLPublicReadWrite}))
+		}, "discovery.writers", issuer.Fail, "gives anybody WRITE"},
+		"writes need a KMS key":               {withPolicy(needsKMSKey), "discovery.policy", issuer.Fail, `"OurKey"`},
+		"writes need a KMS key, behind a CDN": {func(w *world) { w.newBucket(); w.behindCDN(needsKMSKey) }, "discovery.policy", issuer.Fail, `"OurKey"`},
+		"KOPS_STATE_S3_ACL with ACLs off":     {func(w *world) { w.site.CreateBucket, w.site.StateACL = true, "bucket-owner-read" }, "discovery.state-acl", issuer.Fail, "ACLs off"},
+		"S3_ENDPOINT elsewhere":               {func(w *world) { w.openBucket(); w.site.S3Endpoint = "https://minio.example.com" }, "discovery.endpoint", issuer.Fail, "minio.example.com"},
+		"S3_ENDPOINT in another region":       {func(w *world) { w.openBucket(); w.site.S3Endpoint = "https://s3.amazonaws.com" }, "discovery.endpoint", issuer.Fail, "S3_REGION (us-east-1)"},
+		"documents expire": {func(w *world) {
+			w.openBucket()
+			w.setLifecycle(types.LifecycleRule{Filter: under("prod/openid"), Expiration: inAMonth})
+		}, "discovery.lifecycle", issuer.Fail, `"rule-0" would delete`},
+		"documents are archived": {func(w *world) {
+			w.openBucket()
+			w.setLifecycle(types.LifecycleRule{Filter: under(""), Transitions: []types.Transition{{Days: aws.Int32(90), StorageClass: types.TransitionStorageClassGlacier}}})
+		}, "discovery.lifecycle", issuer.Fail, "would archive"},
+		"a stranger's name": {func(w *world) { w.as(awsfront.Caller{Account: otherAccount}).newBucket(); w.site.CreateBucket = true }, "discovery.bucket", issuer.Fail, "is taken by a bucket of another account"},
 		"a dormant public statement": {func(w *world) {
 			withPolicy(publicAssets)(w)
 			w.setBlock(types.PublicAccessBlockConfiguration{RestrictPublicBuckets: aws.Bool(true)})
@@ -159,7 +220,7 @@ func TestBucketsThatBlock(t *testing.T) {
 		"the documents of the old issuer": {func(w *world) {
 			w.openBucket()
 			w.publish(w.site)
-			w.behindCDN()
+			w.behindCDN(w.policy()...)
 		}, "discovery.documents", issuer.Fail, "serves this cluster's issuer"},
 		"another cluster's provider": {func(w *world) {
 			w.openBucket()
@@ -244,8 +305,14 @@ func TestCDNKeepsTheBucketPrivate(t *testing.T) {
 		t.Errorf("the bucket was opened: %v", calls)
 	}
 	w.front.Set(awsfront.Settings{CDNs: map[string]string{cdnHost: *w.name()}})
+	w.expect(w.client.Prove(t.Context(), w.site, ""), "discovery.served", issuer.Fail, "403") // nor does the bucket let it in
+	w.serveAt(cdnHost)
+	w.publish(w.site)
 	w.rewriteAsKops(w.site)
 	w.works(w.site)
+	proof := w.client.Prove(t.Context(), w.site, "")
+	w.expect(proof, "discovery.reach", issuer.Warn, "private address 127.0.0.1")
+	w.expect(proof, "discovery.reach", issuer.Warn, "private CA")
 	if status := w.anonymous(w.site.Store.Key(issuer.KeysPath)); status != http.StatusForbidden {
 		t.Errorf("the bucket itself gives %d", status)
 	}
@@ -264,21 +331,91 @@ func TestHiddenBlockShowsWhenPublishing(t *testing.T) {
 	}
 }
 
-func TestBucketOfAnotherAccount(t *testing.T) {
+func TestOtherAccountsThatMayWriteAreNamed(t *testing.T) {
+	w := newWorld(t)
+	w.oldBucket()
+	w.expect(w.client.Preflight(t.Context(), w.site), "discovery.writers", issuer.Pass, "")
+	w.setPolicy(`{"Sid":"Partner","Effect":"Allow","Principal":{"AWS":"` + otherAccount + `"},"Action":"s3:PutObject","Resource":"BUCKET/*"}`)
+	must(w.s3.PutBucketAcl(t.Context(), &s3.PutBucketAclInput{Bucket: w.name(), GrantWrite: aws.String(`id="c0ffee"`)}))
+	checks := w.client.Preflight(t.Context(), w.site)
+	w.expect(checks, "discovery.writers", issuer.Warn, `"Partner"`)
+	w.expect(checks, "discovery.writers", issuer.Warn, "c0ffee")
+}
+
+func TestAKMSKeyByDefaultMeetsAPolicyBehindACDN(t *testing.T) {
+	w := newWorld(t)
+	w.newBucket()
+	w.setEncryption(types.ServerSideEncryptionAwsKms)
+	w.behindCDN(needsKMSKey)
+	w.expect(w.client.Preflight(t.Context(), w.site), "discovery.policy", issuer.Pass, "")
+}
+
+func TestAnUnseenDenialLeavesTheBucketAsItWas(t *testing.T) {
+	w := newWorld(t)
+	before := w.bucketWithPolicy()
+	denial := awsfront.Settings{ResourceControlPolicy: `{"Statement":{"Effect":"Deny","Principal":"*","Action":"s3:*","Resource":"*",
+		"Condition":{"StringNotEqualsIfExists":{"aws:PrincipalOrgID":"o-lab"},"BoolIfExists":{"aws:PrincipalIsAWSService":"false"}}}}`}
+	w.front.Set(denial)
+	_, checks, err := w.client.Publish(t.Context(), w.site, false)
+	w.expect(checks, "discovery.served", issuer.Fail, "resource control policy")
+	if err != nil || strings.Contains(show(checks), "publish --yes") || w.block() != "true true true true" || !slices.Equal(w.policy(), before) {
+		t.Errorf("%v\n%sBlock Public Access is %s, the policy %q", err, show(checks), w.block(), w.policy())
+	}
+
+	// The way out that it names works.
+	w.site.Store.Prefix = "private"
+	w.createCDN()
+	w.works(w.site)
+}
+
+func TestABucketInUseStaysOpenThoughThisMachineCannotReadIt(t *testing.T) {
+	w := newWorld(t)
+	w.published()
+	w.setBlock(types.PublicAccessBlockConfiguration{RestrictPublicBuckets: aws.Bool(true)})
+	w.site.AllowPublicPolicy = true
+	w.front.Set(faults(awsfront.Fault{Kind: awsfront.Deny, Call: "s3:AnonymousGet"}))
+	_, checks, _ := w.client.Publish(t.Context(), w.site, false)
+	w.expect(checks, "discovery.served", issuer.Fail, "stays loosened")
+	w.front.Set(awsfront.Settings{})
+	w.works(w.site)
+}
+
+func TestTwelveClustersPublishToOneBucketAtOnce(t *testing.T) {
+	w := newWorld(t)
+	before := w.bucketWithPolicy()
+	w.client.Patience = time.Minute
+	sites := make([]oidc.Site, 12)
+	var all sync.WaitGroup
+	for i := range sites {
+		s := w.site
+		s.Cluster, s.Store.Prefix = fmt.Sprint("c", i, ".example.com"), fmt.Sprint("c", i)
+		s.Issuer = s.Store.URL(false)
+		sites[i] = s
+		all.Go(func() {
+			if _, checks, err := w.client.Publish(t.Context(), s, false); err != nil || checks.Blocked() {
+				t.Errorf("%s: %v\n%s", s.Cluster, err, show(checks))
+			}
+		})
+	}
+	all.Wait()
+	w.client.Patience = 0
+	for _, s := range sites {
+		w.works(s)
+	}
+	if policy := w.policy(); len(policy) != 14 || !slices.Equal(policy[:2], before) || len(w.keys()) != 24 {
+		t.Errorf("the policy is %q, the objects are %q", policy, w.keys())
+	}
+}
+
+func TestTheLockOfARunThatDiedIsTakenOver(t *testing.T) {
 	w := newWorld(t)
 	w.openBucket()
-	w.front.Set(awsfront.Settings{Owners: map[string]string{*w.name(): "111122223333"}})
-	checks := w.client.Preflight(t.Context(), w.site)
-	w.expect(checks, "discovery.bucket", issuer.Warn, "another account")
-	w.expect(checks, "discovery.public", issuer.Fail, "publish --out")
-
-	w.setPolicy(statementsOf(string(must(oidc.Files(w.site))["bucket-policy.json"]))...)
-	w.expect(w.client.Preflight(t.Context(), w.site), "discovery.account", issuer.Unknown, "waive")
-	w.site.Waived = func(check issuer.Check) bool { return check.ID == "discovery.account" }
+	w.put(".issuer-migrate.lock", "theirs", "")
+	w.client.Patience = 100 * time.Millisecond
 	w.publish(w.site)
-	w.works(w.site)
-	w.site.Waived = nil
-	w.publish(w.site)
+	if keys := w.keys(); len(keys) != 2 {
+		t.Errorf("the objects are %q", keys)
+	}
 }
 
 func TestBucketRegionOfNoBucket(t *testing.T) {

@@ -2,7 +2,10 @@ package aws
 
 import (
 	"fmt"
+	"net"
 	"net/http"
+	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -61,7 +64,8 @@ func TestDeniedCallNamesItsPermission(t *testing.T) {
 		"s3:GetPublicAccessBlock": "s3:GetBucketPublicAccessBlock", "s3:GetAccountPublicAccessBlock": "s3:GetAccountPublicAccessBlock",
 		"s3:GetBucketEncryption": "s3:GetEncryptionConfiguration", "s3:GetBucketOwnershipControls": "s3:GetBucketOwnershipControls",
 		"s3:GetObject": "s3:GetObject", "s3:HeadBucket": "s3:ListBucket", "iam:GetOpenIDConnectProvider": "iam:GetOpenIDConnectProvider",
-		"s3:PutObject": "s3:PutObject", "s3:PutPublicAccessBlock": "s3:PutBucketPublicAccessBlock", "s3:PutBucketPolicy": "s3:PutBucketPolicy",
+		"s3:GetBucketLifecycle": "s3:GetLifecycleConfiguration",
+		"s3:PutObject":          "s3:PutObject", "s3:PutPublicAccessBlock": "s3:PutBucketPublicAccessBlock", "s3:PutBucketPolicy": "s3:PutBucketPolicy",
 	} {
 		t.Run(call, func(t *testing.T) {
 			w := newWorld(t)
@@ -164,5 +168,25 @@ func TestKeysWrittenMeanwhileAreKept(t *testing.T) {
 	w.meddle(func() { w.put(key, "theirs", "") })
 	if _, _, err := w.client.Publish(t.Context(), w.site, false); !strings.Contains(fmt.Sprint(err), "somebody else") || w.read(key) != "theirs" {
 		t.Errorf("Publish: %v; the keys are %q", err, w.read(key))
+	}
+}
+
+// blackHole is a network that drops every packet.
+type blackHole struct{ attempts int }
+
+func (b *blackHole) Do(r *http.Request) (*http.Response, error) {
+	b.attempts++
+	return nil, &url.Error{Op: r.Method, URL: r.URL.String(), Err: &net.OpError{Op: "dial", Net: "tcp", Err: os.ErrDeadlineExceeded}}
+}
+
+func TestAHostThatDropsPacketsIsNamedAndGivenUp(t *testing.T) {
+	w, network := newWorld(t), &blackHole{}
+	w.config.HTTPClient, w.config.Retryer = network, nil
+	var said []string
+	checks := oidc.New(w.config, func(line string) { said = append(said, line) }).Preflight(t.Context(), w.site)
+	silent := strings.TrimPrefix(*w.config.BaseEndpoint, "http://") + " doesn't answer"
+	w.expect(checks, "permissions.aws", issuer.Unknown, silent)
+	if network.attempts != 2 || len(said) != 1 || !strings.Contains(said[0], silent) {
+		t.Errorf("%d attempts, and said %q", network.attempts, said)
 	}
 }

@@ -103,6 +103,32 @@ func TestTokensThatSTSRefuses(t *testing.T) {
 	}
 }
 
+func TestSTSIsQuotedAndItsGenericAnswerKnown(t *testing.T) {
+	w := newWorld(t)
+	w.published()
+	_, role := w.role(must(w.client.TrustPolicy(t.Context(), w.site.Issuer, "shop", "web")))
+	w.front.Set(awsfront.Settings{ResourceControlPolicy: `{"Statement":{"Effect":"Deny","Principal":"*","Action":"sts:AssumeRoleWithWebIdentity","Resource":"*",
+		"Condition":{"Null":{"token.example.com:sub":"true"}}}}`})
+	checks := w.client.AssumeRole(t.Context(), role, token(w.site.Issuer))
+	w.expect(checks, "sts.assume-role", issuer.Fail, "STS says AccessDenied: Not authorized to perform sts:AssumeRoleWithWebIdentity with an explicit deny")
+	w.expect(checks, "sts.assume-role", issuer.Fail, "issuers that the organization's policy trusts")
+
+	w.front.Set(awsfront.Settings{VagueSTS: true, IAMDelay: time.Second})
+	w.site.Audiences = []string{"backup"}
+	backup := sign(clusterKey, w.site.Issuer, subject, "backup", time.Hour)
+	checks = w.client.AssumeRole(t.Context(), role, backup)
+	w.expect(checks, "sts.assume-role", issuer.Fail, "could not be validated")
+	w.expect(checks, "sts.assume-role", issuer.Fail, "with the audience backup")
+
+	// It is also what IAM's delay looks like, and so is waited out.
+	w.site.Store.Prefix = "second"
+	w.site.Issuer = w.site.Store.URL(false)
+	_, role = w.role(must(w.client.TrustPolicy(t.Context(), w.site.Issuer, "shop", "web")))
+	_, _, _ = w.client.Publish(t.Context(), w.site, false) // it doesn't wait for the provider
+	w.client.Patience = 20 * time.Second
+	w.expect(w.client.AssumeRole(t.Context(), role, token(w.site.Issuer)), "sts.assume-role", issuer.Pass, "")
+}
+
 func TestEveryTrustedKeyIsPublished(t *testing.T) {
 	w := newWorld(t)
 	w.published()
@@ -173,7 +199,7 @@ func TestIAMIsLeftAloneUntilTheIssuerServesOurKeys(t *testing.T) {
 					t.Fatalf("Publish: %v; the provider is %+v (%v)", err, provider, lookup)
 				}
 			}
-			w.front.Set(awsfront.Settings{CDNs: map[string]string{host: *w.name()}})
+			w.serveAt(host)
 			w.publish(w.site)
 			w.works(w.site)
 		})

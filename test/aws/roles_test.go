@@ -152,3 +152,34 @@ func TestRolesOverPagesAndFaults(t *testing.T) {
 		}
 	}
 }
+
+func TestARoleThatCannotBeEditedStopsNoOther(t *testing.T) {
+	m := newMove(t)
+	var names, arns []string
+	for range 4 {
+		name, arn := m.trusting(allowShop)
+		names, arns = append(names, name), append(arns, arn)
+	}
+	limited := m.as(awsfront.Caller{Policy: `{"Statement":[{"Effect":"Allow","Action":"*","Resource":"*"},
+		{"Effect":"Deny","Action":"iam:UpdateAssumeRolePolicy","Resource":"` + arns[0] + `"}]}`})
+	roles := limited.client.EditRoles(t.Context(), m.old.Issuer, m.site.Issuer, names[2:3])
+	m.expect(roles.Checks, "roles.trust", issuer.Fail, "Allow iam:UpdateAssumeRolePolicy")
+	for i, want := range []bool{false, true, false, true} {
+		if m.assumes(arns[i], m.site, subject) != want {
+			t.Errorf("role %d takes the new issuer: %t", i, !want)
+		}
+	}
+	waivers := []issuer.Waiver{{ID: "roles.trust", Subject: names[0]}, {ID: "roles.trust", Subject: names[2]}}
+	if !roles.Checks.Waive(waivers[:1]).Blocked() || roles.Checks.Waive(waivers).Blocked() {
+		t.Errorf("each of the two should take its own waiver:\n%s", show(roles.Checks))
+	}
+}
+
+func TestARoleOpenToAllOfTheNewIssuerIsNotAlike(t *testing.T) {
+	m := newMove(t)
+	_, arn := m.trusting(allowShop, `{"Sid":"Quick","Effect":"Allow","Principal":{"Federated":"`+providerARN(m.site)+`"},"Action":"sts:AssumeRoleWithWebIdentity"}`)
+	if stranger := "system:serviceaccount:bank:web"; m.assumes(arn, m.old, stranger) || !m.assumes(arn, m.site, stranger) {
+		t.Fatal("the role treats both alike")
+	}
+	m.expect(m.roles(false).Checks, "roles.trust", issuer.Fail, `"Quick" of role`)
+}

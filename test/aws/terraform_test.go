@@ -40,6 +40,10 @@ func TestTerraformPublishes(t *testing.T) {
 		"a new bucket": {prepare: func(w *world) map[string]any { w.site.CreateBucket = true; return nil }},
 		"an old one":   {prepare: func(w *world) map[string]any { w.oldBucket(); return none }},
 		"a CDN":        {prepare: func(w *world) map[string]any { w.newBucket(); w.behindCDN(); return nil }},
+		"labels": {prepare: func(w *world) map[string]any {
+			w.site.CreateBucket, w.site.Labels = true, map[string]string{"cost center": "a@b.example", "team": "shop"}
+			return nil
+		}},
 		"a policy of its own": {kept: []string{`"aws:SecureTransport"`, `/logs/${aws:username}/\u003ca\u0026b\u003e/*"`}, prepare: func(w *world) map[string]any {
 			w.newBucket()
 			w.setPolicy(onlyTLS, logReader)
@@ -68,6 +72,32 @@ func TestTerraformPublishes(t *testing.T) {
 			w.readOnly(awsfront.Settings{CDNs: map[string]string{cdnHost: *w.name()}}, func() { w.publish(w.site) })
 			w.rewriteAsKops(w.site)
 			module.Must("plan", "-detailed-exitcode")
+		})
+	}
+}
+
+func TestTerraformMakesTheCDN(t *testing.T) {
+	for name, certificate := range map[string]string{"CloudFront's domain": "", "an own domain": certificateARN} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.blockEverything()
+			w.site.Issuer, w.site.CDN, w.site.CreateBucket = oidc.PendingIssuer, &oidc.CDN{Certificate: certificate}, certificate == ""
+			var variables map[string]any
+			if certificate != "" {
+				w.newBucket()
+				w.setPolicy(onlyTLS)
+				w.site.Issuer, variables = "https://"+*w.name()+".example.com/prod", w.presentPolicy()
+			}
+			module := w.module(variables)
+			module.Must("fmt", "-check", "-diff")
+			module.Must("apply", "-auto-approve")
+			made := must(w.client.CDNURL(t.Context(), w.site.Store))
+			if certificate == "" {
+				w.site.Issuer = made
+			}
+			w.readOnly(awsfront.Settings{CNAMEs: map[string]string{*w.name() + ".example.com": strings.TrimPrefix(made, "https://")}}, func() { w.publish(w.site) })
+			w.works(w.site)
+			w.wantPrivate()
 		})
 	}
 }

@@ -116,12 +116,26 @@ func newWorldIn(t *testing.T, clusterRegion, bucketRegion string) *world {
 		Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
 		Retryer:     func() aws.Retryer { return retry.AddWithMaxBackoffDelay(retry.NewStandard(), time.Millisecond) },
 	}
+	w.site = newSite(bucketRegion)
+	w.connect()
+	return w
+}
+
+const otherAccount = "111122223333"
+
+// as returns the same world to another caller.
+func (w *world) as(caller awsfront.Caller) *world {
+	other := *w
+	other.config.Credentials = credentials.NewStaticCredentialsProvider(w.front.AddCaller(caller), "test", "")
+	other.connect()
+	return &other
+}
+
+func (w *world) connect() {
 	w.client = oidc.New(w.config, nil)
 	w.client.Patience = 0
-	w.site = newSite(bucketRegion)
 	w.iam = iam.NewFromConfig(w.config)
-	w.s3 = s3.NewFromConfig(w.config, func(o *s3.Options) { o.Region, o.DisableLogOutputChecksumValidationSkipped = bucketRegion, true })
-	return w
+	w.s3 = s3.NewFromConfig(w.config, func(o *s3.Options) { o.Region, o.DisableLogOutputChecksumValidationSkipped = w.site.Store.Region, true })
 }
 
 func newSite(region string) oidc.Site {
@@ -168,6 +182,8 @@ func (w *world) blockAccount(settings ...string) {
 		body += "<" + name + ">true</" + name + ">"
 	}
 	request := must(http.NewRequestWithContext(w.Context(), http.MethodPut, *w.config.BaseEndpoint+"/v20180820/configuration/publicAccessBlock", strings.NewReader(body+"</PublicAccessBlockConfiguration>")))
+	request.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/s3/aws4_request")
+	request.Header.Set("X-Amz-Account-Id", awsfront.Account)
 	_ = must(w.web.Do(request)).Body.Close()
 }
 
@@ -206,6 +222,13 @@ func (w *world) read(key string) string {
 	return string(must(io.ReadAll(out.Body)))
 }
 
+func (w *world) keys() (keys []string) {
+	for _, object := range must(w.s3.ListObjectsV2(w.Context(), &s3.ListObjectsV2Input{Bucket: w.name()})).Contents {
+		keys = append(keys, *object.Key)
+	}
+	return keys
+}
+
 // anonymous returns the status that a stranger gets for an object.
 func (w *world) anonymous(key string) int {
 	root := issuer.Store{Bucket: *w.name(), Region: w.site.Store.Region}
@@ -214,18 +237,26 @@ func (w *world) anonymous(key string) int {
 	return response.StatusCode
 }
 
-// rewriteAsKops writes both documents again by kOps' rule: with a public ACL if
+// rewriteAsKops makes kOps' calls to write both documents again: with a public ACL if
 // the issuer is the store's URL and the bucket's policy is not public.
 func (w *world) rewriteAsKops(s oidc.Site) {
 	var acl types.ObjectCannedACL
-	status, err := w.s3.GetBucketPolicyStatus(w.Context(), &s3.GetBucketPolicyStatusInput{Bucket: w.name()})
-	if s.Issuer == s.Store.URL(s.IPv6Only) && (err != nil || !*status.PolicyStatus.IsPublic) {
-		acl = types.ObjectCannedACLPublicRead
+	if s.Issuer == s.Store.URL(s.IPv6Only) {
+		status, err := w.s3.GetBucketPolicyStatus(w.Context(), &s3.GetBucketPolicyStatusInput{Bucket: w.name()})
+		if err != nil && !strings.Contains(err.Error(), "NoSuchBucketPolicy") {
+			w.Fatal(err)
+		}
+		if err != nil || !*status.PolicyStatus.IsPublic {
+			acl = types.ObjectCannedACLPublicRead
+		}
 	}
 	if s.StateACL != "" {
 		acl = types.ObjectCannedACL(s.StateACL)
 	}
+	must(w.s3.GetBucketLocation(w.Context(), &s3.GetBucketLocationInput{Bucket: w.name()}))
+	must(w.s3.GetBucketEncryption(w.Context(), &s3.GetBucketEncryptionInput{Bucket: w.name()}))
 	for _, path := range []string{issuer.DiscoveryPath, issuer.KeysPath} {
+		must(w.s3.GetObjectAcl(w.Context(), &s3.GetObjectAclInput{Bucket: w.name(), Key: aws.String(s.Store.Key(path))}))
 		w.put(s.Store.Key(path), w.read(s.Store.Key(path)), acl)
 	}
 }
@@ -287,3 +318,5 @@ func show(checks issuer.Checks) (text string) {
 }
 
 func faults(list ...awsfront.Fault) awsfront.Settings { return awsfront.Settings{Faults: list} }
+
+func asJSON(value any) string { return string(must(json.Marshal(value))) }

@@ -13,15 +13,16 @@ const (
 	maxBucketPolicy = 20 << 10
 )
 
-// bucket holds the settings that bear on public access. Front.mu guards all but name and region.
+// bucket holds the settings that bear on public access. Front.mu guards all but name, region and owner.
 type bucket struct {
-	name, region string
-	ownership    string             // empty: no ownership controls, as on old buckets
-	block        *publicAccessBlock // nil: none set
-	encryption   string
-	policyText   []byte
-	policy       policy
-	objects      map[string]object
+	name, region, owner string
+	tags                string             // as XML
+	ownership           string             // empty: no ownership controls, as on old buckets
+	block               *publicAccessBlock // nil: none set
+	encryption          string
+	policyText          []byte
+	policy              policy
+	objects             map[string]object
 }
 
 type object struct{ publicACL, kms bool }
@@ -36,18 +37,12 @@ func blockAll() *publicAccessBlock {
 }
 
 // newBucket has the defaults that S3 has given new buckets since April 2023.
-func newBucket(name, region string) *bucket {
-	return &bucket{name: name, region: region, ownership: ownerEnforced, block: blockAll(), encryption: "AES256", objects: map[string]object{}}
+func newBucket(name, region, owner string) *bucket {
+	return &bucket{name: name, region: region, owner: owner, ownership: ownerEnforced, block: blockAll(), encryption: "AES256", objects: map[string]object{}}
 }
 
 func (b *bucket) arn() string {
-	partition := "aws"
-	if strings.HasPrefix(b.region, "cn-") {
-		partition = "aws-cn"
-	} else if strings.HasPrefix(b.region, "us-gov-") {
-		partition = "aws-us-gov"
-	}
-	return "arn:" + partition + ":s3:::" + b.name
+	return "arn:" + partitionOf(b.region) + ":s3:::" + b.name
 }
 
 func (b *bucket) honoursACLs(block publicAccessBlock) bool {
@@ -59,11 +54,7 @@ func (f *Front) effectiveBlock(b *bucket) (block publicAccessBlock) {
 	if f.settings.HiddenBlock {
 		return *blockAll()
 	}
-	levels := []*publicAccessBlock{b.block}
-	if f.settings.Owners[b.name] == "" {
-		levels = append(levels, f.accountBlock)
-	}
-	for _, level := range levels {
+	for _, level := range []*publicAccessBlock{b.block, f.accountBlocks[b.owner]} {
 		if level != nil {
 			block.BlockPublicAcls = block.BlockPublicAcls || level.BlockPublicAcls
 			block.IgnorePublicAcls = block.IgnorePublicAcls || level.IgnorePublicAcls
@@ -87,6 +78,9 @@ func (f *Front) bucketSetting(w http.ResponseWriter, c *call, b *bucket) (handle
 		return true, b.serveOwnership(w, c)
 	case strings.HasSuffix(c.action, "BucketEncryption"):
 		return true, b.serveEncryption(w, c)
+	case c.action == "GetBucketTagging" && b.tags != "":
+		replyXML(w, http.StatusOK, "<Tagging><TagSet>"+b.tags+"</TagSet></Tagging>")
+		return true, nil
 	}
 	return false, nil
 }

@@ -28,10 +28,17 @@ type Settings struct {
 	// HiddenBlock enforces all of Block Public Access without any call showing
 	// it, as the control policies of an organization can.
 	HiddenBlock bool
-	// CDNs maps host names to the buckets that they serve, with access of their own.
+	// ResourceControlPolicy is the organization's. Its denials hold for the buckets and roles of Account.
+	ResourceControlPolicy string
+	// VagueSTS makes STS give one generic message for a missing provider and a wrong audience.
+	VagueSTS bool
+	// CDNs maps the host names of users' own CDNs to the buckets that they serve. Each
+	// reads as CloudFront does, so the bucket's policy must allow its CDNSource.
 	CDNs map[string]string
-	// Owners maps buckets to the other accounts that own them.
-	Owners map[string]string
+	// CNAMEs maps users' domains to the distributions' domains that they point at.
+	CNAMEs map[string]string
+	// DeployDelay is how long a change to a distribution takes. A new one serves nothing meanwhile.
+	DeployDelay time.Duration
 }
 
 // Kind is the way in which a call fails.
@@ -141,7 +148,7 @@ func (f *Front) inject(w http.ResponseWriter, c *call) bool {
 	case kind == "":
 		return false
 	case kind == Deny:
-		err = denied("User: arn:aws:iam::" + Account + ":user/lab is not authorized to perform: " + c.service + ":" + c.action)
+		err = denied("User: " + c.caller.name + " is not authorized to perform: " + c.service + ":" + c.action)
 	case kind == Throttle && c.service == "s3":
 		err = &apiError{http.StatusServiceUnavailable, "SlowDown", "Please reduce your request rate."}
 	case kind == Throttle && c.service == "ec2":

@@ -1,11 +1,12 @@
 // Package awsfront stands in front of moto and adds the behaviour of AWS that
-// moto lacks and that decides whether IRSA works: S3's rules on public access
-// and regions, and STS's verification of web identity tokens. It also injects
-// faults.
+// moto lacks and that decides whether IRSA works: who may do what, S3's rules on
+// public access and regions, CloudFront, and STS's verification of web identity
+// tokens. It also injects faults.
 //
 // One Front serves both as the endpoint of every service and, with TLS, under
-// the https names of buckets. It does not verify request signatures: a signed
-// request comes from the account's administrator, an unsigned one from anybody.
+// the https names of buckets. It knows a caller by the access key, and does not
+// verify signatures. A key from AddCaller or AssumeRole has that user's or role's
+// account and permissions; any other is the administrator's of Account.
 package awsfront
 
 import (
@@ -41,13 +42,18 @@ type Front struct {
 
 	iamLock sync.RWMutex // makes a change of several calls to moto look like one
 
-	mu           sync.Mutex
-	settings     Settings
-	matched      []int // for each fault, the calls that it has matched
-	stats        Stats
-	buckets      map[string]*bucket
-	accountBlock *publicAccessBlock
-	stale        map[string]staleEntry // by ARN or role name
+	mu            sync.Mutex
+	settings      Settings
+	matched       []int // for each fault, the calls that it has matched
+	stats         Stats
+	buckets       map[string]*bucket
+	accountBlocks map[string]*publicAccessBlock
+	stale         map[string]staleEntry // by account, and ARN or role name
+	principals    map[string]principal  // by access key
+
+	controls      []*originControl
+	distributions []*distribution
+	references    []string // every distribution's account and caller reference
 }
 
 // New returns a Front. It panics if Upstream is not a URL.
@@ -70,9 +76,11 @@ func New(config Config) *Front {
 				http.Error(w, "moto: "+err.Error(), http.StatusBadGateway)
 			},
 		},
-		stats:   Stats{Calls: map[string]int{}},
-		buckets: map[string]*bucket{},
-		stale:   map[string]staleEntry{},
+		stats:         Stats{Calls: map[string]int{}},
+		buckets:       map[string]*bucket{},
+		stale:         map[string]staleEntry{},
+		accountBlocks: map[string]*publicAccessBlock{},
+		principals:    map[string]principal{webIdentityKey: {account: Account, name: "arn:aws:sts::" + Account + ":assumed-role/web/identity"}},
 	}
 }
 
@@ -83,8 +91,9 @@ type call struct {
 	form            url.Values // of the query protocol
 	service, action string
 	region          string // of the signature or the bucket's https name; may be empty
-	signed          bool
+	caller          principal
 	bucket, key     string
+	operation       string // of S3, even where action says only that the call is anonymous
 }
 
 // ServeHTTP implements http.Handler.
@@ -115,9 +124,17 @@ func (f *Front) serve(w http.ResponseWriter, c *call) {
 	case c.service == "iam":
 		err = f.iam(w, c)
 	case c.action == "AssumeRoleWithWebIdentity":
+		err = f.assumeRoleWithWebIdentity(w, c)
+	case c.action == "AssumeRole":
 		err = f.assumeRole(w, c)
+	case c.action == "GetCallerIdentity":
+		callerIdentity(w, c)
+	case c.service == "cloudfront":
+		err = f.cloudFront(w, c)
 	default:
-		f.forward(w, c)
+		if err = c.require("*", c.service+":"+c.action); err == nil {
+			f.forward(w, c)
+		}
 	}
 	if err != nil {
 		err.write(w, c)
@@ -129,10 +146,10 @@ func (f *Front) parse(r *http.Request) (*call, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &call{Request: r.Clone(r.Context()), body: body, service: "s3"}
+	c := &call{Request: r.Clone(r.Context()), body: body, service: "s3", caller: anonymous}
 	_, credential, _ := strings.Cut(r.Header.Get("Authorization"), "Credential=")
 	if scope := strings.Split(credential, "/"); len(scope) >= 5 {
-		c.signed, c.region, c.service = true, scope[2], scope[3]
+		c.caller, c.region, c.service = f.identify(scope[0], scope[2]), scope[2], scope[3]
 	}
 	if r.Method == http.MethodPost && strings.HasPrefix(r.Header.Get("Content-Type"), "application/x-www-form-urlencoded") {
 		if c.form, err = url.ParseQuery(string(body)); err != nil {
@@ -146,8 +163,11 @@ func (f *Front) parse(r *http.Request) (*call, error) {
 	if c.action == "AssumeRoleWithWebIdentity" {
 		c.service = "sts"
 	}
-	if c.service == "s3" {
+	switch c.service {
+	case "s3":
 		f.parseS3(c)
+	case "cloudfront":
+		parseCloudFront(c)
 	}
 	return c, nil
 }
@@ -156,6 +176,9 @@ func (f *Front) parse(r *http.Request) (*call, error) {
 func (f *Front) forward(w http.ResponseWriter, c *call) int {
 	c.Body, c.ContentLength, c.TransferEncoding = io.NopCloser(bytes.NewReader(c.body)), int64(len(c.body)), nil
 	c.Header.Del("Expect")
+	if c.service != "s3" { // moto has every bucket in its default account; the Front knows the owners
+		c.Header.Set(accountHeader, c.caller.account)
+	}
 	recorder := &statusWriter{ResponseWriter: w}
 	f.proxy.ServeHTTP(recorder, c.Request)
 	return recorder.status

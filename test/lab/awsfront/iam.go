@@ -1,10 +1,10 @@
 package awsfront
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +21,7 @@ const maxTrustPolicy = 2048
 // entity is what STS needs of a provider or a role.
 type entity struct {
 	exists    bool
+	arn       string // of a role
 	audiences []string
 	trust     policy
 }
@@ -31,23 +32,24 @@ type staleEntry struct {
 	until time.Time
 }
 
-func (f *Front) iamClient(region string) *iam.Client {
+func (f *Front) iamClient(region, account string) *iam.Client {
 	return iam.New(iam.Options{
-		Region: region, BaseEndpoint: &f.config.Upstream, HTTPClient: f.moto,
+		Region: region, BaseEndpoint: &f.config.Upstream, HTTPClient: inAccount{f.moto, account},
 		Credentials: credentials.NewStaticCredentialsProvider("awsfront", "awsfront", ""),
 	})
 }
 
 func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
-	name := c.form.Get("OpenIDConnectProviderArn")
+	if err := f.authorizeIAM(c); err != nil {
+		return err
+	}
+	name := providerOf(c)
 	switch c.action {
 	case "CreateOpenIDConnectProvider":
 		address, secure := strings.CutPrefix(c.form.Get("Url"), "https://")
 		if !secure || strings.ContainsAny(address, ":?") {
 			return &apiError{http.StatusBadRequest, "ValidationError", "Invalid Open ID Connect Provider URL"}
 		}
-		partition := strings.Split((&bucket{region: c.region}).arn(), ":")[1]
-		name = "arn:" + partition + ":iam::" + Account + ":oidc-provider/" + address
 		if f.current().ReverseAudiences {
 			reverseAudiences(c)
 		}
@@ -61,7 +63,7 @@ func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
 		}
 	case "AddClientIDToOpenIDConnectProvider", "RemoveClientIDFromOpenIDConnectProvider":
 	default:
-		if old, ok := f.staleView(name); ok && !old.exists && c.action == "GetOpenIDConnectProvider" {
+		if old, ok := f.staleView(c.caller.account, name); ok && !old.exists && c.action == "GetOpenIDConnectProvider" {
 			return noSuchEntity(name)
 		}
 		if size := f.current().RolesPerPage; size > 0 && c.action == "ListRoles" {
@@ -86,6 +88,29 @@ func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
 	return nil
 }
 
+// providerOf returns the ARN of the provider that a call is about, or "".
+func providerOf(c *call) string {
+	if c.action != "CreateOpenIDConnectProvider" {
+		return c.form.Get("OpenIDConnectProviderArn")
+	}
+	return "arn:" + partitionOf(c.region) + ":iam::" + c.caller.account + ":oidc-provider/" + strings.TrimPrefix(c.form.Get("Url"), "https://")
+}
+
+func (f *Front) authorizeIAM(c *call) *apiError {
+	actions, resource := []string{"iam:" + c.action}, cmp.Or(providerOf(c), "*")
+	if c.action == "CreateOpenIDConnectProvider" && c.form.Has("Tags.member.1.Key") {
+		actions = append(actions, "iam:TagOpenIDConnectProvider")
+	}
+	if name := c.form.Get("RoleName"); name != "" && !c.caller.admin {
+		role, err := f.view(c.Context(), c.region, c.caller.account, name)
+		if err != nil {
+			return internalError(err)
+		}
+		resource = cmp.Or(role.arn, "arn:"+partitionOf(c.region)+":iam::"+c.caller.account+":role/"+name)
+	}
+	return c.require(resource, actions...)
+}
+
 func reverseAudiences(c *call) {
 	member := func(i int) string { return "ClientIDList.member." + strconv.Itoa(i+1) }
 	var audiences []string
@@ -105,7 +130,7 @@ func noSuchEntity(name string) *apiError {
 
 // changeAudience makes the provider anew, as moto can't change its audiences.
 func (f *Front) changeAudience(w http.ResponseWriter, c *call, arn string) *apiError {
-	ctx, client := context.WithoutCancel(c.Context()), f.iamClient(c.region)
+	ctx, client := context.WithoutCancel(c.Context()), f.iamClient(c.region, c.caller.account)
 	old, err := client.GetOpenIDConnectProvider(ctx, &iam.GetOpenIDConnectProviderInput{OpenIDConnectProviderArn: &arn})
 	if isMissing(err) {
 		return noSuchEntity(arn)
@@ -135,26 +160,26 @@ func (f *Front) delay(c *call, name string) error {
 	if delay == 0 {
 		return nil
 	}
-	old, err := f.view(c.Context(), c.region, name)
+	old, err := f.view(c.Context(), c.region, c.caller.account, name)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.stale[name] = staleEntry{old, time.Now().Add(delay)}
+	f.stale[c.caller.account+name] = staleEntry{old, time.Now().Add(delay)}
 	return err
 }
 
-func (f *Front) staleView(name string) (entity, bool) {
+func (f *Front) staleView(account, name string) (entity, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	entry := f.stale[name]
+	entry := f.stale[account+name]
 	return entry.entity, time.Now().Before(entry.until)
 }
 
 // view returns a provider, by its ARN, or a role, by its name, as STS sees it.
-func (f *Front) view(ctx context.Context, region, name string) (entity, error) {
-	if old, ok := f.staleView(name); ok {
+func (f *Front) view(ctx context.Context, region, account, name string) (entity, error) {
+	if old, ok := f.staleView(account, name); ok {
 		return old, nil
 	}
-	client := f.iamClient(region)
+	client := f.iamClient(region, account)
 	if strings.HasPrefix(name, "arn:") {
 		provider, err := client.GetOpenIDConnectProvider(ctx, &iam.GetOpenIDConnectProviderInput{OpenIDConnectProviderArn: &name})
 		if err != nil {
@@ -166,12 +191,8 @@ func (f *Front) view(ctx context.Context, region, name string) (entity, error) {
 	if err != nil {
 		return entity{}, unlessMissing(err)
 	}
-	document, err := url.PathUnescape(aws.ToString(role.Role.AssumeRolePolicyDocument))
-	if err != nil {
-		return entity{}, err
-	}
-	trust, err := parsePolicy([]byte(document))
-	return entity{exists: true, trust: trust}, err
+	trust, err := parseEscapedPolicy(role.Role.AssumeRolePolicyDocument)
+	return entity{exists: true, arn: aws.ToString(role.Role.Arn), trust: trust}, err
 }
 
 func isMissing(err error) bool {

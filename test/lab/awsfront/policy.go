@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// policy is a bucket policy or a trust policy. It shares no code with the
+// policy is a policy of any kind. It shares no code with the
 // product's reading of policies, so that one can catch the other's mistakes.
 type policy struct {
 	Statement list[statement]
@@ -45,8 +45,8 @@ func (p *principals) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*map[string]list[string])(p))
 }
 
-func (p principals) include(principal string) bool {
-	return slices.Contains(p["AWS"], "*") || slices.Contains(p["AWS"], principal) || slices.Contains(p["Federated"], principal)
+func (p principals) include(names ...string) bool {
+	return slices.Contains(p["AWS"], "*") || slices.ContainsFunc(slices.Concat(p["AWS"], p["Federated"], p["Service"]), func(name string) bool { return slices.Contains(names, name) })
 }
 
 func parsePolicy(data []byte) (policy, error) {
@@ -69,8 +69,9 @@ func parsePolicy(data []byte) (policy, error) {
 
 // access is a request that a policy decides on. The keys of context are lower case.
 type access struct {
-	principal, action, resource string
-	context                     map[string]string
+	principals       []string // the names that the caller goes by
+	action, resource string
+	context          map[string]string
 }
 
 // has reports whether a statement with the effect applies to the request.
@@ -81,7 +82,7 @@ func (p policy) has(effect string, a access) bool {
 func (s statement) applies(a access) bool {
 	action := func(pattern string) bool { return like(strings.ToLower(pattern), strings.ToLower(a.action)) }
 	resource := func(pattern string) bool { return like(pattern, a.resource) }
-	if s.Principal != nil && !s.Principal.include(a.principal) || s.NotPrincipal.include(a.principal) ||
+	if s.Principal != nil && !s.Principal.include(a.principals...) || s.NotPrincipal.include(a.principals...) ||
 		s.Action != nil && !slices.ContainsFunc(s.Action, action) || slices.ContainsFunc(s.NotAction, action) ||
 		s.Resource != nil && !slices.ContainsFunc(s.Resource, resource) || slices.ContainsFunc(s.NotResource, resource) {
 		return false
@@ -132,16 +133,18 @@ func (p policy) public() bool {
 	fixing := []string{
 		"aws:principalorgid", "aws:principalaccount", "aws:principalarn", "aws:sourceip", "aws:sourcearn",
 		"aws:sourcevpc", "aws:sourcevpce", "aws:sourceowner", "aws:sourceaccount", "aws:userid",
+		"s3:dataaccesspointaccount", "s3:dataaccesspointarn",
 	}
 	return slices.ContainsFunc(p.Statement, func(s statement) bool {
 		for operator, keys := range s.Condition {
-			for key := range keys {
-				if slices.Contains(fixing, strings.ToLower(key)) && !strings.Contains(operator, "Not") {
+			for key, values := range keys {
+				fixed := !slices.ContainsFunc(values, func(value any) bool { return value == "*" || value == "0.0.0.0/0" })
+				if slices.Contains(fixing, strings.ToLower(key)) && fixed && !holds(operator, values, "", false) {
 					return false
 				}
 			}
 		}
-		return s.Effect == "Allow" && s.Principal.include("*")
+		return s.Effect == "Allow" && s.Principal.include()
 	})
 }
 

@@ -2,9 +2,11 @@ package awsfront
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -14,14 +16,14 @@ const (
 	tagsPath         = "/v20180820/tags/"
 )
 
-var bucketHost = regexp.MustCompile(`^(.+)\.s3(?:\.dualstack)?(?:\.([a-z0-9-]+))?\.amazonaws\.com(?:\.cn)?$`)
+var bucketHost = regexp.MustCompile(`^(.+)\.s3(?:\.dualstack)?(?:[.-]([a-z0-9-]+))?\.amazonaws\.com(?:\.cn)?$`)
 
 // subresources names the operations on a bucket by their query parameter.
 var subresources = map[string]string{
 	"policy": "BucketPolicy", "policyStatus": "BucketPolicyStatus", "publicAccessBlock": "PublicAccessBlock",
 	"ownershipControls": "BucketOwnershipControls", "encryption": "BucketEncryption", "location": "BucketLocation",
 	"acl": "BucketAcl", "tagging": "BucketTagging", "versioning": "BucketVersioning", "versions": "ObjectVersions",
-	"list-type": "Objects", "delete": "Objects",
+	"lifecycle": "BucketLifecycle", "list-type": "Objects", "delete": "Objects",
 }
 
 // parseS3 finds the bucket, key and operation, and turns the request to path style.
@@ -31,17 +33,23 @@ func (f *Front) parseS3(c *call) {
 		c.action = verb + "AccountPublicAccessBlock"
 		return
 	}
+	if resource, ok := strings.CutPrefix(c.URL.Path, tagsPath); ok && c.Method == http.MethodGet {
+		_, c.bucket, _ = strings.Cut(resource, ":::")
+		c.action, c.operation = "ListTagsForResource", "ListTagsForResource"
+		return
+	}
+	signed := c.caller.account != ""
 	host, _, _ := strings.Cut(c.Host, ":")
 	if match := bucketHost.FindStringSubmatch(host); match != nil {
 		c.URL.Path, c.URL.RawPath, c.region = "/"+match[1]+c.URL.Path, "", match[2]
-	} else if origin, ok := f.current().CDNs[host]; ok {
-		c.URL.Path, c.URL.RawPath, c.signed = "/"+origin+c.URL.Path, "", true
+	} else if origin, reader, ok := f.origin(host); ok {
+		c.URL.Path, c.URL.RawPath, c.URL.RawQuery, c.caller = origin+c.URL.Path, "", "", reader
+	} else if c.TLS != nil && !signed && !strings.Contains(host, ".amazonaws.com") { // a name that nobody serves
+		c.URL.Path = "/no.such.host" + c.URL.Path
 	}
 	c.bucket, c.key, _ = strings.Cut(strings.TrimPrefix(c.URL.Path, "/"), "/")
 	query := c.URL.Query()
 	switch {
-	case !c.signed:
-		c.action = "Anonymous" + verb
 	case c.key != "" && query.Has("acl"):
 		c.action = verb + "ObjectAcl"
 	case c.key != "":
@@ -57,21 +65,17 @@ func (f *Front) parseS3(c *call) {
 			c.action = "CreateBucket"
 		}
 	}
+	if c.operation = c.action; !signed {
+		c.action = "Anonymous" + verb
+	}
 }
 
 func (f *Front) s3(w http.ResponseWriter, c *call) *apiError {
 	switch {
 	case c.URL.Path == accountBlockPath:
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		return serveBlock(w, c, &f.accountBlock)
-	case c.Method == http.MethodGet && strings.HasPrefix(c.URL.Path, tagsPath):
-		// Terraform asks for those of each bucket that it makes. No test sets any.
-		replyXML(w, http.StatusOK, "<ListTagsForResourceResult><Tags/></ListTagsForResourceResult>")
-		return nil
+		return f.serveAccountBlock(w, c)
 	case c.bucket == "":
-		f.forward(w, c)
-		return nil
+		return f.listBuckets(w, c)
 	case c.action == "CreateBucket":
 		return f.createBucket(w, c)
 	}
@@ -83,10 +87,18 @@ func (f *Front) s3(w http.ResponseWriter, c *call) *apiError {
 		w.Header().Set("X-Amz-Bucket-Region", b.region)
 		return &apiError{http.StatusMovedPermanently, "PermanentRedirect", "The bucket you are attempting to access must be addressed using the specified endpoint."}
 	}
-	if owner := c.Header.Get("X-Amz-Expected-Bucket-Owner"); owner != "" && owner != cmp.Or(f.current().Owners[c.bucket], Account) {
-		return denied("Access Denied")
+	err = f.authorize(c, b)
+	if owner := c.Header.Get("X-Amz-Expected-Bucket-Owner"); owner != "" && owner != b.owner {
+		err = denied("Access Denied")
 	}
-	if !c.signed || c.key != "" {
+	switch {
+	case err != nil:
+		w.Header().Set("X-Amz-Bucket-Region", b.region)
+		return err
+	case c.action == "ListTagsForResource":
+		replyXML(w, http.StatusOK, "<ListTagsForResourceResult><Tags>"+b.tags+"</Tags></ListTagsForResourceResult>")
+		return nil
+	case c.key != "":
 		return f.object(w, c, b)
 	}
 	if handled, err := f.bucketSetting(w, c, b); handled {
@@ -100,27 +112,76 @@ func (f *Front) s3(w http.ResponseWriter, c *call) *apiError {
 	return nil
 }
 
-func (f *Front) createBucket(w http.ResponseWriter, c *call) *apiError {
-	if _, foreign := f.current().Owners[c.bucket]; foreign {
-		return &apiError{http.StatusConflict, "BucketAlreadyExists", "The requested bucket name is not available."}
+func (f *Front) serveAccountBlock(w http.ResponseWriter, c *call) *apiError {
+	if err := c.require("*", "s3:"+strings.Replace(c.action, "Delete", "Put", 1)); err != nil {
+		return err
 	}
-	ownership := c.Header.Get("X-Amz-Object-Ownership")
-	answer := httptest.NewRecorder()
-	if f.forward(answer, c) == http.StatusOK && ownership != "" {
-		b, err := f.findBucket(c)
-		if err != nil {
+	if c.Header.Get("X-Amz-Account-Id") != c.caller.account {
+		return denied("Access Denied")
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	block := f.accountBlocks[c.caller.account]
+	err := serveBlock(w, c, &block)
+	f.accountBlocks[c.caller.account] = block
+	return err
+}
+
+func (f *Front) listBuckets(w http.ResponseWriter, c *call) *apiError {
+	if err := c.require("*", "s3:ListAllMyBuckets"); err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	items := ""
+	for _, name := range slices.Sorted(maps.Keys(f.buckets)) {
+		if f.buckets[name].owner == c.caller.account && strings.HasPrefix(name, c.URL.Query().Get("prefix")) {
+			items += "<Bucket><Name>" + escape(name) + "</Name></Bucket>"
+		}
+	}
+	replyXML(w, http.StatusOK, "<ListAllMyBucketsResult><Buckets>"+items+"</Buckets></ListAllMyBucketsResult>")
+	return nil
+}
+
+func (f *Front) createBucket(w http.ResponseWriter, c *call) *apiError {
+	var config struct {
+		LocationConstraint string
+		Tags               innerXML
+	}
+	if len(c.body) > 0 {
+		if err := decodeXML(c, &config); err != nil {
 			return err
 		}
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		b.ownership = ownership
+	}
+	b := newBucket(c.bucket, cmp.Or(config.LocationConstraint, "us-east-1"), c.caller.account)
+	b.ownership, b.tags = cmp.Or(c.Header.Get("X-Amz-Object-Ownership"), b.ownership), config.Tags.XML
+	actions := []string{"s3:CreateBucket"}
+	if b.tags != "" {
+		actions = append(actions, "s3:TagResource")
+	}
+	if err := c.require(b.arn(), actions...); err != nil {
+		return err
+	}
+	if config.LocationConstraint == "" { // moto takes no configuration without one
+		c.body = nil
+	}
+
+	f.mu.Lock() // held, so that nobody finds the bucket in moto before it has its owner
+	defer f.mu.Unlock()
+	existing := f.buckets[c.bucket]
+	if existing != nil && existing.owner != b.owner {
+		return &apiError{http.StatusConflict, "BucketAlreadyExists", "The requested bucket name is not available."}
+	}
+	answer := httptest.NewRecorder()
+	if f.forward(answer, c) == http.StatusOK && existing == nil {
+		f.buckets[c.bucket] = b
 	}
 	replyXML(w, answer.Code, answer.Body.String())
 	return nil
 }
 
 // findBucket returns the call's bucket. One that only moto knows so far gets
-// the settings of a new bucket.
+// the settings of a new bucket of Account.
 func (f *Front) findBucket(c *call) (*bucket, *apiError) {
 	f.mu.Lock()
 	b := f.buckets[c.bucket]
@@ -144,7 +205,7 @@ func (f *Front) findBucket(c *call) (*bucket, *apiError) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.buckets[c.bucket] == nil {
-		f.buckets[c.bucket] = newBucket(c.bucket, response.Header.Get("X-Amz-Bucket-Region"))
+		f.buckets[c.bucket] = newBucket(c.bucket, response.Header.Get("X-Amz-Bucket-Region"), Account)
 	}
 	return f.buckets[c.bucket], nil
 }
@@ -152,13 +213,9 @@ func (f *Front) findBucket(c *call) (*bucket, *apiError) {
 func (f *Front) object(w http.ResponseWriter, c *call, b *bucket) *apiError {
 	f.mu.Lock()
 	block := f.effectiveBlock(b)
-	err := b.authorize(c, block)
 	stored, encryption := b.objects[c.key], cmp.Or(c.Header.Get(encryptionHeader), b.encryption)
 	aclIgnored := stored.publicACL && !b.honoursACLs(block)
 	f.mu.Unlock()
-	if err != nil {
-		return err
-	}
 	if c.action == "GetObjectAcl" && aclIgnored { // S3 reports the permissions in effect
 		replyXML(w, http.StatusOK, "<AccessControlPolicy><AccessControlList></AccessControlList></AccessControlPolicy>")
 		return nil
@@ -180,7 +237,7 @@ func (f *Front) object(w http.ResponseWriter, c *call, b *bucket) *apiError {
 		delete(b.objects, c.key)
 	}
 	f.mu.Unlock()
-	if !c.signed && status == http.StatusNotFound { // without s3:ListBucket, a missing key is not admitted
+	if status == http.StatusNotFound && !f.mayList(c, b) { // without s3:ListBucket, a missing key is not admitted
 		return denied("Access Denied")
 	}
 	for name, values := range answer.Header() {
@@ -191,47 +248,12 @@ func (f *Front) object(w http.ResponseWriter, c *call, b *bucket) *apiError {
 	return nil
 }
 
-const encryptionHeader = "X-Amz-Server-Side-Encryption"
+const (
+	encryptionHeader = "X-Amz-Server-Side-Encryption"
+	keyHeader        = encryptionHeader + "-Aws-Kms-Key-Id"
+	aclHeader        = "X-Amz-Acl"
+)
 
 func hasPublicACL(c *call) bool {
-	return strings.HasPrefix(c.Header.Get("X-Amz-Acl"), "public-read")
-}
-
-// authorize applies the bucket's policy and settings to a call on an object.
-func (b *bucket) authorize(c *call, block publicAccessBlock) *apiError {
-	a := access{
-		principal: "anonymous", action: "s3:GetObject", resource: b.arn() + "/" + c.key,
-		context: map[string]string{"aws:securetransport": "true", "s3:tlsversion": "1.3", "aws:sourceip": "203.0.113.7", "aws:principalaccount": "anonymous"},
-	}
-	if c.signed {
-		a.principal, a.action = "arn:aws:iam::"+Account+":root", "s3:"+strings.Replace(c.action, "Head", "Get", 1)
-		a.context["aws:principalaccount"], a.context["aws:principalorgid"] = Account, "o-lab"
-		for _, header := range []string{encryptionHeader, "X-Amz-Acl"} {
-			if value := c.Header.Get(header); value != "" {
-				a.context["s3:"+strings.ToLower(header)] = value
-			}
-		}
-	}
-	if b.policy.has("Deny", a) {
-		return denied("Access Denied with an explicit deny in a resource-based policy")
-	}
-	if c.signed {
-		acl := c.Header.Get("X-Amz-Acl")
-		if b.ownership == ownerEnforced && acl != "" && acl != "private" && acl != "bucket-owner-full-control" {
-			return &apiError{http.StatusBadRequest, "AccessControlListNotSupported", "The bucket does not allow ACLs"}
-		}
-		if hasPublicACL(c) && block.BlockPublicAcls {
-			return denied("Access Denied because public ACLs are prevented by the BlockPublicAcls setting")
-		}
-		return nil
-	}
-	byPolicy := b.policy.has("Allow", a) && (!block.RestrictPublicBuckets || !b.policy.public())
-	byACL := b.objects[c.key].publicACL && b.honoursACLs(block)
-	if c.Method != http.MethodGet && c.Method != http.MethodHead || c.key == "" || !byPolicy && !byACL {
-		return denied("Access Denied")
-	}
-	if b.objects[c.key].kms {
-		return &apiError{http.StatusBadRequest, "InvalidArgument", "Requests specifying Server Side Encryption with AWS KMS managed keys require AWS Signature Version 4."}
-	}
-	return nil
+	return strings.HasPrefix(c.Header.Get(aclHeader), "public-read")
 }

@@ -26,9 +26,9 @@ func invalidToken(message string) *apiError {
 	return &apiError{http.StatusBadRequest, "InvalidIdentityToken", message}
 }
 
-// assumeRole is AssumeRoleWithWebIdentity. Unlike STS it caches no keys, so
+// assumeRoleWithWebIdentity, unlike STS, caches no keys, so
 // documents that stop being served are noticed at once.
-func (f *Front) assumeRole(w http.ResponseWriter, c *call) *apiError {
+func (f *Front) assumeRoleWithWebIdentity(w http.ResponseWriter, c *call) *apiError {
 	role, err := arn.Parse(c.form.Get("RoleArn"))
 	region := partitionRegions[role.Partition]
 	if err != nil || region == "" {
@@ -44,39 +44,42 @@ func (f *Front) assumeRole(w http.ResponseWriter, c *call) *apiError {
 	address := strings.TrimPrefix(claims.Issuer, "https://")
 	providerARN := "arn:" + role.Partition + ":iam::" + role.AccountID + ":oidc-provider/" + address
 	f.iamLock.RLock()
-	provider, providerErr := f.view(c.Context(), region, providerARN)
-	trusting, roleErr := f.view(c.Context(), region, path.Base(role.Resource))
+	provider, providerErr := f.view(c.Context(), region, role.AccountID, providerARN)
+	trusting, roleErr := f.view(c.Context(), region, role.AccountID, path.Base(role.Resource))
 	f.iamLock.RUnlock()
 	if err := errors.Join(providerErr, roleErr); err != nil {
 		return internalError(err)
 	}
-	if !provider.exists {
+	settings, audience := f.current(), slices.IndexFunc(provider.audiences, claims.Audience.Contains)
+	switch {
+	case audience < 0 && settings.VagueSTS:
+		return invalidToken("The web identity token provided could not be validated. See the AssumeRoleWithWebIdentity documentation for requirements.")
+	case !provider.exists:
 		return invalidToken("No OpenIDConnect provider found in your account for " + claims.Issuer)
-	}
-	audience := slices.IndexFunc(provider.audiences, claims.Audience.Contains)
-	if audience < 0 {
+	case audience < 0:
 		return invalidToken("Incorrect token audience")
 	}
 	if err := f.verify(c.Context(), claims.Issuer, raw); err != nil {
 		return err
 	}
-	a := access{principal: providerARN, action: "sts:AssumeRoleWithWebIdentity", context: map[string]string{
+	a := access{principals: []string{providerARN}, action: "sts:AssumeRoleWithWebIdentity", resource: role.String(), context: map[string]string{
 		strings.ToLower(address) + ":sub": claims.Subject,
 		strings.ToLower(address) + ":aud": provider.audiences[audience],
 	}}
+	if err := settings.organizationDenies(role.AccountID, a); err != nil {
+		return err
+	}
 	if !trusting.trust.has("Allow", a) || trusting.trust.has("Deny", a) {
 		return denied("Not authorized to perform sts:AssumeRoleWithWebIdentity")
 	}
 
-	session := fmt.Sprintf("arn:%s:sts::%s:assumed-role/%s/%s", role.Partition, role.AccountID, path.Base(role.Resource), c.form.Get("RoleSessionName"))
-	replyXML(w, http.StatusOK, fmt.Sprintf(assumed, escape(claims.Subject), escape(providerARN), escape(session), time.Now().Add(time.Hour).UTC().Format(time.RFC3339)))
+	replyXML(w, http.StatusOK, fmt.Sprintf(assumed, escape(claims.Subject), escape(providerARN), sessionXML(sessionARN(role, c), webIdentityKey)))
 	return nil
 }
 
 const assumed = `<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult>
 <SubjectFromWebIdentityToken>%s</SubjectFromWebIdentityToken><Provider>%s</Provider>
-<AssumedRoleUser><Arn>%s</Arn><AssumedRoleId>lab</AssumedRoleId></AssumedRoleUser>
-<Credentials><AccessKeyId>lab</AccessKeyId><SecretAccessKey>lab</SecretAccessKey><SessionToken>lab</SessionToken><Expiration>%s</Expiration></Credentials>
+%s
 </AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`
 
 func (f *Front) verify(ctx context.Context, issuer, token string) *apiError {
