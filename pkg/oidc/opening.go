@@ -55,6 +55,11 @@ func (s Site) withGrant(policy awspolicy.Policy) awspolicy.Policy {
 	return policy.With(s.grant())
 }
 
+func (v *survey) grantLost(ctx context.Context) bool {
+	policy, err := v.bucket.policy(ctx)
+	return err == nil && !v.site.granted(policy)
+}
+
 // close undoes open, and says how it left Block Public Access.
 func (v *survey) close(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*attemptLimit)

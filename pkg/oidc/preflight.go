@@ -167,7 +167,7 @@ func (v *survey) lookAtDocuments(ctx context.Context) error {
 	}
 	for _, path := range documentPaths {
 		old := found[path]
-		current := bytes.Equal(old.data, wanted[path]) && (!old.kms || !s.direct())
+		current := bytes.Equal(old.data, wanted[path]) && (!old.kms || !s.direct() && s.CDN == nil)
 		if current && v.access.acl {
 			if current, err = v.bucket.hasPublicACL(ctx, s.Store.Key(path)); err != nil {
 				return err

@@ -85,6 +85,8 @@ func (v *survey) explainUnserved(ctx context.Context, outcome issuer.Check) issu
 	case outcome.Result == issuer.Unknown:
 	case s.CDN != nil:
 		outcome.Remedy = "Run the command again in a few minutes. If that doesn't help, ask whether a control policy of the organization keeps CloudFront from reading the bucket."
+	case v.access.grant && v.grantLost(ctx):
+		outcome.Remedy = "Something else has replaced the bucket's policy since, and the statement for the documents is gone. If Terraform owns the policy, add the statement there: `issuer-migrate publish --out DIR` writes it."
 	case s.direct():
 		outcome.Remedy = unseenDenial
 	default:

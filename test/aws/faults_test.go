@@ -132,14 +132,15 @@ func TestIAMDelayIsWaitedOut(t *testing.T) {
 	w.works(w.site)
 }
 
-// meddler runs a function before the first request that changes something in S3.
+// meddler runs a function before the first request with a method.
 type meddler struct {
 	aws.HTTPClient
+	method string
 	meddle func()
 }
 
 func (m *meddler) Do(r *http.Request) (*http.Response, error) {
-	if r.Method == http.MethodPut && m.meddle != nil {
+	if r.Method == m.method && m.meddle != nil {
 		m.meddle()
 		m.meddle = nil
 	}
@@ -147,7 +148,7 @@ func (m *meddler) Do(r *http.Request) (*http.Response, error) {
 }
 
 func (w *world) meddle(do func()) {
-	w.config.HTTPClient = &meddler{w.web, do}
+	w.config.HTTPClient = &meddler{w.web, http.MethodPut, do}
 	w.client = oidc.New(w.config, nil)
 }
 
@@ -159,6 +160,15 @@ func TestStatementAddedMeanwhileIsKept(t *testing.T) {
 	if policy := w.policy(); len(policy) != 2 || !strings.Contains(policy[0], `"Logs"`) {
 		t.Errorf("policy: %q", policy)
 	}
+}
+
+func TestAPolicyReplacedAfterwardsIsNamedAsTheCause(t *testing.T) {
+	w := newWorld(t)
+	w.openBucket()
+	w.config.HTTPClient = &meddler{w.web, http.MethodDelete, func() { w.setPolicy(logReader) }} // as the lock is given up
+	w.connect()
+	_, checks, _ := w.client.Publish(t.Context(), w.site, false)
+	w.expect(checks, "discovery.served", issuer.Fail, "has replaced the bucket's policy")
 }
 
 func TestKeysWrittenMeanwhileAreKept(t *testing.T) {
