@@ -9,13 +9,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // maxLinks is how many symbolic links are followed, as on Linux.
 const maxLinks = 40
 
 // Write makes data the content of the file at path. An existing file keeps its
-// permissions, and a symbolic link stays one: its target is written.
+// permissions and owner, and a symbolic link stays one: its target is written.
+// A file that is read-only is refused, though its folder would let it be replaced.
 func Write(path string, data []byte) error {
 	if err := write(path, data); err != nil {
 		// The name of the temporary file would only confuse.
@@ -34,8 +36,8 @@ func write(path string, data []byte) error {
 	}
 	mode := fs.FileMode(0o666) // less the umask
 	if existing != nil {
-		if !existing.Mode().IsRegular() {
-			return errors.New("it is not a regular file")
+		if err := replaceable(existing); err != nil {
+			return err
 		}
 		mode = existing.Mode().Perm()
 	}
@@ -46,7 +48,7 @@ func write(path string, data []byte) error {
 	}
 	_, err = temp.Write(data)
 	if err == nil && existing != nil {
-		err = temp.Chmod(mode) // undoes the umask
+		err = errors.Join(keepOwner(temp, existing), temp.Chmod(mode)) // the latter undoes the umask
 	}
 	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
 		err = os.Rename(temp.Name(), target)
@@ -55,6 +57,45 @@ func write(path string, data []byte) error {
 		_ = os.Remove(temp.Name()) // the first error is the one to report
 	}
 	return err
+}
+
+// Check returns the error that Write would give for a file that must not be replaced.
+func Check(path string) error {
+	_, existing, err := resolve(path)
+	if err == nil && existing != nil {
+		err = replaceable(existing)
+	}
+	if err != nil {
+		return fmt.Errorf("can't write %s: %w", path, err)
+	}
+	return nil
+}
+
+func replaceable(info fs.FileInfo) error {
+	switch {
+	case !info.Mode().IsRegular():
+		return errors.New("it is not a regular file")
+	case info.Mode().Perm()&0o222 == 0:
+		return errors.New("it is read-only. If it is generated, change its source; else make it writable")
+	}
+	return nil
+}
+
+// keepOwner gives the new file the owner and group of the one that it replaces.
+func keepOwner(f *os.File, existing fs.FileInfo) error {
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	have, _ := info.Sys().(*syscall.Stat_t)
+	want, _ := existing.Sys().(*syscall.Stat_t)
+	if have == nil || want == nil || have.Uid == want.Uid && have.Gid == want.Gid {
+		return nil
+	}
+	if f.Chown(int(want.Uid), int(want.Gid)) != nil {
+		return fmt.Errorf("it belongs to user %d and group %d, which its replacement can't be given. Run this as its owner", want.Uid, want.Gid)
+	}
+	return nil
 }
 
 // resolve follows symbolic links, also to a file that doesn't exist yet, for

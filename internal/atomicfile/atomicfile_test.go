@@ -3,7 +3,9 @@ package atomicfile
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -64,5 +66,35 @@ func TestWriteNamesTheCause(t *testing.T) {
 		if err := Write(path, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Write(%q) = %v, want %q", path, err, want)
 		}
+	}
+}
+
+func TestAReadOnlyFileIsLeftAlone(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "cluster.yaml")
+	must(t, os.WriteFile(path, []byte("old"), 0o444))
+	for _, err := range []error{Check(path), Write(path, []byte("new"))} {
+		if err == nil || !strings.Contains(err.Error(), "read-only") {
+			t.Errorf("got %v", err)
+		}
+	}
+	wantContent(t, path, "old")
+}
+
+func TestWriteKeepsTheOwner(t *testing.T) {
+	// Root can give a file to anybody, and another user only to one of their own groups.
+	uid, gid := 12345, 12346
+	if os.Getuid() != 0 {
+		groups, err := os.Getgroups()
+		must(t, err)
+		uid, gid = os.Getuid(), slices.Max(append(groups, os.Getgid()))
+	}
+	path := filepath.Join(t.TempDir(), "cluster.yaml")
+	must(t, os.WriteFile(path, []byte("old"), 0o644))
+	must(t, os.Chown(path, uid, gid))
+	must(t, Write(path, []byte("new")))
+	info, err := os.Stat(path)
+	must(t, err)
+	if owner, _ := info.Sys().(*syscall.Stat_t); int(owner.Uid) != uid || int(owner.Gid) != gid {
+		t.Errorf("it belongs to %d:%d, want %d:%d", owner.Uid, owner.Gid, uid, gid)
 	}
 }

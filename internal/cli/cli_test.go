@@ -60,8 +60,9 @@ func TestScripts(t *testing.T) {
 	})
 }
 
-func TestCases(t *testing.T) {
-	t.Chdir(cases)
+// expected changes to a folder, and returns the rows of its expected.tsv, the heading first.
+func expected(t *testing.T, folder string) [][]string {
+	t.Chdir(folder)
 	table, err := os.ReadFile("expected.tsv")
 	if err != nil {
 		t.Fatal(err)
@@ -72,6 +73,31 @@ func TestCases(t *testing.T) {
 	if err != nil || len(rows) < 2 {
 		t.Fatalf("%d rows, %v", len(rows), err)
 	}
+	return rows
+}
+
+func TestReports(t *testing.T) {
+	for _, row := range expected(t, "../../testdata/reports")[1:] {
+		t.Run(row[0], func(t *testing.T) {
+			code, stdout, stderr := execute(append(strings.Fields(row[0]), "-o", "json")...)
+			var got struct{ Checks issuer.Checks }
+			if code != exitFailed {
+				if err := json.Unmarshal([]byte(stdout), &got); err != nil {
+					t.Fatal(err)
+				}
+			}
+			has := func(text string) bool {
+				return strings.Contains(stdout+stderr, text) || slices.ContainsFunc(got.Checks, func(c issuer.Check) bool { return c.ID+":"+string(c.Result) == text })
+			}
+			if strconv.Itoa(code) != row[1] || row[2] != "-" && !has(row[2]) || row[3] != "-" && has(row[3]) {
+				t.Errorf("exit code %d, want %q\n%s%s", code, row[1:], stdout, stderr)
+			}
+		})
+	}
+}
+
+func TestCases(t *testing.T) {
+	rows := expected(t, cases)
 	for _, row := range rows[1:] {
 		t.Run(row[0], func(t *testing.T) {
 			code, stdout, stderr := execute(append(strings.Fields(row[0]), "-o", "json")...)

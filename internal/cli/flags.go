@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -154,8 +155,13 @@ func (d duration) Set(text string) error {
 	return nil
 }
 
+var awsRegion = regexp.MustCompile(`^[a-z]{2,4}(-[a-z]+)?-(central|east|west|(north|south)(east|west)?)-\d+$`)
+
 // parse checks the flags that are more than their type.
 func (s *settings) parse() error {
+	if region := s.config.Target.BucketRegion; region != "" && !awsRegion.MatchString(region) {
+		return fmt.Errorf("--bucket-region is %q, which is not an AWS region: write it as in eu-west-1, without a zone's letter", region)
+	}
 	for _, text := range s.waive {
 		waiver, err := issuer.ParseWaiver(text)
 		if err != nil {

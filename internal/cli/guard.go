@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"issuer-migrate/internal/report"
-	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/rollout"
 )
 
@@ -24,8 +23,8 @@ func newGuard(in *invocation) *cobra.Command {
 		Use:   "guard -f FILE",
 		Short: "Say whether a manifest is a safe step",
 		Long: `Say whether applying a manifest is a safe step. It judges any change of the
-effective issuer, in either direction and however it comes about. Other changes
-pass.
+effective issuer, in either direction and however it comes about, and whatever
+else can get tokens refused or cut off AWS access. Other changes pass.
 
 With --base it compares two manifests offline, for a review. Without, it asks
 the live cluster and uses probes: run that just before kops update.`,
@@ -55,7 +54,7 @@ func (g *guardCommand) offline() error {
 	if slices.Contains(g.files, "-") && slices.Contains(g.base, "-") {
 		return errors.New("stdin can be either -f or --base, not both")
 	}
-	if err := g.parseOffline(); err != nil {
+	if err := g.parse(); err != nil {
 		return err
 	}
 	next, err := readManifest(g.cmd, g.files, g.config.Kops.Name)
@@ -66,9 +65,8 @@ func (g *guardCommand) offline() error {
 	if err != nil {
 		return err
 	}
-	before, after := g.offlineCluster(base), g.offlineCluster(next)
-	before.StoreRegion, after.StoreRegion = g.config.Target.BucketRegion, g.config.Target.BucketRegion
-	r := rollout.Report{Checks: issuer.GuardOffline(before, after).Waive(g.config.Waivers)}
+	checks := g.config.Target.GuardOffline(g.offlineCluster(base), g.offlineCluster(next))
+	r := rollout.Report{Checks: checks.Waive(g.config.Waivers)}
 	live := g.command("guard", "-f", next.Source().Name)
 	return g.finish(r, report.Footer{Summary: "A safe step, as far as the two manifests tell.", Next: []string{live}}, false)
 }

@@ -2,9 +2,7 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"regexp"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -42,16 +40,6 @@ func readManifest(cmd *cobra.Command, files []string, name string) (*manifest.Ma
 		}
 	}
 	return m, err
-}
-
-var awsRegion = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-\d+$`)
-
-// parseOffline is parse for a command that can't ask S3 whether --bucket-region is right.
-func (s *settings) parseOffline() error {
-	if region := s.config.Target.BucketRegion; region != "" && !awsRegion.MatchString(region) {
-		return fmt.Errorf("--bucket-region is %q, which is not an AWS region: write it as in eu-west-1, without a zone's letter", region)
-	}
-	return s.parse()
 }
 
 // offlineCluster returns the manifest's cluster, with --state among its state stores as in a live run.

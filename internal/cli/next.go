@@ -75,6 +75,12 @@ func (n *nextCommand) run() error {
 	if err != nil {
 		return err
 	}
+	path := current.Source().Name
+	if n.config.Yes { // before the gate, which takes a while and records the attempt
+		if err := atomicfile.Check(path); err != nil {
+			return err
+		}
+	}
 	var step rollout.Step
 	var r rollout.Report
 	if err := n.live(n.cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
@@ -83,7 +89,6 @@ func (n *nextCommand) run() error {
 	}); err != nil {
 		return err
 	}
-	path := current.Source().Name
 	if step.Fields == nil {
 		footer := report.Footer{Summary: "No stage is left. " + describe(r.Stage, r.Migration), Next: []string{n.command("verify")}}
 		if !r.Checks.Open() && r.Migration.StageOf(current.Cluster().Issuers()) == step.Stage {

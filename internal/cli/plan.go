@@ -81,7 +81,7 @@ func (p *planCommand) run() error {
 }
 
 func (p *planCommand) fromFiles() (issuer.Plan, *manifest.Manifest, error) {
-	if err := p.parseOffline(); err != nil {
+	if err := p.parse(); err != nil {
 		return issuer.Plan{}, nil, err
 	}
 	m, err := readManifest(p.cmd, p.files, p.config.Kops.Name)

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -31,6 +32,10 @@ func (m *Manifest) Cluster() issuer.Cluster {
 		DefaultIssuer:       defaultIssuer(m.cluster),
 		Fields:              fields(spec),
 		APIAudiences:        slices.Clone(server.APIAudiences),
+		EmptyIssuer:         server.ServiceAccountIssuer != nil && *server.ServiceAccountIssuer == "",
+		SigningKeyFile:      ptr.Deref(server.ServiceAccountSigningKeyFile, ""),
+		KeyFiles:            slices.Clone(server.ServiceAccountKeyFile),
+		RepeatedKeys:        m.repeated,
 		ExternalPermissions: ptr.Deref(iam.UseServiceAccountExternalPermissions, false),
 		PodIdentityWebhook:  spec.PodIdentityWebhook != nil && spec.PodIdentityWebhook.Enabled,
 	}
@@ -51,6 +56,12 @@ func (m *Manifest) Cluster() issuer.Cluster {
 	for _, extra := range m.extras() {
 		if issuerFlag.MatchString(extra.content) {
 			c.FlagOverrides = append(c.FlagOverrides, extra.name)
+		}
+		if extra.path != "" && (extra.path == c.SigningKeyFile || slices.Contains(c.KeyFiles, extra.path)) {
+			if c.KeyDigests == nil {
+				c.KeyDigests = map[string]string{}
+			}
+			c.KeyDigests[extra.path] = fmt.Sprintf("%x", sha256.Sum256([]byte(strings.TrimSpace(extra.content))))
 		}
 		if server.AuthenticationConfigFile != "" {
 			c.Authenticators = append(c.Authenticators, jwtIssuers(extra.content)...)
@@ -84,14 +95,23 @@ func defaultIssuer(c *v1alpha2.Cluster) string {
 	spec := &c.Spec
 	anonymous := spec.KubeAPIServer != nil && ptr.Deref(spec.KubeAPIServer.AnonymousAuth, false)
 	open := slices.Contains(spec.KubernetesAPIAccess, "0.0.0.0/0") || slices.Contains(spec.KubernetesAPIAccess, "::/0")
-	noDNS := spec.Topology != nil && spec.Topology.LegacyDNS != nil && spec.Topology.LegacyDNS.Type == "None"
 	switch {
 	case anonymous && open && spec.MasterPublicName != "":
 		return "https://" + spec.MasterPublicName
-	case anonymous && open && !noDNS: // kOps fills in the public name
+	case anonymous && open && getsPublicName(c):
 		return "https://api." + c.Name
 	}
 	return "https://api.internal." + c.Name
+}
+
+// getsPublicName reports whether kOps fills in api.NAME: with public DNS, or with a zone, which gossip does without.
+func getsPublicName(c *v1alpha2.Cluster) bool {
+	var dns v1alpha2.DNSType
+	if topology := c.Spec.Topology; topology != nil && topology.LegacyDNS != nil {
+		dns = topology.LegacyDNS.Type
+	}
+	gossip := strings.HasSuffix(c.Name, ".k8s.local")
+	return dns != "None" && (dns != "Private" || !gossip || c.Spec.DNSZone != "")
 }
 
 // regionOfZone also fits zones such as us-gov-west-1a and us-west-2-lax-1a.
@@ -141,7 +161,10 @@ func (g group) summary(inherited *v1alpha2.RollingUpdate) issuer.Group {
 var issuerFlag = regexp.MustCompile(`service-account-issuer([^-\w]|$)`)
 
 // extra is something of the user's that is put on the machines of API servers.
-type extra struct{ name, content string }
+type extra struct {
+	name, content string
+	path          string // of a file asset
+}
 
 func (m *Manifest) extras() []extra {
 	all := extrasOf(m.cluster.Spec.Hooks, m.cluster.Spec.FileAssets, "")
@@ -152,7 +175,7 @@ func (m *Manifest) extras() []extra {
 		of := " of instance group " + g.Name
 		all = append(all, extrasOf(g.Spec.Hooks, g.Spec.FileAssets, of)...)
 		for i, data := range g.Spec.AdditionalUserData {
-			all = append(all, extra{label("user data", data.Name, i) + of, data.Content})
+			all = append(all, extra{name: label("user data", data.Name, i) + of, content: data.Content})
 		}
 	}
 	return all
@@ -172,7 +195,7 @@ func extrasOf(hooks []v1alpha2.HookSpec, assets []v1alpha2.FileAssetSpec, of str
 		if run := hook.ExecContainer; run != nil {
 			parts = slices.Concat(parts, run.Command, slices.Sorted(maps.Values(run.Environment)))
 		}
-		all = append(all, extra{label("hook", hook.Name, i) + of, strings.Join(parts, "\n")})
+		all = append(all, extra{name: label("hook", hook.Name, i) + of, content: strings.Join(parts, "\n")})
 	}
 	for i, asset := range assets {
 		if !reachesServers(asset.Roles) {
@@ -184,7 +207,7 @@ func extrasOf(hooks []v1alpha2.HookSpec, assets []v1alpha2.FileAssetSpec, of str
 			decoded, _ := base64.RawStdEncoding.DecodeString(strings.TrimRight(content, "=\r\n"))
 			content = string(decoded)
 		}
-		all = append(all, extra{label("file asset", asset.Name, i) + of, content})
+		all = append(all, extra{name: label("file asset", asset.Name, i) + of, content: content, path: asset.Path})
 	}
 	return all
 }

@@ -19,7 +19,10 @@ var (
 	action = regexp.MustCompile(`\{\{|\{%|<%|%\{`)
 	// placeholder also matches the variables of envsubst, make and Terraform.
 	placeholder = regexp.MustCompile(action.String() + `|\$[{(A-Z_]`)
-	strayNBSP   = regexp.MustCompile(`^[ -]*([\w."/-]+:)?\x{a0}`)
+	// strayVariable matches a variable where YAML wants a key, an expression that breaks the line's syntax, and Jinja's comment.
+	strayVariable = regexp.MustCompile(`^[ \t-]*(\$[{(A-Za-z_]|\{#|@[A-Z_]+@)|\$\{[^}]*[,:(\[][^}]*\}`)
+	yttDirective  = regexp.MustCompile(`^[ \t-]*([\w.]+: *)?#@ +(data\.values|load\(|if |for )`)
+	strayNBSP     = regexp.MustCompile(`^[ -]*([\w."/-]+:)?\x{a0}`)
 	// opensBlock matches a line after which a block scalar starts.
 	opensBlock = regexp.MustCompile(`[:-]\s+[|>][-+0-9]*\s*(#.*)?$`)
 )
@@ -50,7 +53,7 @@ func (d *document) knownCause() error {
 		switch {
 		case strings.HasPrefix(line, "<<<<<<<"):
 			return d.file.errorAt(d.start+at, "a merge conflict is not resolved. Resolve it first")
-		case action.MatchString(line):
+		case action.MatchString(line) || strayVariable.MatchString(line):
 			return d.templateError(at)
 		case strings.HasPrefix(line, "```"):
 			return d.file.errorAt(d.start+at, "a Markdown code fence was copied along. Remove the lines of ```")
@@ -96,11 +99,18 @@ var plannedFrom = []string{
 	"metadata.name", "spec.cloudProvider", "spec.configBase", "spec.kubernetesVersion", "spec.masterPublicName",
 	"spec.kubernetesApiAccess", "spec.nonMasqueradeCIDR", "spec.subnets", "spec.serviceAccountIssuerDiscovery",
 	"spec.kubeAPIServer.serviceAccountIssuer", "spec.kubeAPIServer.additionalServiceAccountIssuers",
-	"spec.kubeAPIServer.apiAudiences", "spec.kubeAPIServer.oidcIssuerURL",
+	"spec.kubeAPIServer.apiAudiences", "spec.kubeAPIServer.oidcIssuerURL", "spec.kubeAPIServer.anonymousAuth",
+	"spec.kubeAPIServer.serviceAccountSigningKeyFile", "spec.kubeAPIServer.serviceAccountKeyFile", "spec.topology.dns",
 }
 
 // checkRendered finds the placeholders that are valid YAML.
 func (d *document) checkRendered(object *yaml.Node) error {
+	// To YAML, ytt's directives are comments, and the values that they stand for are null.
+	for at, line := range textline.All(d.text) {
+		if yttDirective.MatchString(line) {
+			return d.templateError(at)
+		}
+	}
 	for _, path := range plannedFrom {
 		n := object
 		for key := range strings.SplitSeq(path, ".") {
@@ -108,34 +118,6 @@ func (d *document) checkRendered(object *yaml.Node) error {
 		}
 		if found := yamledit.Find(yamledit.Resolve(n), func(n *yaml.Node) bool { return placeholder.MatchString(yamledit.Resolve(n).Value) }); found != nil {
 			return d.templateError(d.offset(found))
-		}
-	}
-	return nil
-}
-
-// checkKeys refuses a key that is written twice, of which kOps would silently
-// take the last, and one that is no scalar, which is how YAML reads {{ this }}.
-func (d *document) checkKeys(n *yaml.Node) error {
-	if n.Kind == yaml.MappingNode {
-		seen := make(map[string]*yaml.Node, len(n.Content)/2)
-		for i := 0; i < len(n.Content); i += 2 {
-			key := n.Content[i]
-			name := yamledit.Resolve(key).Value
-			if yamledit.Resolve(key).Kind != yaml.ScalarNode {
-				if err := d.knownCause(); err != nil {
-					return err
-				}
-				return d.errorAt(key, "a list or mapping is used as a key. Put the value in quotes if it is meant as text")
-			}
-			if first := seen[name]; first != nil && !yamledit.IsMerge(key) {
-				return d.errorAt(key, "duplicate key %q, first at %s. kOps would silently drop the first: merge the two", name, d.place(first))
-			}
-			seen[name] = key
-		}
-	}
-	for _, item := range n.Content {
-		if err := d.checkKeys(item); err != nil {
-			return err
 		}
 	}
 	return nil

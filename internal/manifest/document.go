@@ -27,6 +27,8 @@ type document struct {
 	text  string
 	root  *yaml.Node // nil until parsed, and for an empty document
 	value any        // nil until decoded
+	// repeats are the keys that are written twice.
+	repeats []repeat
 }
 
 // documents cuts the file at its document markers, and JSON between its values.

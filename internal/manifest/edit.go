@@ -112,7 +112,7 @@ func (m *Manifest) With(f issuer.Fields) (*Manifest, error) {
 	if !reflect.DeepEqual(settings(fields(&cluster.Spec)), settings(f)) {
 		return nil, m.object.doc.errorAt(m.object.node("spec"), "kOps would not read the edited fields as intended. Set them by hand")
 	}
-	return &Manifest{object: edited, cluster: cluster, groups: m.groups}, nil
+	return &Manifest{object: edited, cluster: cluster, groups: m.groups, repeated: m.repeated}, nil
 }
 
 var errSideEffect = errors.New("the edit would change something else")

@@ -22,6 +22,8 @@ type Manifest struct {
 	object  object
 	cluster *v1alpha2.Cluster
 	groups  []group // by name
+	// repeated describes the keys of these objects that are written twice.
+	repeated []string
 }
 
 type group struct {
@@ -51,6 +53,9 @@ func Parse(sources []Source, clusterName string) (*Manifest, error) {
 		return nil, err
 	}
 	m := &Manifest{object: chosen}
+	if m.repeated, err = chosen.repeatedKeys(); err != nil {
+		return nil, err
+	}
 	if m.cluster, err = decode[v1alpha2.Cluster](chosen); err != nil {
 		return nil, err
 	}
@@ -69,6 +74,11 @@ func Parse(sources []Source, clusterName string) (*Manifest, error) {
 		if err != nil {
 			return nil, err
 		}
+		repeated, err := groups[name].repeatedKeys()
+		if err != nil {
+			return nil, err
+		}
+		m.repeated = append(m.repeated, repeated...)
 		m.groups = append(m.groups, group{typed, groups[name].fields["spec"]})
 	}
 	return m, nil

@@ -30,7 +30,7 @@ func (d *document) objects(aliases *expansion) ([]object, error) {
 	if err := d.checkAliases(aliases); err != nil {
 		return nil, err
 	}
-	if err := d.checkKeys(d.root); err != nil {
+	if err := d.checkKeys(d.root, nil); err != nil {
 		return nil, err
 	}
 	if err := d.decode(); err != nil {

@@ -50,6 +50,15 @@ var badInputs = map[string]struct{ text, want string }{
 	"a merge conflict":    {head + "<<<<<<< HEAD\n  channel: a\n=======\n  channel: b\n>>>>>>> main\n", "c.yaml:6: a merge conflict"},
 	"a duplicate key":     {head + "  kubeAPIServer: {}\n  channel: a\n  \"kubeAPIServer\": {}\n", `c.yaml:8: duplicate key "kubeAPIServer", first at c.yaml:6`},
 	"a duplicate in JSON": {"{\"kind\": 1,\n\"kind\": 2}", `c.yaml:2: duplicate key "kind"`},
+	"a missing ---":       {head + "  channel: a\n" + strings.TrimPrefix(groupDoc("w", "a.example.com", "{}"), "---\n"), `c.yaml:7: duplicate key "apiVersion", first at c.yaml:1. A line of --- is missing`},
+	"a second issuer":     {head + "  kubeAPIServer:\n    serviceAccountIssuer: a\n    serviceAccountIssuer: b\n", `c.yaml:8: duplicate key "serviceAccountIssuer"`},
+	"a second iam":        {head + "  iam: {useServiceAccountExternalPermissions: true}\n  iam: {}\n", `c.yaml:7: duplicate key "iam"`},
+	"a second role":       {head + "  channel: a\n" + groupDoc("w", "a.example.com", "\n  role: Master\n  role: Node"), `duplicate key "role"`},
+	"Terraform's block":   {head + "  etcdClusters:\n  - etcdMembers:\n${members}\n    name: main\n", "c.yaml:8: this is a template"},
+	"Terraform's call":    {head + "  sshAccess: [${join(\",\", cidrs)}]\n", "c.yaml:6: this is a template"},
+	"envsubst's block":    {head + "  channel: a\n$EXTRA\n  project: b\n", "c.yaml:7: this is a template"},
+	"Jinja's comment":     {head + "  channel: a\n{# why #}\n  project: b\n", "c.yaml:7: this is a template"},
+	"ytt":                 {head + "  kubernetesVersion: #@ data.values.version\n", "c.yaml:6: this is a template"},
 	"a string for a list": {head + "  kubeAPIServer:\n    additionalServiceAccountIssuers: a\n", "c.yaml:7: spec.kubeAPIServer.additionalServiceAccountIssuers must be a list, but is a string"},
 	"a number for text":   {head + "  kubernetesVersion: 1.30\n", "c.yaml:6: spec.kubernetesVersion must be a string, but is a number. Put it in quotes"},
 	"quoted true":         {head + "  iam:\n    legacy: 'true'\n", "c.yaml:7: spec.iam.legacy must be true or false, but is a string"},
@@ -123,6 +132,7 @@ func TestClusterFacts(t *testing.T) {
 		{public, "DefaultIssuer", "https://api.a.example.com"},
 		{public + "  masterPublicName: k.example.com\n", "DefaultIssuer", "https://k.example.com"},
 		{public + "  topology: {dns: {type: None}}\n", "DefaultIssuer", "https://api.internal.a.example.com"},
+		{public + "  topology: {dns: {type: Private}}\n", "DefaultIssuer", "https://api.a.example.com"},
 		{strings.Replace(public, "::/0", "10.0.0.0/8", 1), "DefaultIssuer", "https://api.internal.a.example.com"},
 		{strings.Replace(public, "yes", "no", 1), "DefaultIssuer", "https://api.internal.a.example.com"},
 		{"  cloudProvider: aws\n  subnets: [{id: subnet-1}, {zone: us-gov-west-1a}]\n", "Region", "us-gov-west-1"},
@@ -207,5 +217,27 @@ func TestLoad(t *testing.T) {
 	wantError(t, err, "stdin: the input is larger than 16 MiB")
 	if huge.Len() < maxInput-1 {
 		t.Error("Load read on past the limit")
+	}
+}
+
+func TestARepeatedKeyElsewhereIsReadAsKopsReadsIt(t *testing.T) {
+	text := head + "  fileAssets: [{name: a, content: --service-account-issuer=x}]\n  iam: {legacy: true, legacy: false}\n  fileAssets: []\n" +
+		"---\napiVersion: v1\nkind: ConfigMap\ndata: {a: b, a: c}\n"
+	m := mustParse(t, text)
+	want := []string{"spec.iam.legacy is written twice, at c.yaml:7 and c.yaml:7", "spec.fileAssets is written twice, at c.yaml:6 and c.yaml:8"}
+	if c := m.Cluster(); !reflect.DeepEqual(c.RepeatedKeys, want) || len(c.FlagOverrides) > 0 {
+		t.Errorf("got %q and %q", c.RepeatedKeys, c.FlagOverrides)
+	}
+	if back := textOf(mustEdit(t, mustEdit(t, m, atSwitch), issuer.Fields{})); back != text {
+		t.Errorf("there and back gives\n%s", back)
+	}
+}
+
+func TestAnotherKeyAtTheSamePathShows(t *testing.T) {
+	digests := func(content string) map[string]string {
+		return mustParse(t, head+"  kubeAPIServer: {serviceAccountSigningKeyFile: /k}\n  fileAssets: [{path: /k, content: "+content+"}, {path: /other, content: x}]\n").Cluster().KeyDigests
+	}
+	if a, b := digests("a"), digests("b"); len(a) != 1 || a["/k"] == b["/k"] {
+		t.Errorf("got %v and %v", a, b)
 	}
 }

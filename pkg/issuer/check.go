@@ -69,6 +69,17 @@ func (cs Checks) Open() bool {
 	return !waiting && !cs.Blocked()
 }
 
+// distinct returns the checks with each finding once, as it first appears.
+func (cs Checks) distinct() Checks {
+	var once Checks
+	for _, c := range cs {
+		if !slices.ContainsFunc(once, func(seen Check) bool { return seen.ID == c.ID && seen.Message == c.Message }) {
+			once = append(once, c)
+		}
+	}
+	return once
+}
+
 // Found returns a check with a formatted message and no remedy yet.
 func Found(id string, result Result, format string, args ...any) Check {
 	return Check{ID: id, Result: result, Message: fmt.Sprintf(format, args...)}

@@ -38,6 +38,16 @@ type Cluster struct {
 	Authenticators []string
 	// FlagOverrides names the hooks and file assets that mention the issuer flag.
 	FlagOverrides []string
+	// EmptyIssuer is true where serviceAccountIssuer is written as "", which kOps doesn't take for absent.
+	EmptyIssuer bool
+	// SigningKeyFile is kubeAPIServer.serviceAccountSigningKeyFile: a key of the user's own.
+	SigningKeyFile string
+	// KeyFiles is kubeAPIServer.serviceAccountKeyFile, to which kOps adds its own keys.
+	KeyFiles []string
+	// KeyDigests has, by path, a digest of each of those files that a file asset provides.
+	KeyDigests map[string]string
+	// RepeatedKeys says, for each key that is written twice and doesn't bear on a migration, which and where.
+	RepeatedKeys []string
 	// ExternalPermissions is iam.useServiceAccountExternalPermissions.
 	ExternalPermissions bool
 	// RoleAccounts lists iam.serviceAccountExternalPermissions as NAMESPACE/NAME.
@@ -98,6 +108,11 @@ func (d *Discovery) store() (Store, bool) {
 	return s, err == nil
 }
 
+// hasProvider reports whether there is a block, and kOps manages the IAM provider.
+func (d *Discovery) hasProvider() bool {
+	return d != nil && d.EnableProvider
+}
+
 // Issuers returns the flags that kOps renders from the manifest. The signer is
 // the pinned issuer, else the store's URL, else the discovery service's, else
 // the default. That is why adding a store swaps the issuer in one step.
@@ -110,6 +125,21 @@ func (c Cluster) Issuers() Issuers {
 		derived = strings.TrimSuffix(strings.Replace(d.Store, "gs://", "https://storage.googleapis.com/", 1), "/")
 	}
 	return append(Issuers{cmp.Or(c.Fields.Issuer, derived, c.DiscoveryService, c.DefaultIssuer)}, c.Fields.Additional...)
+}
+
+// derivesFrom returns the store from which kOps derives the signer, if it does.
+func (c Cluster) derivesFrom() (Store, bool) {
+	store, ok := c.Fields.Discovery.store()
+	return store, ok && c.Fields.Issuer == ""
+}
+
+// locatedBy returns the cluster with the region of its store, if an issuer in the same bucket tells it.
+func (c Cluster) locatedBy(issuer string) Cluster {
+	own, hasStore := c.Fields.Discovery.store()
+	if at, ok := storeAt(issuer); ok && hasStore && at.Bucket == own.Bucket {
+		c.StoreRegion = at.Region
+	}
+	return c
 }
 
 // Audiences returns the API servers' --api-audiences, with kOps' default filled in.
@@ -139,4 +169,15 @@ func (c Cluster) IRSAFeatures() []string {
 // isDefault reports whether kOps would derive the issuer from the cluster's own names.
 func (c Cluster) isDefault(issuer string) bool {
 	return issuer == c.DefaultIssuer || issuer == "https://api.internal."+c.Name
+}
+
+// mayServeIRSA reports whether STS could fetch an issuer's documents. The cluster's
+// internal name has only private addresses, and IAM takes nothing but https.
+func (c Cluster) mayServeIRSA(issuer string) bool {
+	return strings.HasPrefix(issuer, "https://") && !lookAlike(issuer, "api.internal."+c.Name)
+}
+
+// hasKopsRoles reports whether kOps manages IAM roles that trust the signer.
+func (c Cluster) hasKopsRoles() bool {
+	return c.ExternalPermissions || len(c.RoleAccounts) > 0
 }

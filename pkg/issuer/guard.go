@@ -6,22 +6,10 @@ import (
 	"issuer-migrate/internal/check"
 )
 
-// GuardOffline judges a change of manifest, taking base to be what every API
-// server runs. It can't know of holders, so it blocks the removal of any issuer.
-func GuardOffline(base, next Cluster) Checks {
-	state := State{Running: []Acceptor{{Name: "a server with the base configuration", Issuers: base.Issuers()}}}
-	checks, retired := Guard(state, base, next)
-	for _, issuer := range retired {
-		checks = append(checks, Found(check.HoldersUnproven, Unknown, "the change removes %s, and offline nothing shows that no token of it is left", issuer).
-			WithRemedy("Run `issuer-migrate guard -f FILE` against the live cluster. In a review job without access, add --waive holders.unproven and leave the proof to the live run before `kops update`."))
-	}
-	return append(checks, Found(check.LiveUnchecked, Warn, "judged from the two manifests alone: the base may not be rolled out yet").
-		WithRemedy("Run `issuer-migrate guard -f FILE` against the live cluster just before `kops update`."))
-}
-
 // Guard judges applying the manifest next to a cluster in the given state, whose
 // manifest was base. It returns the issuers that the change retires: the caller
-// must prove that no token of them is left. Changes that leave the issuers alone pass.
+// must prove that no token of them is left. It also judges what can get tokens
+// refused, or cut off AWS access, while the issuers stay the same.
 func Guard(state State, base, next Cluster) (Checks, Issuers) {
 	list := next.Issuers()
 	added, retired := state.Step(list)
@@ -34,47 +22,23 @@ func Guard(state State, base, next Cluster) (Checks, Issuers) {
 		overridden.FlagOverrides = union(next.FlagOverrides, base.FlagOverrides)
 		checks = append(checks, checkOverrides(overridden)...)
 	}
+	checks = append(checks, checkKeys(base, next)...)
 	if changed || !base.Fields.Equal(next.Fields) {
 		checks = append(checks, checkDiscovery(base, next)...)
 	}
-	if !changed {
-		return checks, retired
-	}
-	if len(list) > 1 {
+	checks = append(checks, checkAccess(base, next, changed)...)
+	if len(list) > 1 && (changed || base.KubernetesVersion != next.KubernetesVersion) {
 		checks = append(checks, CheckKubernetes("the manifest", next.KubernetesVersion, base.Issuers().Signer()))
-		if base.KubernetesVersion != next.KubernetesVersion {
+		if changed && base.KubernetesVersion != next.KubernetesVersion {
 			checks = append(checks, CheckKubernetes("the cluster", base.KubernetesVersion, base.Issuers().Signer()))
 		}
 	}
-	for _, issuer := range list.without(base.Issuers()...) {
-		if check := checkURL(issuer, false); check.Blocks() {
+	for _, issuer := range list.without(base.Issuers()...).without("") {
+		if check := checkURL(issuer, false); changed && check.Blocks() {
 			checks = append(checks, check)
 		}
 	}
-	if features := Issuers(next.IRSAFeatures()).without(base.IRSAFeatures()...); len(features) > 0 {
-		checks = append(checks, tooEarly(features))
-	}
-	if movesRoles(base, next) {
-		checks = append(checks, CheckLifecycle())
-	}
 	return checks, retired
-}
-
-// movesRoles reports whether the signer moves from one store to another, upon
-// which kOps rewrites the trust of the IAM roles that it manages.
-func movesRoles(base, next Cluster) bool {
-	before, after := base.Fields.Discovery, next.Fields.Discovery
-	return before != nil && after != nil && before.EnableProvider && before.Store != after.Store &&
-		base.Issuers().Signer() != next.Issuers().Signer()
-}
-
-// LifecycleOverride is the value of kops' --lifecycle-overrides that leaves IAM roles as they are.
-const LifecycleOverride = "IAMRole=ExistsAndWarnIfChanges"
-
-// CheckLifecycle is the finding that the user acknowledges by waiving it.
-func CheckLifecycle() Check {
-	return Found(check.RolesLifecycle, Fail, "a plain `kops update` makes kOps' IAM roles trust the signing issuer alone, at once, while pods hold tokens of the other for up to 19.2 h").
-		WithRemedy("Until the drop, every `kops update` of yours must carry --lifecycle-overrides %s. When it does, say so with --waive roles.lifecycle.", LifecycleOverride)
 }
 
 // CheckAudiences fails if the API servers' audiences change.
@@ -95,9 +59,6 @@ func checkDiscovery(base, next Cluster) Checks {
 	list := next.Issuers()
 	store, ok := next.Fields.Discovery.store()
 	if !ok {
-		if features := base.IRSAFeatures(); base.Fields.Discovery != nil && next.Fields.Discovery == nil && len(features) > 0 {
-			checks = append(checks, CheckDependents(Issuers(features).String()))
-		}
 		return checks
 	}
 	old, hadStore := base.Fields.Discovery.store()
@@ -130,10 +91,4 @@ func checkDiscovery(base, next Cluster) Checks {
 func sameStore(old string, store Store) Check {
 	return Found(check.DiscoverySameStore, Fail, "kOps would overwrite the documents of %s in %s while its tokens are in use", old, store).
 		WithRemedy("Give the new issuer another bucket or prefix.")
-}
-
-// CheckDependents is the finding that something would lose its AWS access if NEW stopped signing.
-func CheckDependents(what string) Check {
-	return Found(check.RollbackDependents, Fail, "%s depends on the signing issuer for AWS access, and would lose it", what).
-		WithRemedy("Move it back to instance roles or other credentials first.")
 }

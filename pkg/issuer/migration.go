@@ -16,6 +16,8 @@ type Migration struct {
 	Audiences []string `json:"audiences,omitempty"`
 	// Original are the values of the stage Initial.
 	Original Fields `json:"original"`
+	// OwnIRSA is true if OLD gives AWS access through documents and a provider that kOps doesn't manage.
+	OwnIRSA bool `json:"ownIRSA,omitempty"`
 }
 
 // StageOf returns the stage that a list of issuers belongs to, or Mixed if a
@@ -66,10 +68,16 @@ func (m Migration) Fields(stage Stage, c Cluster) Fields {
 	return f
 }
 
-// ServesOld reports whether kOps publishes documents for OLD, as in a cluster
-// that already uses IRSA. IAM roles may then trust OLD.
+// ServesOld reports whether OLD's documents are published, by kOps or by the
+// user, as in a cluster that already uses IRSA. IAM roles may then trust OLD.
 func (m Migration) ServesOld() bool {
-	return m.From != m.To && m.Original.Discovery != nil
+	return m.From != m.To && (m.Original.Discovery != nil || m.OwnIRSA)
+}
+
+// kopsOwnsProvider reports whether kOps is to manage NEW's IAM provider. Where
+// IRSA is in use already, it does so only if it manages OLD's.
+func (m Migration) kopsOwnsProvider() bool {
+	return !m.ServesOld() || m.Original.Discovery.hasProvider()
 }
 
 // derives reports whether kOps arrives at OLD with nothing pinned.
@@ -86,9 +94,16 @@ func (m Migration) discovery(c Cluster) *Discovery {
 	if m.Store == nil {
 		return nil
 	}
-	if store, ok := c.Fields.Discovery.store(); ok && store.same(*m.Store) &&
-		c.Issuers().Signer() == m.To && c.Fields.Discovery.EnableProvider && m.applied(c) {
+	if store, ok := c.Fields.Discovery.store(); ok && store.same(*m.Store) && c.Issuers().Signer() == m.To && m.applied(c) {
 		return c.Fields.Discovery
+	}
+	if !m.kopsOwnsProvider() {
+		block := Discovery{}
+		if old := m.Original.Discovery; old != nil {
+			block = *old
+		}
+		block.Store = m.Store.String()
+		return &block
 	}
 	return &Discovery{Store: m.Store.String(), EnableProvider: true, AdditionalAudiences: m.Audiences}
 }
@@ -112,6 +127,8 @@ func newMigration(c Cluster, from, to string, store *Store) Migration {
 		Additional: Issuers(c.Fields.Additional).without(from, to),
 		Discovery:  m.oldDiscovery(c),
 	}
+	m.OwnIRSA = from != to && m.Original.Discovery == nil && c.mayServeIRSA(from) &&
+		(len(c.IRSAFeatures()) > 0 || anyS3URL.MatchString(from))
 	// Past the first stage the pin may be the user's or ours. It is taken to be
 	// ours where kOps derives the same issuer without it.
 	if c.Fields.Issuer == from && m.StageOf(c.Issuers()) == Initial || !m.derives(c, m.Original.Discovery) {
@@ -138,7 +155,7 @@ func (m Migration) oldDiscovery(c Cluster) *Discovery {
 	}
 	// The block is NEW's already. OLD's own can be told from its URL.
 	if at, ok := storeAt(m.From); ok && block != nil && c.Issuers().Signer() == m.To {
-		return &Discovery{Store: at.String(), EnableProvider: true, AdditionalAudiences: block.AdditionalAudiences}
+		return &Discovery{Store: at.String(), EnableProvider: block.EnableProvider, AdditionalAudiences: block.AdditionalAudiences}
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ func PlanOffline(c Cluster, t Target) (Plan, error) {
 	if m.To == "" {
 		return Plan{Cluster: c.Name, From: m.From, Checks: checks}, nil
 	}
+	c = c.locatedBy(t.From)
 	if own, ok := c.Fields.Discovery.store(); ok && m.Store != nil && own.Bucket == m.Store.Bucket {
 		c.StoreRegion = m.Store.Region
 	}
@@ -25,7 +26,7 @@ func PlanOffline(c Cluster, t Target) (Plan, error) {
 		return Plan{Cluster: c.Name, To: m.To, Checks: checks}, nil
 	}
 	stage := m.manifestStage(c)
-	if stage.Before(Switch) && !c.Fields.Equal(m.Fields(stage, c)) && c.Fields.Discovery != nil && !m.ServesOld() {
+	if stage.Before(Switch) && !c.Fields.Equal(m.Fields(stage, c)) && c.Fields.Discovery != nil && m.Original.Discovery == nil {
 		checks = append(checks, Found(check.DiscoveryTooEarly, Warn, "the manifest has serviceAccountIssuerDiscovery already; the plan takes it out until the switch").
 			WithRemedy("Don't apply the manifest as it is."))
 		stage = Initial
@@ -138,5 +139,9 @@ func (m Migration) objects() []Object {
 	if m.Store.serves(m.To) {
 		objects = append(objects, Object{Kind: "S3 bucket policy", Name: m.Store.Bucket, Detail: "read on these two objects only, merged into the policy"})
 	}
-	return append(objects, Object{Kind: "IAM OIDC provider", Name: m.To, Detail: "audiences " + union(Issuers{"amazonaws.com"}, m.Audiences).String()})
+	provider := "audiences " + union(Issuers{"amazonaws.com"}, m.Audiences).String()
+	if !m.kopsOwnsProvider() {
+		provider += "; made unless you have made it, and not managed by kOps, like the old one"
+	}
+	return append(objects, Object{Kind: "IAM OIDC provider", Name: m.To, Detail: provider})
 }

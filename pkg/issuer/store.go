@@ -96,7 +96,7 @@ func (s Store) serves(issuer string) bool {
 
 // anyS3URL also matches the forms that kOps doesn't derive, but that people pin:
 // without a region, with a hyphen before it, and with the bucket in the path.
-var anyS3URL = regexp.MustCompile(`^https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9-]+){0,2}\.amazonaws\.com(?:\.cn)?(/.*)?$`)
+var anyS3URL = regexp.MustCompile(`^https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9-]+){0,3}\.amazonaws\.com(?:\.cn)?(/.*)?$`)
 
 // isAt reports whether S3 answers for the issuer with this store's documents.
 func (s Store) isAt(issuer string) bool {

@@ -38,6 +38,9 @@ func Resolve(c Cluster, t Target, running []Issuers) (Migration, Checks, error) 
 	var checks Checks
 	if store != nil {
 		checks = t.locate(c, store, to)
+		if checks.Blocked() { // NEW can't be told without the region
+			return Migration{From: t.From, Store: store}, checks, nil
+		}
 		to = cmp.Or(to, c.issuerFor(*store))
 		if own, ok := c.Fields.Discovery.store(); ok && own.Bucket == store.Bucket {
 			c.StoreRegion = store.Region
@@ -124,78 +127,20 @@ func (t Target) locate(c Cluster, store *Store, to string) Checks {
 		return nil
 	}
 	store.Region = c.Region
-	switch {
-	case to != "":
+	if to != "" {
 		return nil // behind a CDN the region is no part of the issuer
-	case c.Region == "":
-		return Checks{Found(check.DiscoveryRegion, Unknown, "the region of bucket %s is part of the issuer, and the manifest names no region", store.Bucket).
-			WithRemedy("Give --bucket-region.")}
 	}
-	return Checks{Found(check.DiscoveryRegion, Warn, "bucket %s is taken to be in the cluster's region, %s; the region is part of the issuer", store.Bucket, c.Region).
-		WithRemedy("If it is elsewhere, give --bucket-region.")}
+	return Checks{guessedRegion(c, *store)}
 }
 
-// offlineOrigin finds OLD in the manifest alone.
-func (t Target) offlineOrigin(c Cluster, to string) (string, Checks) {
-	list := c.Issuers()
-	own, hasStore := c.Fields.Discovery.store()
-	derived := hasStore && c.Fields.Issuer == ""
-	switch {
-	case t.From != "":
-		if list.Signer() != to && list.Signer() != t.From && c.Fields.Issuer != "" {
-			return t.From, Checks{Found(check.IssuerFrom, Fail, "--from is %s, but the manifest pins %s", t.From, list.Signer()).
-				WithRemedy("Leave out --from, or correct the manifest. The two are compared byte for byte.")}
-		}
-		if c.Fields.Issuer == to && !list.Accepts(t.From) {
-			return t.From, Checks{Found(check.LiveUnchecked, Warn, "the manifest is past the drop; if the cluster still runs %s, applying it is an outage", t.From).
-				WithRemedy("Run `issuer-migrate guard -f FILE` against the live cluster before `kops update`.")}
-		}
-		return t.From, nil
-	case derived && list.Signer() != to:
-		return list.Signer(), Checks{Found(check.IssuerFrom, Warn, "the current issuer is taken to be %s, from the manifest's store %s and the cluster's region", list.Signer(), own).
-			WithRemedy("Compare it with `issuer-migrate status`, and give --from if it differs by as much as a byte.")}
-	case list.Signer() != to:
-		return list.Signer(), nil
-	case derived:
-		return "", Checks{Found(check.IssuerAmbiguous, Unknown, "the manifest has the store %s and pins no issuer, so it doesn't tell whether the cluster runs %s yet", own, to).
-			WithRemedy("Give --from with the issuer that the cluster runs (before the store was added that was %s), or plan against the live cluster. Don't apply this manifest until you know.", c.DefaultIssuer)}
+// guessedRegion says that a bucket is taken to be in the cluster's region.
+func guessedRegion(c Cluster, store Store) Check {
+	if c.Region == "" {
+		return Found(check.DiscoveryRegion, Unknown, "the region of bucket %s is part of the issuer, and the manifest names no region", store.Bucket).
+			WithRemedy("Give --bucket-region.")
 	}
-	return outgoingAmong(c, to, list[1:])
-}
-
-// liveOrigin finds OLD among what the servers show.
-func (t Target) liveOrigin(c Cluster, to string, running []Issuers) (string, Checks) {
-	var signing, accepted Issuers
-	for _, list := range running {
-		signing = union(signing, list[:1])
-		accepted = union(accepted, list)
-	}
-	switch old := signing.without(to); {
-	case len(old) > 1:
-		return "", Checks{Found(check.IssuerAmbiguous, Unknown, "the API servers sign with several issuers besides the target: %s", old).
-			WithRemedy("Bring them to one issuer first: migrate to one of these, with --to.")}
-	case len(old) == 1 && t.From != "" && t.From != old[0]:
-		return old[0], Checks{Found(check.IssuerFrom, Fail, "--from is %s, but the API servers sign with %s", t.From, old[0]).
-			WithRemedy("Leave out --from: the servers tell.")}
-	case len(old) == 1:
-		return old[0], nil
-	case t.From != "":
-		return t.From, nil
-	}
-	return outgoingAmong(c, to, accepted.without(to))
-}
-
-// outgoingAmong picks OLD from the additional issuers once NEW signs. Only the
-// cluster's own default is beyond doubt: any other may be there for good.
-func outgoingAmong(c Cluster, to string, additional Issuers) (string, Checks) {
-	if i := slices.IndexFunc(additional, c.isDefault); i >= 0 {
-		return additional[i], nil
-	}
-	if len(additional.without(to)) == 0 {
-		return to, nil
-	}
-	return "", Checks{Found(check.IssuerAmbiguous, Unknown, "%s signs already, and it is not clear whether one of the other issuers is on its way out: %s", to, additional).
-		WithRemedy("Give --from with the issuer that signed before.")}
+	return Found(check.DiscoveryRegion, Warn, "bucket %s is taken to be in the cluster's region, %s; the region is part of the issuer", store.Bucket, c.Region).
+		WithRemedy("If it is elsewhere, give --bucket-region.")
 }
 
 // supported refuses what only other tools can publish. A plain rename needs no publishing.

@@ -51,7 +51,7 @@ func CheckKubernetes(where, kubernetes, current string) Check {
 	return Found(id, Pass, "%s has Kubernetes %s, which accepts several issuers", where, v)
 }
 
-// checkList finds what keeps an API server from starting. planned are the issuers that it will be given.
+// checkList finds what keeps an API server from starting, and what kOps would misread. planned are the issuers that it will be given.
 func checkList(c Cluster, planned Issuers) Checks {
 	duplicate := Found(check.IssuerDuplicate, Pass, "no issuer is listed twice")
 	if issuer, ok := c.Issuers().duplicate(); ok {
@@ -59,6 +59,16 @@ func checkList(c Cluster, planned Issuers) Checks {
 			WithRemedy("Remove the repeat from additionalServiceAccountIssuers. `kops edit --set` appends, so a retry does this.")
 	}
 	checks := Checks{duplicate}
+	if c.EmptyIssuer && c.Fields.Issuer == "" {
+		checks = append(checks, emptyIssuer(`serviceAccountIssuer is ""`))
+	}
+	if slices.Contains(c.Fields.Additional, "") {
+		checks = append(checks, emptyIssuer("additionalServiceAccountIssuers has an empty item"))
+	}
+	for _, key := range c.RepeatedKeys {
+		checks = append(checks, Found(check.ManifestRepeatedKey, Warn, "%s; like kOps, this reads the last and drops the other", key).
+			WithRemedy("Merge the two."))
+	}
 	for _, issuer := range planned {
 		if slices.Contains(c.Authenticators, issuer) {
 			checks = append(checks, Found(check.IssuerAuthenticatorClash, Fail, "%s is also the issuer of an OIDC or JWT authenticator, and from Kubernetes 1.30 an API server given both does not start", issuer).
@@ -66,6 +76,11 @@ func checkList(c Cluster, planned Issuers) Checks {
 		}
 	}
 	return checks
+}
+
+func emptyIssuer(what string) Check {
+	return Found(check.IssuerEmpty, Fail, "%s, which kOps passes on as it is, and an API server given an empty issuer does not start", what).
+		WithRemedy("Remove the line, or fill in the issuer. A template may have left a variable unset.")
 }
 
 func checkOverrides(c Cluster) Checks {
@@ -127,6 +142,9 @@ func (m Migration) checkBeforeSwitch(c Cluster) Checks {
 	var checks Checks
 	if features := c.IRSAFeatures(); len(features) > 0 && !m.ServesOld() && m.Store != nil {
 		checks = append(checks, tooEarly(features))
+	}
+	if m.Store != nil {
+		checks = append(checks, checkOwnKey(c)...)
 	}
 	return append(checks, CheckVerifiers(m.From, m.To))
 }
