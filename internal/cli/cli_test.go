@@ -13,10 +13,13 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"issuer-migrate/internal/report"
 	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/rollout"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files and docs/commands.md")
@@ -185,5 +188,35 @@ func TestAWaitingApplyOffersToComeBackBeforeItOffersRestarts(t *testing.T) {
 	got := in.remedies(issuer.Checks{{ID: "holders.pods", Result: issuer.Waiting}})
 	if len(got) != 2 || strings.Contains(got[0], "--refresh") || !strings.Contains(got[1], "--refresh all") {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestNextIsNeverTheCommandThatFailed(t *testing.T) {
+	for _, cmd := range newRoot(nil).Commands() {
+		in := &invocation{cmd: cmd, args: []string{cmd.Name()}}
+		for _, id := range []string{"cluster.health", "holders.pods", "holders.unproven", "discovery.served", "discovery.public", "spec.owner"} {
+			got := in.remedies(issuer.Checks{{ID: id, Result: issuer.Fail, Remedy: "Add --allow-public-policy."}})
+			for _, line := range got {
+				if command, _, _ := strings.Cut(line, " #"); command == in.again() {
+					t.Errorf("after %s failed %s: %q", cmd.Name(), id, got)
+				}
+			}
+			if id == "discovery.public" && cmd.Name() == "apply" && !strings.HasPrefix(strings.Join(got, ""), in.again("--allow-public-policy")) {
+				t.Errorf("the flag is not offered: %q", got)
+			}
+		}
+	}
+}
+
+func TestAFinishedRunDoesNotSayComeBack(t *testing.T) {
+	var out strings.Builder
+	in := &invocation{printer: report.Printer{Out: &out}}
+	in.cmd = newApply(in)
+	checks := issuer.Checks{
+		{ID: "holders.stale", Result: issuer.Warn, Remedy: "Come back at noon."},
+		{ID: "holders.pods", Result: issuer.Waived, Message: "pod a is old", Remedy: "Come back at noon.", Until: time.Now()},
+	}
+	if err := in.finish(rollout.Report{Checks: checks}, report.Footer{}, false); err != nil || strings.Contains(out.String(), "Come back") || strings.Contains(out.String(), "until") {
+		t.Errorf("%v\n%s", err, out.String())
 	}
 }

@@ -17,16 +17,15 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"issuer-migrate/internal/report"
-	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/rollout"
 	"issuer-migrate/pkg/verify"
 )
 
 // settings are the flags that end up in a rollout.Config. Each command adds the groups that concern it.
 type settings struct {
+	waiverFlags
 	config                 rollout.Config
 	context, deadline      string
-	waive                  []string
 	nodeProbe, scanSecrets bool
 	refresh                string
 }
@@ -58,10 +57,6 @@ func (s *settings) addClusterOnly(f *pflag.FlagSet) {
 
 func (s *settings) addYes(f *pflag.FlagSet, usage string) {
 	f.BoolVarP(&s.config.Yes, "yes", "y", false, usage)
-}
-
-func (s *settings) addWaive(f *pflag.FlagSet) {
-	f.StringArrayVar(&s.waive, "waive", nil, "lift a `check` for one stage: ID, or ID=NAMESPACE/NAME for one finding; repeatable")
 }
 
 func (s *settings) addRoleEdits(f *pflag.FlagSet) {
@@ -162,12 +157,9 @@ func (s *settings) parse() error {
 	if region := s.config.Target.BucketRegion; region != "" && !awsRegion.MatchString(region) {
 		return fmt.Errorf("--bucket-region is %q, which is not an AWS region: write it as in eu-west-1, without a zone's letter", region)
 	}
-	for _, text := range s.waive {
-		waiver, err := issuer.ParseWaiver(text)
-		if err != nil {
-			return fmt.Errorf("--waive: %w", err)
-		}
-		s.config.Waivers = append(s.config.Waivers, waiver)
+	var err error
+	if s.config.Waivers, err = s.parseWaivers(); err != nil {
+		return err
 	}
 	switch rollout.Refresh(s.refresh) {
 	case rollout.RefreshSystem, rollout.RefreshAll, rollout.RefreshNone:

@@ -34,6 +34,10 @@ func (in *invocation) finish(r rollout.Report, footer report.Footer, pending boo
 	if !r.Checks.Open() {
 		footer.Summary, footer.Next = heldUp(r.Checks), in.remedies(r.Checks)
 	}
+	if r.Checks.Open() {
+		// That warning says how long some pods would have to wait, and none does.
+		r.Checks = slices.DeleteFunc(r.Checks, func(c issuer.Check) bool { return c.ID == check.HoldersStale && c.Result == issuer.Warn })
+	}
 	for _, s := range r.Snippets {
 		footer.Blocks = append(footer.Blocks, report.Block(s))
 	}
@@ -52,13 +56,13 @@ func heldUp(checks issuer.Checks) string {
 		}
 	}
 	if len(ids) > 0 {
-		return "Blocked by " + strings.Join(ids, ", ") + "."
+		return "Blocked by " + strings.Join(ids, ", ") + ". Follow the remedies, then run this again."
 	}
 	until, _ := checks.Waiting()
 	return fmt.Sprintf("Waiting: nothing is wrong. Come back at %s.", until.UTC().Format(time.RFC3339))
 }
 
-// remedies are the commands most likely to open the checks, ending with this one again.
+// remedies are the commands most likely to open the checks. This very command is among them only if it has to wait.
 func (in *invocation) remedies(checks issuer.Checks) []string {
 	holds := func(prefix string) bool {
 		return slices.ContainsFunc(checks, func(c issuer.Check) bool {
@@ -88,7 +92,25 @@ func (in *invocation) remedies(checks issuer.Checks) []string {
 	case !rolls && name != "publish" && (holds(check.DiscoveryServed) || holds(check.DiscoveryProvider)):
 		next = append(next, in.command("publish", "--yes"))
 	}
-	return append(next, in.again())
+	if !checks.Blocked() {
+		return append(next, in.again()+" # at that time")
+	}
+	if flags := in.flagsAskedFor(checks); len(flags) > 0 {
+		next = append(next, in.again(flags...)+" # if you agree to what that changes")
+	}
+	return next
+}
+
+// flagsAskedFor returns the permissions that the remedies name, and that this command takes but was not given.
+func (in *invocation) flagsAskedFor(checks issuer.Checks) []string {
+	var flags []string
+	in.cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		permits := strings.HasPrefix(f.Name, "allow-") || f.Name == "create-bucket"
+		if permits && f.Value.String() == "false" && slices.ContainsFunc(checks, func(c issuer.Check) bool { return c.Blocks() && strings.Contains(c.Remedy, "--"+f.Name) }) {
+			flags = append(flags, "--"+f.Name)
+		}
+	})
+	return flags
 }
 
 // again is this command line once more, with extra arguments.
@@ -100,7 +122,7 @@ func (in *invocation) again(extra ...string) string {
 var carried = []string{
 	"discovery-store", "to", "from", "bucket-region", "name", "state", "kops", "kubeconfig", "context", "cluster-only",
 	"create-bucket", "allow-public-policy", "allow-role-edits", "probe-image", "probe-namespace", "back",
-	"update-arg", "roll-arg", "exclude",
+	"update-arg", "roll-arg", "exclude", "waiver-file",
 }
 
 // command is another of our commands, for the same cluster and migration.

@@ -107,7 +107,7 @@ func (p *planCommand) fromCluster() (plan issuer.Plan, m *manifest.Manifest, err
 func (p *planCommand) footer(plan issuer.Plan) report.Footer {
 	switch {
 	case !plan.Checks.Open():
-		return report.Footer{Summary: heldUp(plan.Checks), Next: []string{p.again()}}
+		return report.Footer{Summary: heldUp(plan.Checks), Next: p.remedies(plan.Checks)}
 	case !plan.Changes:
 		return report.Footer{Summary: "Nothing is left to do.", Next: []string{p.command("verify")}}
 	case len(p.files) == 0:

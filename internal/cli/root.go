@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -66,8 +67,9 @@ running kOps cluster without a rejected token. It goes in three stages: every
 API server first accepts the new issuer (trust), then signs with it (switch),
 and loses the old one only when nothing holds a token of it (drop).
 
-Nothing changes without --yes. Every flag but --yes, --waive and --allow-...
-can also be set in the environment, as ISSUER_MIGRATE_<FLAG>.
+Without --yes nothing changes, but tokens, verify, next, guard and refresh start
+short-lived probe pods, some as root. Every flag but --yes, --waive, --reason
+and --allow-... can also be set in the environment, as ISSUER_MIGRATE_<FLAG>.
 
 Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 3 blocked by a check, 4 waiting.`,
@@ -154,7 +156,7 @@ func readEnvironment(flags *pflag.FlagSet) error {
 	flags.VisitAll(func(f *pflag.Flag) {
 		variable := "ISSUER_MIGRATE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
 		value := os.Getenv(variable)
-		if f.Changed || value == "" || f.Name == "help" || f.Name == "yes" || f.Name == "record" || f.Name == "waive" || strings.HasPrefix(f.Name, "allow-") {
+		if f.Changed || value == "" || slices.Contains([]string{"help", "yes", "record", "waive", "reason"}, f.Name) || strings.HasPrefix(f.Name, "allow-") {
 			return
 		}
 		values := []string{value}

@@ -3,9 +3,11 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // usage prints a command's usage within 80 columns. It is not a template, since
@@ -34,7 +36,42 @@ func usage(cmd *cobra.Command) error {
 			}
 		}
 	}
-	fmt.Fprintf(&b, "\nFlags:\n%s", cmd.LocalFlags().FlagUsagesWrapped(80))
+	b.WriteString(flagUsages(cmd.LocalFlags()))
 	_, err := io.WriteString(cmd.OutOrStderr(), b.String())
 	return err
+}
+
+// flagGroups are the headings of the flags that several commands share. The others come first, as the command's own.
+var flagGroups = []struct{ title, names string }{
+	{"The new issuer", "discovery-store to from bucket-region"},
+	{"Changes in AWS", "create-bucket create-cdn cdn-certificate allow-public-policy allow-role-edits"},
+	{"Looking for old tokens", "node-probe scan-secrets strict system-namespace audit-log window probe-image probe-namespace probe-parallel probe-timeout"},
+	{"Timing", "deadline timeout soak wait settle"},
+	{"Waivers", "waive reason waiver-file"},
+	{"The cluster and kops", "name state kops kubeconfig context cluster-only roll-arg update-arg"},
+}
+
+func flagUsages(flags *pflag.FlagSet) string {
+	var b strings.Builder
+	list := func(title string, belongs func(name string) bool) {
+		group := pflag.NewFlagSet(title, pflag.ContinueOnError)
+		group.SortFlags = false
+		flags.VisitAll(func(f *pflag.Flag) {
+			if belongs(f.Name) {
+				group.AddFlag(f)
+			}
+		})
+		if group.HasAvailableFlags() {
+			fmt.Fprintf(&b, "\n%s:\n%s", title, group.FlagUsagesWrapped(80))
+		}
+	}
+	var shared []string
+	for _, group := range flagGroups {
+		shared = append(shared, strings.Fields(group.names)...)
+	}
+	list("Flags", func(name string) bool { return !slices.Contains(shared, name) })
+	for _, group := range flagGroups {
+		list(group.title, func(name string) bool { return slices.Contains(strings.Fields(group.names), name) })
+	}
+	return b.String()
 }

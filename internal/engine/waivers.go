@@ -24,7 +24,7 @@ func (w *waivers) apply(recorded []issuer.Waiver, stage issuer.Stage, preflight 
 	valid := slices.DeleteFunc(slices.Clone(recorded), func(r issuer.Waiver) bool { return r.Stage != stage })
 	for _, given := range w.given {
 		usedFor, used := w.usedFor[given]
-		if !slices.ContainsFunc(checks, given.Lifts) || used && usedFor != stage && !preflight {
+		if !isFor(given, stage) || !slices.ContainsFunc(checks, given.Lifts) || used && usedFor != stage && !preflight {
 			continue
 		}
 		if valid = append(valid, given); !used {
@@ -34,6 +34,11 @@ func (w *waivers) apply(recorded []issuer.Waiver, stage issuer.Stage, preflight 
 		}
 	}
 	return checks.Waive(valid)
+}
+
+// isFor reports whether a given waiver may be used for a stage. One from a file names its own.
+func isFor(given issuer.Waiver, stage issuer.Stage) bool {
+	return given.Stage == "" || given.Stage == stage
 }
 
 // expire ends the waivers that have been used, since their attempt has ended.
@@ -48,10 +53,10 @@ func (w *waivers) withdraw(id string) {
 	w.given = slices.DeleteFunc(w.given, func(given issuer.Waiver) bool { return given.ID == id })
 }
 
-// unused warns of each waiver that has lifted nothing.
+// unused warns of each waiver that has lifted nothing. Those that name their stage are given to every run, and are left out.
 func (w *waivers) unused() (checks issuer.Checks) {
 	for _, given := range w.given {
-		if _, used := w.usedFor[given]; !used {
+		if _, used := w.usedFor[given]; !used && given.Stage == "" {
 			checks = append(checks, issuer.Found(check.WaiverUnused, issuer.Warn, "--waive %s lifted nothing, and was not recorded", given).
 				WithRemedy("Compare it with the id and the subject of the check that you meant."))
 		}

@@ -2,7 +2,6 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 // A large cluster has thousands of findings. Text and Markdown fold and cap
 // them; JSON and JUnit have them all.
 const (
-	foldAbove    = 3  // findings of one owner
 	maxFindings  = 10 // of one check and result
 	maxWorkloads = 25 // of one verdict
 )
@@ -34,58 +32,6 @@ func groupBy[T any, K comparable](items []T, key func(T) K) [][]T {
 		groups[i] = append(groups[i], item)
 	}
 	return groups
-}
-
-// section is what one check found with one result.
-type section struct {
-	id       string
-	result   issuer.Result
-	findings []finding
-	omitted  int
-}
-
-// finding has no remedy if the next one has the same.
-type finding struct{ message, remedy string }
-
-func sections(checks issuer.Checks) []section {
-	var all []section
-	for _, group := range groupBy(checks, func(c issuer.Check) [2]string { return [2]string{c.ID, string(c.Result)} }) {
-		s := section{id: group[0].ID, result: group[0].Result}
-		for _, owned := range groupBy(group, func(c issuer.Check) string { return c.Owner }) {
-			if owned[0].Owner != "" && len(owned) > foldAbove {
-				s.add(fold(owned), len(owned))
-				continue
-			}
-			for _, c := range owned {
-				s.add(finding{withUntil(c), c.Remedy}, 1)
-			}
-		}
-		for i := 1; i < len(s.findings); i++ {
-			if s.findings[i-1].remedy == s.findings[i].remedy {
-				s.findings[i-1].remedy = ""
-			}
-		}
-		all = append(all, s)
-	}
-	slices.SortStableFunc(all, func(a, b section) int {
-		return cmp.Compare(slices.Index(bySeverity, a.result), slices.Index(bySeverity, b.result))
-	})
-	return all
-}
-
-func (s *section) add(f finding, stands int) {
-	if len(s.findings) == maxFindings {
-		s.omitted += stands
-	} else {
-		s.findings = append(s.findings, f)
-	}
-}
-
-// fold shows one owner's findings by the one that takes longest to clear.
-func fold(owned []issuer.Check) finding {
-	last := slices.MaxFunc(owned, func(a, b issuer.Check) int { return a.Until.Compare(b.Until) })
-	message := fmt.Sprintf("%s (and %s more of %s)", strings.TrimSuffix(withUntil(last), "."), english.Number(len(owned)-1), last.Owner)
-	return finding{message, last.Remedy}
 }
 
 func omittedNote(n int) string {

@@ -59,7 +59,7 @@ func writeJUnit(w io.Writer, title string, checks issuer.Checks, f Footer) error
 		case issuer.Pass, issuer.Warn:
 			c.Output = string(check.Result) + ": " + outcome.Text
 		case issuer.Waived:
-			c.Skipped = &junitOutcome{Message: "waived: " + outcome.Message}
+			c.Skipped = &junitOutcome{Message: "waived: " + outcome.Message, Text: clean(check.Reason)}
 			suite.Skipped++
 		case issuer.Fail, issuer.Waiting:
 			c.Failure = outcome

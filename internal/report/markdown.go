@@ -100,7 +100,10 @@ func (m *markdown) status(status issuer.Status, f Footer) {
 func (m *markdown) holders(holders []issuer.Holder, checks issuer.Checks, f Footer) {
 	groups := verdictGroups(holders)
 	m.open("Token holders: "+verdictTally(groups), f)
-	m.findings(checks)
+	if len(checks) > 0 {
+		m.add("### Checks: " + tally(checks))
+		m.sections(besides(holders, checks))
+	}
 	for _, g := range groups {
 		var items []string
 		for _, w := range g.workloads {
@@ -126,10 +129,13 @@ func (m *markdown) checks(title string, checks issuer.Checks, f Footer) {
 }
 
 func (m *markdown) findings(checks issuer.Checks) {
-	if len(checks) == 0 {
-		return
+	if len(checks) > 0 {
+		m.add("### Checks: " + tally(checks))
+		m.sections(checks)
 	}
-	m.add("### Checks: " + tally(checks))
+}
+
+func (m *markdown) sections(checks issuer.Checks) {
 	var passed []string
 	for _, s := range sections(checks) {
 		var items []string

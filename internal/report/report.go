@@ -34,7 +34,7 @@ func ParseFormat(name string) (Format, error) {
 type Printer struct {
 	Out    io.Writer
 	Format Format
-	// Brief makes the text of Checks list its passes by id alone, as the other reports do.
+	// Brief makes the text of Checks only count its passes, as the other reports do, and as it does if anything blocks.
 	Brief bool
 }
 

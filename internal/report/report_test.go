@@ -67,12 +67,39 @@ func TestOnlyCommandsAndSingleWordsPassTheMargin(t *testing.T) {
 	}
 }
 
-func TestBriefListsPassesByID(t *testing.T) {
-	got := render(t, Text, func(p Printer) error {
-		p.Brief = true
-		return samples["verify"](p)
-	})
-	if !strings.Contains(got, "pass     cluster.health\n") || !strings.Contains(got, "node i-1 is NotReady") {
+func TestPassesAreACountUnlessAllIsWell(t *testing.T) {
+	passes := sampleChecks()[:1]
+	for _, c := range []struct {
+		checks       issuer.Checks
+		brief, shown bool
+	}{{passes, false, true}, {passes, true, false}, {sampleChecks(), false, false}} {
+		got := render(t, Text, func(p Printer) error {
+			p.Brief = c.brief
+			return p.Checks("verify", "", c.checks, Footer{})
+		})
+		if strings.Contains(got, "cluster.health") != c.shown || !strings.Contains(oneLine(got), "1 pass") {
+			t.Error(got)
+		}
+	}
+}
+
+func TestABlockedRunLeadsWithItsWorkloadsAndSaysEachThingOnce(t *testing.T) {
+	checks := issuer.Checks{{ID: "a.pass", Result: issuer.Pass}, {ID: "a.warn", Result: issuer.Warn, Message: "mind", Remedy: "Restart it."}}
+	for _, pod := range []string{"web-1", "db-1", "web-2"} {
+		owner, _, _ := strings.Cut(pod, "-")
+		checks = append(checks,
+			issuer.Check{ID: "holders.pods", Result: issuer.Waiting, Message: pod + " is old", Remedy: "Restart it.", Subject: "shop/" + pod, Owner: "shop/" + owner},
+			issuer.Check{ID: "refresh.budget", Result: issuer.Fail, Message: pod + " has a budget", Remedy: "Restart it.", Owner: "shop/" + owner},
+			issuer.Check{ID: "a.warn", Result: issuer.Warn, Message: "mind", Remedy: "Restart it."})
+	}
+	got := oneLine(render(t, Text, func(p Printer) error { return p.Checks("apply", "", checks, Footer{}) }))
+	want := "FAIL refresh.budget, holders.pods - shop/web: web-1 has a budget (and 1 more of shop/web); web-1 is old (and 1 more of shop/web) " +
+		"- shop/db: db-1 has a budget; db-1 is old -> Restart it. warn a.warn mind -> As for refresh.budget, holders.pods."
+	if !strings.HasSuffix(got, "1 pass "+want) {
+		t.Error(got)
+	}
+	holders := []issuer.Holder{{Kind: "Pod", Namespace: "shop", Name: "db-1", Verdict: issuer.Holds, Evidence: "db-1 is old"}}
+	if got := render(t, Text, func(p Printer) error { return p.Holders(holders, checks, Footer{}) }); strings.Count(got, "db-1 is old") != 1 {
 		t.Error(got)
 	}
 }

@@ -49,7 +49,7 @@ func sampleStatus() issuer.Status {
 func sampleChecks() issuer.Checks {
 	checks := issuer.Checks{
 		{ID: "cluster.health", Result: issuer.Pass, Message: "5 nodes are Ready"},
-		{ID: "holders.secrets", Result: issuer.Waived, Message: "Secret ci/deploy has an old token", Subject: "ci/deploy"},
+		{ID: "holders.secrets", Result: issuer.Waived, Message: "Secret ci/deploy has an old token", Subject: "ci/deploy", Reason: "CHG-12: it is not used"},
 		{ID: "roles.trust", Result: issuer.Fail, Message: "role web trusts only the old issuer", Subject: "web",
 			Remedy: "Add this statement, or run `issuer-migrate publish --allow-role-edits --yes` to have it added:\n{\n  \"Effect\": \"Allow\"\n}"},
 		{ID: "holders.nodes", Result: issuer.Unknown, Message: "node i-1 is NotReady", Remedy: "Repair the node.", Subject: "i-1"},

@@ -19,8 +19,8 @@ var resultStyles = map[issuer.Result]style{
 
 var verdictStyles = map[issuer.Verdict]style{issuer.Clear: green, issuer.Likely: yellow, issuer.Holds: red, issuer.Unclear: red}
 
-// text lays reports out for a terminal or a log. What matters most comes last,
-// where the cursor is.
+// text lays reports out for a terminal or a log. Checks lead with what blocks,
+// and the outcome comes last, where the cursor is.
 type text struct {
 	page
 	brief bool
@@ -165,42 +165,43 @@ func (t *text) holders(holders []issuer.Holder, checks issuer.Checks, f Footer) 
 			t.prose(span{text: margin}, faint, omittedNote(g.omitted))
 		}
 	}
-	t.findings("Checks", checks, false)
+	if len(checks) > 0 {
+		t.heading("Checks: " + tally(checks))
+		t.sections(besides(holders, checks), false)
+	}
 	t.footer(f)
 }
 
 func (t *text) checks(title string, checks issuer.Checks, f Footer) {
-	t.findings(title, checks, !t.brief)
+	t.findings(title, checks, !t.brief && checks.Open())
 	t.footer(f)
 }
 
-// findings shows the passes, by id alone or in detail, and then each problem with its remedy.
+// findings counts the checks, and shows each problem with its remedy. The passes follow only with detail.
 func (t *text) findings(title string, checks issuer.Checks, detail bool) {
-	if len(checks) == 0 {
-		return
+	if len(checks) > 0 {
+		t.heading(title + ": " + tally(checks))
+		t.sections(checks, detail)
 	}
-	t.heading(title + ": " + tally(checks))
-	var passed []string
-	var problems []section
+}
+
+func (t *text) sections(checks issuer.Checks, detail bool) {
+	passing := false
 	for _, s := range sections(checks) {
 		switch {
 		case s.result != issuer.Pass:
-			problems = append(problems, s)
+			t.gap()
+			t.prose(resultLabel(s.result), bold, s.id)
+			t.section(s)
 		case detail:
+			if !passing {
+				t.gap()
+			}
+			passing = true
 			t.prose(resultLabel(s.result), regular, s.id+": "+s.findings[0].message)
 			s.findings = s.findings[1:]
 			t.section(s)
-		default:
-			passed = append(passed, s.id)
 		}
-	}
-	if len(passed) > 0 {
-		t.prose(resultLabel(issuer.Pass), regular, strings.Join(passed, ", "))
-	}
-	for _, s := range problems {
-		t.gap()
-		t.line(resultLabel(s.result), span{bold, s.id})
-		t.section(s)
 	}
 }
 
@@ -220,7 +221,7 @@ func (t *text) section(s section) {
 	}
 	for _, f := range s.findings {
 		t.prose(span{faint, bullet}, regular, f.message)
-		if f.remedy != "" && s.result != issuer.Pass {
+		if f.remedy != "" {
 			t.prose(span{cyan, margin + "-> "}, regular, f.remedy)
 		}
 	}

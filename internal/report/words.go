@@ -64,7 +64,7 @@ func timestamp(t time.Time) string {
 
 // withUntil returns a check's message with the time at which it can clear.
 func withUntil(c issuer.Check) string {
-	if c.Until.IsZero() || strings.Contains(c.Message, timestamp(c.Until)) {
+	if c.Until.IsZero() || c.Result != issuer.Waiting || strings.Contains(c.Message, timestamp(c.Until)) {
 		return c.Message
 	}
 	return strings.TrimSuffix(c.Message, ".") + " (until " + timestamp(c.Until) + ")"

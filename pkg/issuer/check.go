@@ -34,6 +34,8 @@ type Check struct {
 	Owner string `json:"owner,omitempty"`
 	// Until is the earliest time at which a Waiting result can clear.
 	Until time.Time `json:"until,omitzero"`
+	// Reason is why a Waived finding was waived, if the user has said.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Blocks reports whether the result is Fail or Unknown.

@@ -2,6 +2,7 @@ package issuer
 
 import (
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,9 +13,12 @@ import (
 // Waiver lifts a check, or one finding of it, for one attempt at one stage.
 type Waiver struct {
 	ID string `json:"id"`
-	// Subject narrows it to the findings with this Subject or Owner.
+	// Subject narrows it to the findings with this Subject or Owner. It is a pattern
+	// as in path.Match: in shop/*, the star matches any name, and never a slash.
 	Subject string `json:"subject,omitempty"`
-	// Stage is the stage that it was used for.
+	// Reason is why, in the user's words.
+	Reason string `json:"reason,omitempty"`
+	// Stage is the stage that it was used for. On a waiver that is given, it is the only stage that it may be used for.
 	Stage Stage `json:"stage,omitempty"`
 	// Spent is true once that attempt has ended. It then lifts nothing more.
 	Spent bool `json:"spent,omitempty"`
@@ -30,6 +34,9 @@ func ParseWaiver(text string) (Waiver, error) {
 	}
 	if check.Is(id, check.Unwaivable) {
 		return Waiver{}, fmt.Errorf("%s can't be waived: going on without it is a certain outage, or a guess. Follow the check's remedy", id)
+	}
+	if _, err := path.Match(subject, ""); err != nil {
+		return Waiver{}, fmt.Errorf("%q is not a pattern: write NAMESPACE/NAME, with * for any name, as in shop/*", subject)
 	}
 	return Waiver{ID: id, Subject: subject}, nil
 }
@@ -47,15 +54,20 @@ func (w Waiver) Lifts(c Check) bool {
 	if w.Spent || w.ID != c.ID || check.Is(c.ID, check.Unwaivable) || !c.Blocks() && c.Result != Waiting {
 		return false
 	}
-	return w.Subject == "" || w.Subject == c.Subject || w.Subject == c.Owner
+	return w.Subject == "" || w.names(c.Subject) || w.names(c.Owner)
+}
+
+func (w Waiver) names(subject string) bool {
+	matches, _ := path.Match(w.Subject, subject) // a pattern that is wrong matches nothing
+	return subject != "" && (matches || w.Subject == subject)
 }
 
 // Waive returns the checks with the findings that the waivers lift marked Waived.
 func (cs Checks) Waive(waivers []Waiver) Checks {
 	lifted := slices.Clone(cs)
 	for i, c := range lifted {
-		if slices.ContainsFunc(waivers, func(w Waiver) bool { return w.Lifts(c) }) {
-			lifted[i].Result = Waived
+		if j := slices.IndexFunc(waivers, func(w Waiver) bool { return w.Lifts(c) }); j >= 0 {
+			lifted[i].Result, lifted[i].Reason = Waived, waivers[j].Reason
 		}
 	}
 	return lifted

@@ -9,6 +9,10 @@ func TestWaive(t *testing.T) {
 		"system.ready=ns/web-1": Waived,
 		"system.ready=ns/web":   Waived,
 		"system.ready=ns/web-2": Fail,
+		"system.ready=ns/*":     Waived,
+		"system.ready=*/web-*":  Waived,
+		"system.ready=*":        Fail,
+		"system.ready=n/*":      Fail,
 		"system.logs":           Fail,
 	} {
 		w, err := ParseWaiver(text)
@@ -18,6 +22,12 @@ func TestWaive(t *testing.T) {
 		if got := (Checks{finding}).Waive([]Waiver{w})[0].Result; got != want {
 			t.Errorf("%s: got %s, want %s", text, got, want)
 		}
+	}
+	if (Waiver{ID: finding.ID, Subject: "*"}).Lifts(Check{ID: finding.ID, Result: Unknown}) {
+		t.Error("a pattern lifts a finding that is about no object")
+	}
+	if got := (Checks{finding}).Waive([]Waiver{{ID: finding.ID, Reason: "known"}}); got[0].Reason != "known" {
+		t.Errorf("the reason is lost: %+v", got)
 	}
 	if (Waiver{ID: finding.ID, Spent: true}).Lifts(finding) {
 		t.Error("a spent waiver lifts")
@@ -34,7 +44,7 @@ func TestCertainOutagesCannotBeWaived(t *testing.T) {
 			t.Errorf("%s was lifted", id)
 		}
 	}
-	for _, text := range []string{"", "all", "*", "system.ready=", "system.ready,system.logs"} {
+	for _, text := range []string{"", "all", "*", "system.ready=", "system.ready=ns/[", "system.ready,system.logs"} {
 		if _, err := ParseWaiver(text); err == nil {
 			t.Errorf("%q was taken", text)
 		}

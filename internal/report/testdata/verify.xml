@@ -5,7 +5,7 @@
       <system-out>pass: 5 nodes are Ready</system-out>
     </testcase>
     <testcase classname="issuer-migrate" name="holders.secrets ci/deploy">
-      <skipped message="waived: Secret ci/deploy has an old token"></skipped>
+      <skipped message="waived: Secret ci/deploy has an old token">CHG-12: it is not used</skipped>
     </testcase>
     <testcase classname="issuer-migrate" name="roles.trust web">
       <failure message="role web trusts only the old issuer" type="fail">role web trusts only the old issuer&#xA;Add this statement, or run `issuer-migrate publish --allow-role-edits --yes` to have it added:&#xA;{&#xA;  &#34;Effect&#34;: &#34;Allow&#34;&#xA;}</failure>

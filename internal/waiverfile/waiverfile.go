@@ -1,0 +1,117 @@
+// Package waiverfile reads waivers from a file that can be reviewed in Git.
+package waiverfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+
+	"issuer-migrate/internal/check"
+	"issuer-migrate/pkg/issuer"
+)
+
+// The waivers that are used go into the record, which must stay small.
+const (
+	maxSize    = 256 << 10
+	maxWaivers = 200
+	maxReason  = 300
+)
+
+const example = "Write a list under `waivers:`, each item with check, stage, reason and, if you like, subject"
+
+type document struct{ Waivers []entry }
+
+type entry struct {
+	Check, Stage, Reason string
+	// Subject is a node, so that one left empty doesn't pass for none, and waive the whole check.
+	Subject yaml.Node
+}
+
+// Read returns the waivers in a file. An empty file has none.
+func Read(path string) ([]issuer.Waiver, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }() // only read
+	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	waivers, err := parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return waivers, nil
+}
+
+func parse(data []byte) ([]issuer.Waiver, error) {
+	if len(data) > maxSize {
+		return nil, fmt.Errorf("it is larger than %d KiB. Use patterns, such as shop/*", maxSize>>10)
+	}
+	var entries []entry
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	// A misspelt subject would otherwise waive the whole check.
+	decoder.KnownFields(true)
+	for {
+		var file document
+		if err := decoder.Decode(&file); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, fmt.Errorf("%w. %s", err, example)
+		}
+		entries = append(entries, file.Waivers...)
+	}
+	if len(entries) > maxWaivers {
+		return nil, fmt.Errorf("it has %d waivers, and the limit is %d. Use patterns, such as shop/*", len(entries), maxWaivers)
+	}
+	waivers := make([]issuer.Waiver, len(entries))
+	for i, e := range entries {
+		var err error
+		if waivers[i], err = e.waiver(); err != nil {
+			return nil, fmt.Errorf("waiver %d: %w", i+1, err)
+		}
+	}
+	return waivers, nil
+}
+
+func (e entry) waiver() (issuer.Waiver, error) {
+	text := e.Check
+	if !e.Subject.IsZero() {
+		var subject string
+		if err := e.Subject.Decode(&subject); err != nil || subject == "" {
+			return issuer.Waiver{}, fmt.Errorf("line %d: the subject is one name or pattern, as in shop/*. Leave it out to waive the whole check", e.Subject.Line)
+		}
+		text += "=" + subject
+	}
+	w, err := issuer.ParseWaiver(text)
+	if err != nil {
+		return w, err
+	}
+	switch w.Reason = strings.TrimSpace(e.Reason); {
+	case w.ID == check.DropRetry:
+		return w, errors.New("drop.retry can't be waived in a file, where it would let a pipeline repeat a failed drop for ever. Give --waive drop.retry once")
+	case w.Reason == "":
+		return w, fmt.Errorf("%s has no reason. %s", w, example)
+	case e.Stage == "":
+		return w, fmt.Errorf("%s has no stage. %s", w, example)
+	}
+	if w.Stage, err = issuer.ParseStage(e.Stage); err != nil {
+		return w, err
+	}
+	return w, CheckReason(w.Reason)
+}
+
+// CheckReason refuses a reason that is too long for the record.
+func CheckReason(reason string) error {
+	if n := utf8.RuneCountInString(reason); n > maxReason {
+		return fmt.Errorf("the reason has %d characters, and the limit is %d. Name the ticket that has the rest", n, maxReason)
+	}
+	return nil
+}
