@@ -66,6 +66,9 @@ func documentsProven(ctx context.Context, g *gate) issuer.Checks {
 		return issuer.Checks{issuer.Found(check.DiscoveryServed, issuer.Unknown, "with --cluster-only, the documents of %s were not looked at", g.record.To).
 			WithRemedy("Run the gate before the switch without --cluster-only.")}
 	}
+	if g.record.Store == nil && g.record.ServesOld() && !g.config.ClusterOnly {
+		return ownDocumentsServed(ctx, g)
+	}
 	return withSite(ctx, g, func(ctx context.Context, site oidc.Site) issuer.Checks {
 		g.say("checking the published documents from outside")
 		token, err := stsToken(ctx, g.observer, proofNamespace, proofAccount)
@@ -80,6 +83,21 @@ func documentsProven(ctx context.Context, g *gate) issuer.Checks {
 	})
 }
 
+// ownDocumentsServed holds in a rename of a cluster with IRSA, where publishing NEW is left to the user.
+func ownDocumentsServed(ctx context.Context, g *gate) issuer.Checks {
+	if g.Stage == issuer.Trust {
+		return nil
+	}
+	keys, checks := g.API.Keys(ctx, g.snapshot().known())
+	for _, c := range g.AWS.Served(ctx, g.record.To, keys) {
+		if c.ID = check.DiscoveryServed; c.Result == issuer.Fail {
+			c.Remedy = "Publish documents for it as you did for the old issuer, or give --discovery-store to have that done."
+		}
+		checks = append(checks, c)
+	}
+	return checks
+}
+
 func stsToken(ctx context.Context, o *observer, namespace, account string) (string, error) {
 	return fetch(ctx, o, fmt.Sprintf("get a token for %s/%s", namespace, account), func(ctx context.Context) (string, error) {
 		return o.API.Token(ctx, namespace, account, issuer.STSAudience)
@@ -88,7 +106,7 @@ func stsToken(ctx context.Context, o *observer, namespace, account string) (stri
 
 // oldStillServed holds before OLD signs again in a move between stores.
 func oldStillServed(ctx context.Context, g *gate) issuer.Checks {
-	if !hasStore(g) || !g.record.ServesOld() {
+	if g.config.ClusterOnly || !g.record.ServesOld() {
 		return nil
 	}
 	keys, checks := g.API.Keys(ctx, g.snapshot().known())

@@ -42,6 +42,9 @@ func safeStep(_ context.Context, g *gate) issuer.Checks {
 	if checks = except(checks, check.RolesLifecycle); oldTakesOver(g) {
 		checks = except(checks, check.RollbackDependents)
 	}
+	if g.Stage == issuer.Switch && g.Back || g.Repair {
+		checks = except(checks, check.IssuerURL) // OLD need not be a URL, and the way back to it must stay open
+	}
 	return checks
 }
 

@@ -49,6 +49,7 @@ func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
 		}
 	}
 	m, checks, err := workOut(ctx, s.observer, target)
+	m.OwnIRSA = m.OwnIRSA || rolesTrustOld(ctx, s.observer, m)
 	switch {
 	case errors.Is(err, issuer.ErrNoTarget):
 		s.record = untargeted(s.snapshot())
@@ -151,4 +152,14 @@ func workOut(ctx context.Context, o *observer, target issuer.Target) (issuer.Mig
 		target.To = "" // derived from a guessed region
 	}
 	return issuer.Resolve(c, target, running)
+}
+
+// rolesTrustOld finds IRSA of the user's own that no manifest shows. If IAM can't be asked, the gate before the switch says so.
+func rolesTrustOld(ctx context.Context, o *observer, m issuer.Migration) bool {
+	specs := o.snapshot().Specs
+	if !specs.Stored || specs.Spec.Cloud != "aws" || m.From == "" || m.To == "" || m.From == m.To || m.ServesOld() || m.From == "https://api.internal."+specs.Spec.Name {
+		return false
+	}
+	roles, err := o.Roles(ctx, m.From, m.To)
+	return err == nil && len(roles.Trusting) > 0
 }

@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"issuer-migrate/internal/check"
+	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
+)
+
+// pinnedTo makes the cluster one that has always had another issuer.
+func (o *odd) pinnedTo(name string) *odd {
+	pinned := issuer.Fields{Issuer: name}
+	o.spec, o.completed, o.template = pinned, pinned, pinned
+	for _, i := range o.instances {
+		i.issuers = issuer.Issuers{name}
+	}
+	for _, p := range o.pods {
+		p.issuer, p.file = name, name
+	}
+	return o
+}
+
+func TestIRSAThatOnlyTheRolesShowIsAMove(t *testing.T) {
+	for name, target := range map[string]issuer.Target{"to a store": {Store: newStore}, "a rename": {To: newIssuer}} {
+		e := newOdd().pinnedTo("https://oidc.example.com").with(func(c *Config) { c.Target = target })
+		e.Readers.Roles = func(context.Context, string, string) (oidc.Roles, error) {
+			return oidc.Roles{Trusting: []string{"arn:aws:iam::1:role/web"}}, nil
+		}
+		report, err := e.Apply(t.Context(), issuer.Switch, RefreshAll)
+		if err != nil || !report.Migration.OwnIRSA || !slices.ContainsFunc(report.Checks, func(c issuer.Check) bool { return c.ID == check.RolesLifecycle && c.Blocks() }) {
+			t.Fatalf("%s: %+v, %v", name, report, err)
+		}
+		waiving(check.RolesLifecycle)(&e.Config)
+		report, err = e.Apply(t.Context(), issuer.Switch, RefreshAll)
+		if err != nil || report.Stage != issuer.Switch || !slices.ContainsFunc(report.Checks, func(c issuer.Check) bool { return c.ID == check.DiscoveryServed }) {
+			t.Fatalf("%s: %+v, %v", name, report, err)
+		}
+		if spec, _ := e.Readers.Kops.Spec(t.Context()); spec.Cluster.Fields.Discovery != nil && spec.Cluster.Fields.Discovery.EnableProvider {
+			t.Errorf("%s: kOps was handed the provider", name)
+		}
+	}
+}
+
+func TestTheWayBackToAnIssuerThatIsNoURLStaysOpen(t *testing.T) {
+	o := newOdd().pinnedTo("kubernetes.default.svc")
+	o.expecter(t)(issuer.Drop)(o.with().Apply(t.Context(), issuer.Drop, RefreshAll))
+	o.expecter(t)(issuer.Switch)(o.with().Rollback(t.Context(), issuer.Switch, RefreshAll))
+}
