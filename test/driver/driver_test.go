@@ -14,12 +14,14 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/test/lab/awsfront"
 	"issuer-migrate/test/lab/moto"
 )
@@ -101,6 +103,12 @@ func TestWithRealKops(t *testing.T) {
 	}
 	if ca, err := k.CA(ctx); err != nil || !strings.HasPrefix(string(ca), "-----BEGIN CERTIFICATE") {
 		t.Errorf("CA %q, %v", ca, err)
+	}
+
+	// The account is known by the tags that kOps gives its groups.
+	running := must(ec2.NewFromConfig(config).DescribeInstances(ctx, &ec2.DescribeInstancesInput{})).Reservations[0].Instances[0]
+	if checks := oidc.New(config, nil).CheckAccount(ctx, name, config.Region, []string{*running.InstanceId}); !checks.Open() {
+		t.Errorf("the cluster's own account: %+v", checks)
 	}
 
 	spec := must(k.Spec(ctx))

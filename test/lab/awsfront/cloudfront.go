@@ -207,10 +207,14 @@ func (f *Front) describe(d *distribution) string {
 
 func (f *Front) replyDistribution(w http.ResponseWriter, status int, d *distribution) {
 	const none = "<Enabled>false</Enabled><Quantity>0</Quantity>"
+	config := d.config.XML
+	if !strings.Contains(config, "<OriginGroups>") { // CloudFront fills this in, and Terraform counts on it
+		config += "<OriginGroups><Quantity>0</Quantity></OriginGroups>"
+	}
 	w.Header().Set("ETag", d.etag())
 	replyXML(w, status, "<Distribution>"+f.describe(d)+"<InProgressInvalidationBatches>0</InProgressInvalidationBatches>"+
 		"<ActiveTrustedSigners>"+none+"</ActiveTrustedSigners><ActiveTrustedKeyGroups>"+none+"</ActiveTrustedKeyGroups>"+
-		"<DistributionConfig>"+d.config.XML+"</DistributionConfig></Distribution>")
+		"<DistributionConfig>"+config+"</DistributionConfig></Distribution>")
 }
 
 func (f *Front) serveDistribution(w http.ResponseWriter, c *call) *apiError {
