@@ -49,22 +49,31 @@ from_conda() {
   link "$TOOLS/$package-$version/bin/$tool"
 }
 
-# debian PACKAGE unpacks a package in $TOOLS/debian/PACKAGE without installing it.
+# download PACKAGE [APT_OPTION...] puts the package's file in the working directory.
+download() { apt-get -qq "${@:2}" download "$1"; }
+
+# download_with_dependencies PACKAGE [APT_OPTION...] adds all that it needs on an empty system.
+download_with_dependencies() {
+  apt-get -qq "${@:2}" -o Dir::State::status=/dev/null -o "Dir::Cache::archives=$PWD" -o Debug::NoLocking=true \
+    install --download-only --no-install-recommends --yes "$1"
+}
+
+# debian PACKAGE [DOWNLOADER] unpacks a package in $TOOLS/debian/PACKAGE without installing it.
 debian() {
-  local dir=$TOOLS/debian/$1 work
+  local dir=$TOOLS/debian/$1 downloader=${2:-download} work
   [ ! -d "$dir" ] || return 0
   command -v apt-get >/dev/null ||
     die "$1 is missing, and can only be fetched with apt-get. Install it with your package manager."
-  echo "Fetching $1 with apt-get download" >&2
+  echo "Fetching $1 with apt-get" >&2
   mkdir -p "$TOOLS/debian"
   work=$(mktemp -d "$TOOLS/debian/.fetch.XXXXXX")
-  mkdir -p "$work/lists/partial" "$work/cache"
+  mkdir -p "$work/lists/partial" "$work/cache" "$work/partial"
   (
     cd "$work"
     # The system's package lists may be stale or absent; private ones need no root.
-    private=(-qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
-    apt-get -qq download "$1" 2>/dev/null || { apt-get "${private[@]}" update && apt-get "${private[@]}" download "$1"; }
-    dpkg-deb -x ./*.deb files
+    private=(-o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
+    "$downloader" "$1" 2>/dev/null || { apt-get -qq "${private[@]}" update && "$downloader" "$1" "${private[@]}"; }
+    for file in ./*.deb; do dpkg-deb -x "$file" files; done
   ) >&2
   mv "$work/files" "$dir"
   rm -rf "$work"
@@ -131,6 +140,17 @@ static_busybox() {
   fi
 }
 
+# Debian's Python with its Kubernetes client, down to libc, so that it runs in a pod with nothing but busybox.
+python_client() {
+  local dir=$TOOLS/debian/python3-kubernetes
+  fits '^[0-9]+\.' python3-kubernetes -c 'import kubernetes; print(kubernetes.__version__)' && return
+  debian python3-kubernetes download_with_dependencies
+  install -m 755 "$root/test/lab/files/python.sh" "$dir/python3-kubernetes"
+  # Pods mount it read-only, and would compile every module at each start.
+  "$dir/python3-kubernetes" -c 'import kubernetes'
+  link "$dir/python3-kubernetes"
+}
+
 lab_tools() {
   check_namespaces
   cluster_tools
@@ -140,6 +160,8 @@ lab_tools() {
   fits 'runc version 1\.' runc --version || from_debian runc runc
   fits 'CNI ptp plugin' ptp || from_debian containernetworking-plugins ptp host-local loopback
   static_busybox
+  from_conda coredns coredns 1.8.4 'CoreDNS-1\.([89]|[1-9][0-9])\.' -version
+  python_client
 }
 
 lint_tools() {

@@ -43,7 +43,11 @@ func inLab(t *testing.T, options lab.Options, body func(*scenario)) {
 		if options.Kubernetes != "" {
 			fetchKubernetes(t, options.Kubernetes)
 		}
-		args := []string{"-test.v", "-test.timeout=45m", "-test.run=^" + regexp.QuoteMeta(t.Name()) + "$"}
+		timeout := "45m"
+		if options.Production {
+			timeout = "4h" // enough to wait out the tokens
+		}
+		args := []string{"-test.v", "-test.timeout=" + timeout, "-test.run=^" + regexp.QuoteMeta(t.Name()) + "$"}
 		if err := lab.Isolate(args, nil, t.Output(), t.Output()); err != nil {
 			t.Fatal(err)
 		}
@@ -278,7 +282,7 @@ func (s *scenario) awaitMoreCalls() {
 	before := s.lab.Counts()
 	s.eventually(time.Minute, func() error {
 		now := s.lab.Counts()
-		for _, name := range []string{"calico-node", "read-once", "reloading"} {
+		for _, name := range s.lab.SteadyCallers() {
 			if now[name].Accepted+now[name].Rejected < before[name].Accepted+before[name].Rejected+15 {
 				return errors.New(name + " has stopped making requests")
 			}

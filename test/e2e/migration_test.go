@@ -30,6 +30,7 @@ func TestMigration(t *testing.T) {
 	inLab(t, lab.Options{}, func(s *scenario) {
 		oldToken := s.newToken()
 		s.wantAccepted(oldToken, true)
+		s.wantNoGroupLabel()
 		workers, spec := s.lab.Workers(), s.clusterSpec()
 
 		s.wantText(s.migrate(1, "rollback").Stderr, "no migration to roll back")
@@ -112,6 +113,14 @@ spec:
 	})
 }
 
+// wantNoGroupLabel fails if a Node names its instance group, which those made by kOps 1.25 to 1.35 don't.
+func (s *scenario) wantNoGroupLabel() {
+	s.Helper()
+	if nodes := s.kubectl("get", "nodes", "--selector", "kops.k8s.io/instancegroup", "-o", "name"); nodes != "" {
+		s.Fatalf("these Nodes have the label of their group:\n%s", nodes)
+	}
+}
+
 // newToken returns one that is bound to no pod.
 func (s *scenario) newToken() string {
 	s.Helper()
@@ -152,9 +161,9 @@ func (s *scenario) clusterSpec() string {
 	return spec
 }
 
-// replacements is how many instances have been terminated.
+// replacements is how many instances have been terminated, other than by the lab's autoscaler.
 func (s *scenario) replacements() int {
-	return len(slices.DeleteFunc(s.lab.Instances(), func(i lab.Instance) bool { return !i.Terminated }))
+	return len(slices.DeleteFunc(s.lab.Instances(), func(i lab.Instance) bool { return !i.Terminated || i.Group == lab.AutoscaledGroup }))
 }
 
 func (s *scenario) wantReplacements(want int) {

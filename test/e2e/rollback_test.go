@@ -11,7 +11,6 @@ import (
 
 // The cluster has two API servers, one of them in a group of role APIServer.
 func TestRollbackWithAPIServerGroup(t *testing.T) {
-	long(t)
 	inLab(t, lab.Options{SingleControlPlane: true, APIServerGroup: true}, func(s *scenario) {
 		s.shortenSoak()
 		original := s.clusterSpec()
@@ -73,6 +72,12 @@ func (s *scenario) rescue(args ...string) {
 	s.migrate(0, "status")
 
 	s.migrate(0, args...)
+	s.wantRescued()
+}
+
+// wantRescued fails unless the cluster is healthy, and no more requests are rejected.
+func (s *scenario) wantRescued() {
+	s.Helper()
 	s.wantHealthy()
 	before := s.lab.Counts()
 	s.awaitMoreCalls()

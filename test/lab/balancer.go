@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"slices"
 	"time"
 )
@@ -22,8 +23,20 @@ func (l *Lab) startBalancer(context.Context) error {
 	anyServer := func(net.Conn) *machine { return pickServer(l.all()) }
 	return errors.Join(
 		l.forward(balancerIP+":443", anyServer),
-		l.forward(serviceIP+":443", anyServer),
+		l.forward(serviceIP+":443", l.serviceBackend),
 		l.forward(balancerIP+":"+internalPort, l.awaitServer))
+}
+
+// KeepCallsLocal leads the calls of a server's own pods to that server alone, as kube-proxy does by chance for a
+// client that keeps its connection. An empty id ends that.
+func (l *Lab) KeepCallsLocal(id string) { l.local.Store(l.machine(id)) }
+
+func (l *Lab) serviceBackend(client net.Conn) *machine {
+	source := client.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	if m := l.local.Load(); m != nil && (source.String() == m.IP || netip.MustParsePrefix(m.podCIDR()).Contains(source)) {
+		return pickServer([]*machine{m})
+	}
+	return pickServer(l.all())
 }
 
 func pickServer(machines []*machine) *machine {

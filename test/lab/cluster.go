@@ -98,18 +98,21 @@ func (l *Lab) manifest(ctx context.Context) (string, error) {
 
 	type group struct {
 		Name, Role, Zone string
-		Size             int
+		Min, Max         int
 	}
 	zones := []string{Region + "a", Region + "b", Region + "c"}
 	if l.options.SingleControlPlane {
 		zones = zones[:1]
 	}
-	groups := []group{{"nodes", "Node", zones[0], 2}}
+	groups := []group{{"nodes", "Node", zones[0], 2, 2}}
 	for _, zone := range zones {
-		groups = append(groups, group{"control-plane-" + zone, "Master", zone, 1})
+		groups = append(groups, group{"control-plane-" + zone, "Master", zone, 1, 1})
 	}
 	if l.options.APIServerGroup {
-		groups = append(groups, group{"apiservers", "APIServer", zones[0], 1})
+		groups = append(groups, group{"apiservers", "APIServer", zones[0], 1, 1})
+	}
+	if l.options.Production {
+		groups = append(groups, group{AutoscaledGroup, "Node", zones[len(zones)-1], 0, autoscaledMax})
 	}
 	store := ""
 	if l.options.IRSA {
@@ -119,6 +122,7 @@ func (l *Lab) manifest(ctx context.Context) (string, error) {
 		"Name": ClusterName, "Zone": path.Base(*zone.HostedZone.Id), "Assets": assetsURL, "StateStore": "s3://" + stateBucket,
 		"EtcdClusters": []string{"main", "events"}, "Groups": groups,
 		"Kubernetes": version, "AuditLog": l.options.AuditLog, "DiscoveryStore": store,
+		"GroupLabel": l.options.GroupLabel, "Production": l.options.Production,
 	})
 	if err != nil || l.options.Spec == "" {
 		return manifest, err

@@ -23,6 +23,7 @@ const CommandUsage = `  lab counts          what the workloads have seen
   lab instances       every instance launched so far
   lab terminate ID    end an instance, as the autoscaler would
   lab settle          wait until the cluster is whole again
+  lab stop-churn      keep the production shape's workers from coming and going
   lab on ID SCRIPT    run a shell script on a machine
   lab sign CLAIMS     sign a JSON object with the service-account key
 `
@@ -60,6 +61,9 @@ func (l *Lab) command(ctx context.Context, output *strings.Builder, args []strin
 		return l.Terminate(ctx, args[1])
 	case is("settle", 0):
 		return l.Settle(ctx)
+	case is("stop-churn", 0):
+		l.StopChurn()
+		return nil
 	case is("on", 2):
 		text, err := l.RunOn(ctx, args[1], args[2])
 		output.WriteString(text)

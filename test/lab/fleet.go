@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	corev1 "k8s.io/api/core/v1"
 )
 
 // Role is that of an instance group, as the state store's folders spell it.
@@ -20,6 +22,12 @@ const (
 	RoleControlPlane Role = "control-plane"
 	RoleAPIServer    Role = "apiserver"
 	RoleNode         Role = "node"
+)
+
+// The EC2 tags that name an instance's group, and those from which kops-controller takes its Node's labels.
+const (
+	groupTag       = "kops.k8s.io/instancegroup"
+	labelTagPrefix = "k8s.io/cluster-autoscaler/node-template/label/"
 )
 
 // shutdownDelay is how long a terminated instance goes on running, and signing.
@@ -33,6 +41,8 @@ type Instance struct {
 	Zone, IP   string
 	Issuers    []string // what its API server was started with, in flag order
 	Terminated bool
+
+	labels map[string]string // those that its Node gets
 }
 
 // Instances lists every instance launched so far, oldest first.
@@ -125,9 +135,16 @@ func (l *Lab) syncFleet(ctx context.Context) error {
 
 func describe(instance ec2types.Instance) Instance {
 	i := Instance{ID: *instance.InstanceId, Zone: *instance.Placement.AvailabilityZone, IP: *instance.PrivateIpAddress}
+	// The cloud controller sets these.
+	i.labels = map[string]string{
+		corev1.LabelTopologyZone: i.Zone, corev1.LabelTopologyRegion: Region, corev1.LabelInstanceTypeStable: string(instance.InstanceType),
+	}
 	for _, tag := range instance.Tags {
+		if label, ok := strings.CutPrefix(*tag.Key, labelTagPrefix); ok {
+			i.labels[label] = aws.ToString(tag.Value)
+		}
 		switch *tag.Key {
-		case groupLabel:
+		case groupTag:
 			i.Group = *tag.Value
 		case "k8s.io/role/control-plane":
 			i.Role = RoleControlPlane
@@ -172,6 +189,6 @@ func (l *Lab) launch(ctx context.Context, instance Instance) error {
 	if m.Role != RoleNode {
 		go l.watchServer(m)
 	}
-	go l.labelNode(m, config.KubeletConfig.NodeLabels)
+	go l.labelNode(m)
 	return nil
 }

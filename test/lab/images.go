@@ -76,7 +76,11 @@ func (l *Lab) startRegistry(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := l.addLayer(ctx, program, layer, v1.Config{Entrypoint: []string{"/" + program}}); err != nil {
+		config := v1.Config{Entrypoint: []string{"/" + program}}
+		if program == "addon" {
+			config.User = "1001" // some of kOps' add-ons say runAsNonRoot, and leave the user to the image
+		}
+		if err := l.addLayer(ctx, program, layer, config); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -59,6 +60,12 @@ type Options struct {
 	AuditLog bool
 	// IRSA starts the cluster with LegacyIssuer as its issuer, published by kOps to LegacyStore.
 	IRSA bool
+	// GroupLabel puts kops.k8s.io/instancegroup in every group's nodeLabels. `kops create cluster` leaves it out from 1.25 to 1.35.
+	GroupLabel bool
+	// Production adds kOps' own add-ons, a company's workloads, compressed user data, and workers that come and go.
+	Production bool
+	// NoReadOnce leaves out the workload that reads its token only once.
+	NoReadOnce bool
 	// Spec is more YAML for the Cluster's spec, without indentation. It is merged into the lab's own.
 	Spec string
 }
@@ -80,6 +87,8 @@ type Lab struct {
 	moto    aws.Config // straight to moto, so that injected faults don't hit the lab itself
 	ca      *authority // the cluster's
 	tally   tally
+	churn   churn
+	local   atomic.Pointer[machine] // see KeepCallsLocal
 
 	// ctx ends with the lab, and so does all work in the background.
 	ctx    context.Context
@@ -109,7 +118,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 		return nil, err
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 	type step struct {
 		name string
@@ -121,7 +130,10 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 		{"creating the cluster", l.createCluster},
 		{"starting the balancer", l.startBalancer},
 		{"booting the machines", l.syncFleet},
+		{"waiting for the nodes", l.awaitNodes},
+		{"installing the add-ons", l.installAddons},
 		{"starting the workloads", l.startWorkloads},
+		{"starting the autoscaler", l.startChurn},
 	} {
 		l.log.Print(s.name)
 		if err := s.run(ctx); err != nil {
@@ -166,8 +178,14 @@ func together(steps ...func(context.Context) error) func(context.Context) error 
 	}
 }
 
+const retryInterval = 200 * time.Millisecond
+
 // Retry calls try until it succeeds. When the time is up it returns try's last error.
 func Retry(ctx context.Context, limit time.Duration, try func(context.Context) error) error {
+	return retryEvery(ctx, limit, retryInterval, try)
+}
+
+func retryEvery(ctx context.Context, limit, interval time.Duration, try func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var last error
@@ -182,7 +200,7 @@ func Retry(ctx context.Context, limit time.Duration, try func(context.Context) e
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("gave up waiting: %w", cmp.Or(last, err))
-		case <-time.After(200 * time.Millisecond):
+		case <-time.After(interval):
 		}
 	}
 }

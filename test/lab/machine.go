@@ -28,7 +28,9 @@ type machine struct {
 // isServing reports whether the machine's API server has come up, and the machine is still there.
 func (m *machine) isServing() bool { return m.serving.Load() && m.alive.Err() == nil }
 
-func (m *machine) podCIDR() string { return fmt.Sprintf("100.96.%d.0/24", m.number) }
+func (m *machine) podCIDR() string {
+	return fmt.Sprintf("100.%d.%d.0/24", 96+m.number/256, m.number%256)
+}
 
 func (l *Lab) etcOf(m *machine) string { return filepath.Join(l.work, m.ID) }
 

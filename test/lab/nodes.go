@@ -3,10 +3,6 @@ package lab
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,8 +13,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 )
-
-const groupLabel = "kops.k8s.io/instancegroup"
 
 // patience bounds the lab's own work on a machine that may never come up.
 const patience = time.Hour
@@ -49,10 +43,8 @@ func (l *Lab) watchServer(m *machine) {
 }
 
 // labelNode stands in for kops-controller and the cloud controller: a kubelet may not give itself a role.
-func (l *Lab) labelNode(m *machine, fromKops map[string]string) {
-	labels := map[string]string{groupLabel: m.Group, corev1.LabelTopologyZone: m.Zone, corev1.LabelTopologyRegion: Region}
-	maps.Copy(labels, fromKops)
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"labels": labels}})
+func (l *Lab) labelNode(m *machine) {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"labels": m.labels}})
 	if err != nil {
 		l.fail(err)
 		return
@@ -66,8 +58,9 @@ func (l *Lab) labelNode(m *machine, fromKops map[string]string) {
 	}
 }
 
-// shutDown ends a machine, and then does at once what Kubernetes would do in its own time:
-// it frees the machine's leases, and deletes its Node and its pods.
+// shutDown ends a machine, and then does at once what Kubernetes would do in its own time: it frees the leases
+// that the machine leads with, and deletes its Node. The plain shape also deletes its pods and its API server's
+// identity lease, which the production shape leaves to linger.
 func (l *Lab) shutDown(m *machine) error {
 	m.die()
 	return Retry(l.ctx, patience, func(ctx context.Context) error {
@@ -78,6 +71,13 @@ func (l *Lab) shutDown(m *machine) error {
 			return err
 		}
 		if err := l.Client.CoreV1().Nodes().Delete(ctx, m.ID, metav1.DeleteOptions{}); ignoreNotFound(err) != nil {
+			return err
+		}
+		if l.options.Production {
+			return nil
+		}
+		identity := metav1.ListOptions{LabelSelector: corev1.LabelHostname + "=" + m.ID}
+		if err := l.Client.CoordinationV1().Leases(metav1.NamespaceSystem).DeleteCollection(ctx, metav1.DeleteOptions{}, identity); err != nil {
 			return err
 		}
 		return l.deletePodsOn(ctx, m.ID)
@@ -96,8 +96,7 @@ func (l *Lab) freeLeases(ctx context.Context, node string) error {
 			return err
 		}
 	}
-	// The API server's identity lease.
-	return leases.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: corev1.LabelHostname + "=" + node})
+	return nil
 }
 
 func (l *Lab) deletePodsOn(ctx context.Context, node string) error {
@@ -118,92 +117,4 @@ func ignoreNotFound(err error) error {
 		return nil
 	}
 	return err
-}
-
-var errCrashing = errors.New("is crashing")
-
-// Settle waits until every instance is a Ready node with its critical pods Ready, and the terminated ones are gone.
-func (l *Lab) Settle(ctx context.Context) error {
-	return Retry(ctx, 3*time.Minute, l.checkSettled)
-}
-
-// holdUntilSettled is Settle for a caller that will judge the cluster itself: it doesn't wait for a lost cause.
-func (l *Lab) holdUntilSettled(ctx context.Context) {
-	var state error
-	_ = Retry(ctx, 90*time.Second, func(ctx context.Context) error {
-		if state = l.checkSettled(ctx); errors.Is(state, errCrashing) {
-			return nil
-		}
-		return state
-	})
-	l.log.Printf("answering kops; what is not yet settled: %v", state)
-}
-
-func (l *Lab) checkSettled(ctx context.Context) error {
-	machines := l.running()
-	for _, m := range machines {
-		if m.Role != RoleNode && !m.isServing() {
-			return fmt.Errorf("the API server of %s is not up", m.ID)
-		}
-	}
-	nodes, err := l.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	pods, err := l.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	var problems []error
-	apps := map[string][]string{}
-	for _, pod := range pods.Items {
-		apps[pod.Spec.NodeName] = append(apps[pod.Spec.NodeName], pod.Labels["k8s-app"])
-		problems = append(problems, checkCriticalPod(&pod))
-	}
-	if len(nodes.Items) != len(machines) {
-		problems = append(problems, fmt.Errorf("there are %d nodes for %d instances", len(nodes.Items), len(machines)))
-	}
-	for _, m := range machines {
-		if !slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == m.ID && isReadyNode(&n) }) {
-			problems = append(problems, fmt.Errorf("%s is not a Ready node", m.ID))
-		}
-		for _, app := range expectedApps(m.Role) {
-			if !slices.Contains(apps[m.ID], app) {
-				problems = append(problems, fmt.Errorf("%s has no %s pod", m.ID, app))
-			}
-		}
-	}
-	return errors.Join(problems...)
-}
-
-func expectedApps(role Role) []string {
-	apps := []string{"calico-node", "kube-proxy"}
-	if role != RoleNode {
-		apps = append(apps, "kube-apiserver")
-	}
-	if role == RoleControlPlane {
-		apps = append(apps, elected...)
-	}
-	return apps
-}
-
-func isReadyNode(node *corev1.Node) bool {
-	return node.Labels[groupLabel] != "" && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}
-
-func checkCriticalPod(pod *corev1.Pod) error {
-	if !strings.HasPrefix(pod.Spec.PriorityClassName, "system-") || pod.Status.Phase == corev1.PodSucceeded {
-		return nil
-	}
-	for _, container := range pod.Status.ContainerStatuses {
-		if !container.Ready && container.RestartCount > 0 {
-			return fmt.Errorf("pod %s %w", pod.Name, errCrashing)
-		}
-	}
-	if pod.Status.Phase != corev1.PodRunning || slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return !c.Ready }) {
-		return fmt.Errorf("pod %s is not ready", pod.Name)
-	}
-	return nil
 }

@@ -1,13 +1,17 @@
 package lab
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -35,12 +39,31 @@ func (l *Lab) nodeupConfig(ctx context.Context, instance Instance) (*nodeup.Conf
 	if err != nil {
 		return nil, err
 	}
+	bootConfig, err := bootConfigOf(userData)
+	if err != nil {
+		return nil, err
+	}
 	hash := sha256.Sum256(data)
-	if !strings.Contains(string(userData), "NodeupConfigHash: "+base64.StdEncoding.EncodeToString(hash[:])) {
+	if !strings.Contains(string(bootConfig), "NodeupConfigHash: "+base64.StdEncoding.EncodeToString(hash[:])) {
 		return nil, errConfigChanged
 	}
 	config := &nodeup.Config{}
 	return config, yaml.Unmarshal(data, config)
+}
+
+var compressedBootConfig = regexp.MustCompile(`echo "(\S+)" \| base64 -d \| gzip -d > conf/kube_env.yaml`)
+
+// bootConfigOf returns text that has nodeup's boot configuration in it, which compressUserData packs into one word.
+func bootConfigOf(userData []byte) ([]byte, error) {
+	match := compressedBootConfig.FindSubmatch(userData)
+	if match == nil {
+		return userData, nil
+	}
+	unpacked, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(match[1])))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(unpacked)
 }
 
 // disk writes a machine's /etc. It keeps the errors for the end, so that the list of files reads as one.
@@ -128,6 +151,9 @@ func (l *Lab) provision(ctx context.Context, m *machine, config *nodeup.Config) 
 	}
 	if m.Role == RoleControlPlane {
 		l.provisionControllers(d)
+		// The cloud controller and kops-controller mount these.
+		d.write("/etc/kubernetes/cloud.config", []byte("[global]\n"))
+		d.write("/etc/kubernetes/kops-controller/kubernetes-ca.crt", l.ca.pem())
 	}
 	return d.err
 }

@@ -48,17 +48,23 @@ func (l *Lab) provisionAPIServer(d *disk, m *machine, config *nodeup.APIServerCo
 	}
 	pod := l.componentPod("kube-apiserver", flags...)
 	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "https", ContainerPort: server.SecurePort, HostPort: server.SecurePort}}
+	// On kOps the API server is not alone in its pod.
+	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "healthcheck", Image: BusyboxImage, Command: []string{"sleep", "inf"}})
 	d.staticPod(pod)
 }
 
-// controllers are those that the lab's workloads and the product's evictions rely on. The rest only cost CPU.
-const controllers = "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,garbagecollector,job,namespace," +
+// fewControllers are those that the plain shape's workloads and the product's evictions rely on. The rest only cost CPU.
+const fewControllers = "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,garbagecollector,job,namespace," +
 	"nodelifecycle,podgc,replicaset,root-ca-cert-publisher,serviceaccount,serviceaccount-token,statefulset,ttl-after-finished"
 
 // elected are the components that have a leader, with a Lease of the same name.
 var elected = []string{"kube-controller-manager", "kube-scheduler"}
 
 func (l *Lab) provisionControllers(d *disk) {
+	controllers := fewControllers
+	if l.options.Production {
+		controllers = "*"
+	}
 	for _, name := range elected {
 		kubeconfig := "/etc/kubernetes/" + name + ".kubeconfig"
 		d.kubeconfig(kubeconfig, "system:"+name, "")

@@ -24,7 +24,7 @@ func findTools(release string) (toolbox, error) {
 	tools := toolbox{}
 	for _, name := range []string{
 		"busybox", "containerd", "containerd-shim-runc-v2", "runc", "ptp", "host-local", "loopback", "etcd",
-		"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-log-runner", "kubelet",
+		"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-log-runner", "kubelet", "coredns", "python3-kubernetes",
 	} {
 		path, err := findTool(name)
 		if err != nil {

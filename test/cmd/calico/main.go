@@ -152,14 +152,7 @@ func serveReadiness() error {
 	if err != nil {
 		return err
 	}
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				log.Fatal(err)
-			}
-			_ = conn.Close()
-		}
-	}()
+	server := http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), ReadHeaderTimeout: time.Minute}
+	go func() { log.Fatal(server.Serve(listener)) }()
 	return nil
 }

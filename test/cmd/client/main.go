@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"io"
@@ -17,13 +18,17 @@ import (
 
 func main() {
 	name := flag.String("name", "client", "the name to count under")
-	mode := flag.String("mode", "reload", "once: read the token at start; reload: for each request; sts: assume AWS_ROLE_ARN")
-	file := flag.String("token", workload.TokenFile, "the token file, for once and reload")
-	every := flag.Duration("every", 250*time.Millisecond, "the time between requests")
+	mode := flag.String("mode", "reload", "once: read the token at start; reload: for each request; sts: assume AWS_ROLE_ARN; mesh: have the token reviewed")
+	file := flag.String("token", workload.TokenFile, "the token file, for once, reload and mesh")
+	every := flag.Duration("every", 250*time.Millisecond, "the time between requests; 0 makes one and exits")
 	flag.Parse()
 
 	step, err := newStep(*name, *mode, *file)
-	if err == nil {
+	switch {
+	case err != nil:
+	case *every == 0:
+		err = step()
+	default:
 		err = workload.Every(*every, step)
 	}
 	if err != nil {
@@ -35,6 +40,9 @@ func newStep(name, mode, file string) (func() error, error) {
 	switch mode {
 	case "sts":
 		return func() error { return assumeRole(name) }, nil
+	case "mesh":
+		api, err := workload.InCluster(name + "-reviewer")
+		return func() error { return review(api, name, file) }, err
 	case "once", "reload":
 		api, err := workload.InCluster(name)
 		var token string
@@ -49,6 +57,40 @@ func newStep(name, mode, file string) (func() error, error) {
 		}, err
 	}
 	return nil, fmt.Errorf("there is no mode %q", mode)
+}
+
+// review does with a sidecar's token what istiod does: it asks the API whether that is valid for the audience istio-ca.
+func review(api *workload.API, name, file string) error {
+	own, err := workload.ReadToken(workload.TokenFile)
+	if err != nil {
+		return err
+	}
+	token, err := workload.ReadToken(file)
+	if err != nil {
+		return err
+	}
+	_, answer := api.Do(http.MethodPost, "/apis/authentication.k8s.io/v1/tokenreviews", own,
+		fmt.Appendf(nil, `{"spec": {"token": %q, "audiences": ["istio-ca"]}}`, token))
+	if answer == nil {
+		workload.Report(name, workload.Failed)
+		return nil
+	}
+	var verdict struct {
+		Status struct {
+			Authenticated bool
+			Error         string
+		}
+	}
+	if err := json.Unmarshal(answer, &verdict); err != nil {
+		return err
+	}
+	if verdict.Status.Authenticated {
+		workload.Report(name, workload.Accepted)
+	} else {
+		log.Printf("the review failed: %s", verdict.Status.Error)
+		workload.Report(name, workload.Rejected)
+	}
+	return nil
 }
 
 func assumeRole(name string) error {

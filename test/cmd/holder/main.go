@@ -1,5 +1,6 @@
 // Command holder stands in for programs that keep a token somewhere other than
 // the file that kubelet renews. Each gets its token once, and then calls the API with it for good.
+// Only a minted token is replaced, at half of its life.
 package main
 
 import (
@@ -17,6 +18,8 @@ import (
 	"issuer-migrate/test/lab/workload"
 )
 
+const mintedLife = 2 * time.Hour
+
 func main() {
 	name := flag.String("name", "holder", "the name to count under")
 	copyTo := flag.String("copy-to", "", "write the pod's token to this kubeconfig, as thin multus does")
@@ -29,7 +32,11 @@ func main() {
 		log.Fatal(err)
 	}
 	var token string
+	var minted time.Time
 	err = workload.Every(time.Second, func() (err error) {
+		if *mintFor != "" && time.Since(minted) > mintedLife/2 {
+			token = ""
+		}
 		switch {
 		case token != "":
 			api.Ping(token)
@@ -37,6 +44,7 @@ func main() {
 			token, err = copyOwn(*copyTo)
 		case *mintFor != "":
 			token, err = mint(api, *mintFor)
+			minted = time.Now()
 		default:
 			token, err = fromKubeconfig(*kubeconfig)
 		}
@@ -69,7 +77,7 @@ func mint(api *workload.API, account string) (string, error) {
 		return "", err
 	}
 	path := fmt.Sprintf("/api/v1/namespaces/%s/serviceaccounts/%s/token", namespace, account)
-	_, answer := api.Do(http.MethodPost, path, own, []byte(`{"spec": {"expirationSeconds": 7200}}`))
+	_, answer := api.Do(http.MethodPost, path, own, fmt.Appendf(nil, `{"spec": {"expirationSeconds": %.0f}}`, mintedLife.Seconds()))
 	if answer == nil {
 		return "", nil
 	}

@@ -40,6 +40,9 @@ func run(ctx context.Context, args []string) error {
 	flags.StringVar(&options.Kubernetes, "kubernetes", "", "a `release` fetched with hack/tools.sh kubernetes-RELEASE")
 	flags.BoolVar(&options.AuditLog, "audit", false, "keep audit logs, as $LAB_LOGS/*/kube-apiserver-audit.log")
 	flags.BoolVar(&options.IRSA, "irsa", false, "start with IRSA on, from "+lab.LegacyStore)
+	flags.BoolVar(&options.GroupLabel, "group-label", false, "put kops.k8s.io/instancegroup in every group's nodeLabels")
+	flags.BoolVar(&options.Production, "production", false, "add kOps' add-ons, a company's workloads, and workers that come and go")
+	flags.BoolVar(&options.NoReadOnce, "no-read-once", false, "leave out the workload that reads its token only once")
 	if err := flags.Parse(args[1:]); err != nil {
 		return err
 	}

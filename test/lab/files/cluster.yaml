@@ -33,6 +33,12 @@ spec:
     auditLogPath: /var/log/kube-apiserver-audit.log
     auditPolicyFile: /etc/kubernetes/audit/policy-config.yaml
   {{- end}}
+  {{- if .Production}}
+  kubeDNS:
+    provider: CoreDNS
+    nodeLocalDNS:
+      enabled: true
+  {{- end}}
   kubelet:
     anonymousAuth: false
   kubernetesApiAccess: [172.20.0.0/16]
@@ -64,7 +70,14 @@ spec:
   role: {{.Role}}
   image: ami-1e749f67 # one of moto's
   machineType: t3.medium
-  minSize: {{.Size}}
-  maxSize: {{.Size}}
+  minSize: {{.Min}}
+  maxSize: {{.Max}}
+  {{- if $.GroupLabel}}
+  nodeLabels:
+    kops.k8s.io/instancegroup: {{.Name}}
+  {{- end}}
+  {{- if $.Production}}
+  compressUserData: true
+  {{- end}}
   subnets: [{{.Zone}}]
 {{- end}}
