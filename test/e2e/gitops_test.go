@@ -178,7 +178,6 @@ func TestGitOpsMigration(t *testing.T) {
 // The switch is reverted and made again while none of our commands looks, and pods start in between.
 // They are newer than the first switch time, and hold tokens of OLD.
 func TestGitOpsRevertedSwitch(t *testing.T) {
-	long(t)
 	withInstalledBinary(t)
 	inLab(t, lab.Options{SingleControlPlane: true}, func(s *scenario) {
 		g := newGitops(s)
