@@ -65,6 +65,9 @@ func validManifest(_ context.Context, g *gate) issuer.Checks {
 	checks := slices.DeleteFunc(g.record.Validate(g.Before), func(c issuer.Check) bool {
 		return (g.Back || g.goal.Back) && (check.Is(c.ID, check.AboutStore) || check.Is(c.ID, check.AboutSwitch))
 	})
+	if !g.snapshot().Specs.Stored && g.file == nil {
+		checks = except(checks, check.KubernetesVersion) // there is no manifest, and the servers' versions have a row of their own
+	}
 	for _, a := range g.snapshot().Specs.Bootable {
 		if g.record.StageOf(a.Issuers) == issuer.Mixed {
 			return append(checks, issuer.Found(check.SpecIssuers, issuer.Fail, "%s would sign with %s, which is neither %s nor %s", a.Name, a.Issuers.Signer(), g.record.From, g.record.To).

@@ -123,7 +123,7 @@ func (g gitops) runJob() {
 	g.wantText(log, "(stage switch)", "pass servers.tokens", "pass system.authenticates", "pass nodes.sandbox")
 }
 
-// Of our commands only next, guard, publish, refresh and verify run. Plain kops does the rest.
+// Of our commands only next, guard, publish, status, refresh and verify run. Plain kops does the rest.
 func TestGitOpsMigration(t *testing.T) {
 	long(t)
 	if !lab.Isolated() {
@@ -138,18 +138,18 @@ func TestGitOpsMigration(t *testing.T) {
 		s.check(err)
 		s.wantText(s.migrate(3, "guard", "-f", s.file("plain.yaml", plain)).Stdout, "FAIL step.unsafe")
 
-		// guard, replace, update, then a roll and a verify for each of three groups, then publish.
+		// guard, replace, update, status, then a roll and a verify for each of three groups, then publish.
 		commands := g.propose("trust")
-		if len(commands) != 10 {
+		if len(commands) != 11 {
 			s.Fatalf("next printed %q", commands)
 		}
 		g.wantRefusal(3, "stage.rolled")
-		g.paste(commands[:7]...)
+		g.paste(commands[:8]...)
 		g.wantRefusal(3, "stage.rolled")
-		g.paste(commands[7:9]...)
+		g.paste(commands[8:10]...)
 		s.wantIssuers(lab.DefaultIssuer, lab.DiscoveryIssuer)
 		g.wantRefusal(3, "discovery.served")
-		g.paste(commands[9])
+		g.paste(commands[10])
 
 		g.paste(g.propose("switch")...)
 		s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
