@@ -19,6 +19,7 @@ var (
 	GroupsRollable           = define("groups.rollable")
 	ControlPlaneSingle       = define("control-plane.single")
 	VerifiersOutside         = define("verifiers.outside", AboutSwitch)
+	AuditEnabled             = define("audit.enabled")
 	AudiencesChanged         = define("audiences.changed")
 )
 
@@ -105,8 +106,10 @@ var (
 	HoldersOutside    = define("holders.outside")
 	HoldersPods       = define("holders.pods")
 	HoldersSecrets    = define("holders.secrets")
+	HoldersSelf       = define("holders.self", Unwaivable)
 	HoldersStale      = define("holders.stale")
 	HoldersUnproven   = define("holders.unproven")
+	HoldersWindow     = define("holders.window")
 	RefreshBudget     = define("refresh.budget")
 	RefreshDisruption = define("refresh.disruption")
 	RefreshExclude    = define("refresh.exclude", Unwaivable)

@@ -25,12 +25,15 @@ kops update, and replace the API servers one at a time. Workers are not rolled.
 Without --yes it runs the preflight checks and says what it would do. It can be
 killed at any point, and the same command carries on. It also repairs a cluster
 on which IRSA was turned on the plain way.`,
-		Example: `  # The whole migration, restarting every pod that has an old token
+		Example: `  # The whole migration, restarting only the pods that hold on to an old token
   issuer-migrate apply --discovery-store s3://my-oidc/prod --owner kops \
-    --refresh all --yes
+    --enable-audit --refresh needed --wait 3h --yes
 
-  # Restart system pods only, and wait for the others' tokens to be renewed
-  issuer-migrate apply --wait 26h --yes`,
+  # No waiting: restart every pod that has an old token
+  issuer-migrate apply --refresh all --yes
+
+  # Wait for the 24-hour tokens of IRSA too, and spare their pods
+  issuer-migrate apply --refresh needed --wait 27h --yes`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			last, err := issuer.ParseStage(until)
 			if err != nil {
@@ -55,6 +58,7 @@ on which IRSA was turned on the plain way.`,
 	f := cmd.Flags()
 	s.addYes(f, "make the changes")
 	s.addTarget(f)
+	s.addEnableAudit(f)
 	f.StringVar(&until, "until", string(issuer.Drop), "the last `stage` to run: trust, switch or drop")
 	complete(cmd, "until", "trust", "switch", "drop")
 	s.addRolling(cmd)
@@ -74,7 +78,7 @@ func (in *invocation) dryRun(r rollout.Report) report.Footer {
 }
 
 func (in *invocation) applied(r rollout.Report) report.Footer {
-	footer := report.Footer{Summary: describe(r.Stage, r.Migration), Next: []string{in.command("apply", "--yes")}}
+	footer := report.Footer{Summary: describe(r.Stage, r.Migration), Next: []string{in.command("apply", "--refresh", "needed", "--wait", "3h", "--yes")}}
 	if len(r.Changes) == 0 {
 		footer.Summary = "Nothing to do. " + footer.Summary
 	}

@@ -177,16 +177,16 @@ func TestATrippedDropIsNotOfferedAgain(t *testing.T) {
 	apply, _, _ := newRoot(nil).Find([]string{"apply"})
 	in := &invocation{cmd: apply, args: []string{"apply", "--waive", "drop.retry", "--yes"}}
 	got := in.remedies(issuer.Checks{{ID: "drop.retry", Result: issuer.Fail}})
-	if want := []string{"issuer-migrate tokens --audit-log FILE"}; !slices.Equal(got, want) {
+	if want := []string{"issuer-migrate tokens"}; !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }
 
-func TestAWaitingApplyOffersToComeBackBeforeItOffersRestarts(t *testing.T) {
+func TestAWaitingApplyOffersRestartingEveryPodLast(t *testing.T) {
 	in := &invocation{args: []string{"apply", "--yes"}}
 	in.cmd = newApply(in)
-	got := in.remedies(issuer.Checks{{ID: "holders.pods", Result: issuer.Waiting}})
-	if len(got) != 2 || strings.Contains(got[0], "--refresh") || !strings.Contains(got[1], "--refresh all") {
+	got := in.remedies(issuer.Checks{{ID: "holders.pods", Result: issuer.Waiting, Remedy: "`issuer-migrate refresh --yes`"}})
+	if len(got) != 3 || !strings.Contains(got[0], "--refresh needed") || strings.Contains(got[1], "--refresh") || !strings.Contains(got[2], "--refresh all") {
 		t.Errorf("got %q", got)
 	}
 }

@@ -18,7 +18,6 @@ import (
 
 	"issuer-migrate/internal/report"
 	"issuer-migrate/pkg/rollout"
-	"issuer-migrate/pkg/verify"
 )
 
 // settings are the flags that end up in a rollout.Config. Each command adds the groups that concern it.
@@ -40,6 +39,10 @@ func (s *settings) addTarget(f *pflag.FlagSet) {
 	f.StringVar(&t.To, "to", "", "the new issuer's `URL`: a plain rename, or a CDN in front of the store")
 	f.StringVar(&t.From, "from", "", "the old issuer's `URL`, where the manifest or the servers can't tell")
 	f.StringVar(&t.BucketRegion, "bucket-region", "", "the store's `region` (offline, the cluster's is assumed)")
+}
+
+func (s *settings) addEnableAudit(f *pflag.FlagSet) {
+	f.BoolVar(&s.config.Target.Audit, "enable-audit", false, "give API servers without an audit log one until the drop, in the rolls that happen anyway")
 }
 
 func (s *settings) addCluster(f *pflag.FlagSet) {
@@ -75,7 +78,7 @@ func (s *settings) addEvidence(f *pflag.FlagSet) {
 	f.BoolVar(&s.scanSecrets, "scan-secrets", true, "look for tokens in Secrets and ConfigMaps")
 	f.BoolVar(&e.Strict, "strict", false, "demand proof for every pod, not only for system pods")
 	f.StringSliceVar(&e.SystemNamespaces, "system-namespace", nil, "also treat the pods of this `namespace` as system pods; repeatable")
-	f.StringArrayVar(&e.AuditLogs, "audit-log", nil, "`file` of audit events, as JSON lines, gzipped or not; repeatable")
+	f.StringArrayVar(&e.AuditLogs, "audit-log", nil, "a file, folder or pipe at this `path` has shipped audit logs; repeatable")
 	s.addWindow(f)
 	f.StringVar(&e.Probes.Image, "probe-image", "", "busybox `image` for the probes (default: the one of Kubernetes' own tests, remapped by spec.assets)")
 	f.StringVar(&e.Probes.Namespace, "probe-namespace", "kube-system", "`namespace` for the probes")
@@ -84,7 +87,7 @@ func (s *settings) addEvidence(f *pflag.FlagSet) {
 }
 
 func (s *settings) addWindow(f *pflag.FlagSet) {
-	f.Var(positive(&s.config.Evidence.Window, verify.DefaultWindow), "window", "how long the stale-token counter must stay flat")
+	f.Var(positive(&s.config.Evidence.Window, 0), "window", "how long the stale-token counter must stay flat (default: a minute more than the API servers' longest watch)")
 }
 
 // addRecording adds what a command needs that takes the lock and records the switch time.
@@ -112,13 +115,13 @@ func (s *settings) addTimeout(f *pflag.FlagSet) {
 func (s *settings) addRolling(cmd *cobra.Command) {
 	f := cmd.Flags()
 	f.StringVar(&s.config.Owner, "owner", "", "`kops`: your word that no Terraform or Git pipeline rewrites the spec; needed once")
-	f.StringVar(&s.refresh, "refresh", s.refresh, "which `pods` with old tokens to replace: system, all or none")
+	f.StringVar(&s.refresh, "refresh", s.refresh, "which `pods` with old tokens to replace: needed, system, all or none")
 	f.StringVar(&s.deadline, "deadline", "", "start no replacement that would not end by this `time`: RFC 3339, or a duration from now")
 	s.addRollArg(f)
 	s.addUpdateArg(f)
 	s.addTimeout(f)
 	complete(cmd, "owner", "kops")
-	complete(cmd, "refresh", "system", "all", "none")
+	complete(cmd, "refresh", "needed", "system", "all", "none")
 }
 
 // duration is a flag for which zero makes no sense, and would mean the default further down.
@@ -132,7 +135,7 @@ func positive(value *time.Duration, fallback time.Duration) duration {
 func (d duration) Type() string { return "duration" }
 
 func (d duration) String() string {
-	if d.value == nil {
+	if d.value == nil || *d.value == 0 {
 		return ""
 	}
 	if text := d.value.String(); strings.HasSuffix(text, "m0s") {
@@ -162,9 +165,9 @@ func (s *settings) parse() error {
 		return err
 	}
 	switch rollout.Refresh(s.refresh) {
-	case rollout.RefreshSystem, rollout.RefreshAll, rollout.RefreshNone:
+	case rollout.RefreshNeeded, rollout.RefreshSystem, rollout.RefreshAll, rollout.RefreshNone:
 	default:
-		return fmt.Errorf("--refresh is %q: use system, all or none", s.refresh)
+		return fmt.Errorf("--refresh is %q: use needed, system, all or none", s.refresh)
 	}
 	if s.deadline != "" {
 		at, err := time.Parse(time.RFC3339, s.deadline)

@@ -46,6 +46,7 @@ matching kops version nor a clean preview. The gate uses probes. With --yes and
 	n.addYes(f, "edit the file, and keep the record in the cluster up to date")
 	f.BoolVar(&n.back, "back", false, "go to the previous stage")
 	n.addTarget(f)
+	n.addEnableAudit(f)
 	f.BoolVar(&n.detailed, "detailed-exitcode", false, "without --yes, exit 2 if the file would change")
 	n.addRollArg(f)
 	n.addUpdateArg(f)

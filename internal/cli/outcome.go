@@ -80,15 +80,16 @@ func (in *invocation) remedies(checks issuer.Checks) []string {
 		}
 	case holds(check.DropRetry):
 		// Not this command again: it may carry the waiver, and would get tokens rejected once more.
-		return []string{in.command("tokens", "--audit-log", "FILE")}
+		return []string{in.command("tokens")}
 	case holds(check.HoldersUnproven):
-	case holds("holders.") && rolls && in.cmd.Flag("refresh").Value.String() != string(rollout.RefreshAll):
-		if checks.Blocked() {
-			return []string{in.again("--refresh", "all")}
-		}
-		return []string{in.again() + " # at that time", in.again("--refresh", "all") + " # or now, restarting those pods"}
-	case !rolls && name != "refresh" && (holds("holders.") || holds(check.SwitchTime) && !checks.Blocked()):
-		next = append(next, in.command("refresh", "--yes"))
+	case holds("holders.") && rolls:
+		return in.refreshes(checks)
+	case name != "refresh" && restartHelps(checks, "refresh --needed --yes"):
+		next = append(next, in.command("refresh", "--needed", "--yes"))
+	case name != "refresh" && !rolls && holds(check.SwitchTime) && !checks.Blocked():
+		next = append(next, in.command("refresh", "--needed", "--yes"))
+	case name != "refresh" && restartHelps(checks, "refresh --yes"):
+		next = append(next, in.command("refresh", "--yes")+" # to be done sooner, restarting every old pod")
 	case !rolls && name != "publish" && (holds(check.DiscoveryServed) || holds(check.DiscoveryProvider)):
 		next = append(next, in.command("publish", "--yes"))
 	}
@@ -97,6 +98,30 @@ func (in *invocation) remedies(checks issuer.Checks) []string {
 	}
 	if flags := in.flagsAskedFor(checks); len(flags) > 0 {
 		next = append(next, in.again(flags...)+" # if you agree to what that changes")
+	}
+	return next
+}
+
+// restartHelps reports whether the remedy for a pod or a host copy that is in the way names this command.
+func restartHelps(checks issuer.Checks, command string) bool {
+	return slices.ContainsFunc(checks, func(c issuer.Check) bool {
+		return (c.ID == check.HoldersPods || c.ID == check.HoldersHost) && !issuer.Checks{c}.Open() && strings.Contains(c.Remedy, command)
+	})
+}
+
+// refreshes are the ways on for a roll that holders stand in the way of. A wider --refresh is among them only if it would clear one.
+func (in *invocation) refreshes(checks issuer.Checks) (next []string) {
+	which := rollout.Refresh(in.cmd.Flag("refresh").Value.String())
+	narrow := which == rollout.RefreshSystem || which == rollout.RefreshNone
+	needed, unproven := restartHelps(checks, "refresh --needed --yes"), restartHelps(checks, "refresh --yes")
+	if narrow && (needed || unproven && !checks.Blocked()) {
+		next = append(next, in.again("--refresh", "needed", "--wait", "3h")+" # restarts only what won't clear by itself")
+	}
+	if !checks.Blocked() {
+		next = append(next, in.again()+" # at that time")
+	}
+	if which != rollout.RefreshAll && unproven {
+		next = append(next, in.again("--refresh", "all")+" # now, restarting every old pod")
 	}
 	return next
 }
@@ -122,7 +147,7 @@ func (in *invocation) again(extra ...string) string {
 var carried = []string{
 	"discovery-store", "to", "from", "bucket-region", "name", "state", "kops", "kubeconfig", "context", "cluster-only",
 	"create-bucket", "allow-public-policy", "allow-role-edits", "probe-image", "probe-namespace", "back",
-	"update-arg", "roll-arg", "exclude", "waiver-file",
+	"update-arg", "roll-arg", "exclude", "waiver-file", "enable-audit",
 }
 
 // command is another of our commands, for the same cluster and migration.

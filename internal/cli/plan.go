@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"issuer-migrate/internal/atomicfile"
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/manifest"
 	"issuer-migrate/internal/report"
 	"issuer-migrate/pkg/issuer"
@@ -43,6 +45,7 @@ the live cluster and runs the preflight checks. It starts no pod.`,
 	f := cmd.Flags()
 	addFiles(cmd, &p.files, "plan offline from this `file`, folder or - for stdin; repeatable")
 	p.addTarget(f)
+	p.addEnableAudit(f)
 	f.StringVar(&p.out, "out", "", "write 1-trust.yaml, 2-switch.yaml and 3-drop.yaml into this `folder`")
 	f.BoolVar(&p.detailed, "detailed-exitcode", false, "exit 2 if any stage is left")
 	p.addWaive(f)
@@ -111,7 +114,11 @@ func (p *planCommand) footer(plan issuer.Plan) report.Footer {
 	case !plan.Changes:
 		return report.Footer{Summary: "Nothing is left to do.", Next: []string{p.command("verify")}}
 	case len(p.files) == 0:
-		return report.Footer{Summary: "Nothing was changed.", Next: []string{p.command("apply", "--owner", "kops", "--yes")}}
+		apply := []string{"--owner", "kops", "--refresh", "needed", "--wait", "3h", "--yes"}
+		if !p.config.Target.Audit && slices.ContainsFunc(plan.Checks, func(c issuer.Check) bool { return c.ID == check.AuditEnabled }) {
+			return report.Footer{Summary: "Nothing was changed.", Next: []string{p.again("--enable-audit") + " # recommended", p.command("apply", apply...)}}
+		}
+		return report.Footer{Summary: "Nothing was changed.", Next: []string{p.command("apply", apply...)}}
 	}
 	next := []string{"--name", plan.Cluster}
 	if plan.Stage != issuer.Initial {

@@ -29,7 +29,8 @@ drift. A pod that would not come back as it is, is named and left alone.
 
 Without --yes it lists the pods, and warns of closed budgets, lone replicas and
 local storage. With --yes it also records the switch time.`,
-		Example: `  issuer-migrate refresh -n kube-system -n shop --yes
+		Example: `  issuer-migrate refresh --needed --yes
+  issuer-migrate refresh -n kube-system -n shop --yes
   issuer-migrate refresh -l app=web`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if _, err := labels.Parse(o.Selector); err != nil {
@@ -63,6 +64,7 @@ local storage. With --yes it also records the switch time.`,
 	addNamespaces(f, &namespaces)
 	f.StringVarP(&o.Selector, "selector", "l", "", "only pods with these `labels`")
 	addExclude(f, &s.config.Exclude)
+	f.BoolVar(&o.Needed, "needed", false, "only pods that won't clear by themselves")
 	addBack(f, &o)
 	s.addTarget(f)
 	s.addTimeout(f)

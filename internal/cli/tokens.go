@@ -19,7 +19,9 @@ func newTokens(in *invocation) *cobra.Command {
 		Short: "Show who holds a token of the old issuer, and how we know",
 		Long: `Show who holds a token of the outgoing issuer, how we know, and what clears it:
 pods, copies on nodes, Secrets and ConfigMaps, controllers that mint tokens, and
-the callers in an audit log. Before the switch it is a forecast, and exits 0.
+the callers in the API servers' audit logs. It starts with what needs a person,
+what needs a restart and what clears by itself. Before the switch it is a
+forecast, and exits 0.
 It also warns of what replacing those pods would meet: a budget that allows no
 eviction, a lone replica, local storage, or no node to come back to.
 

@@ -45,7 +45,7 @@ func usage(cmd *cobra.Command) error {
 var flagGroups = []struct{ title, names string }{
 	{"The new issuer", "discovery-store to from bucket-region"},
 	{"Changes in AWS", "create-bucket create-cdn cdn-certificate allow-public-policy allow-role-edits"},
-	{"Looking for old tokens", "node-probe scan-secrets strict system-namespace audit-log window probe-image probe-namespace probe-parallel probe-timeout"},
+	{"Looking for old tokens", "node-probe scan-secrets strict system-namespace enable-audit audit-log window probe-image probe-namespace probe-parallel probe-timeout"},
 	{"Timing", "deadline timeout soak wait settle"},
 	{"Waivers", "waive reason waiver-file"},
 	{"The cluster and kops", "name state kops kubeconfig context cluster-only roll-arg update-arg"},

@@ -1,9 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/verify"
@@ -15,6 +18,7 @@ type Refresh string
 // The values of Refresh.
 const (
 	RefreshSystem Refresh = "system"
+	RefreshNeeded Refresh = "needed"
 	RefreshAll    Refresh = "all"
 	RefreshNone   Refresh = "none"
 )
@@ -22,9 +26,10 @@ const (
 // evictHolders replaces the holders that it may, and stays for the others as long as Wait allows.
 var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *session, g *gate, noneLeft requirement) (issuer.Checks, error) {
 	giveUp := s.Clock.Now().Add(s.config.Wait)
-	e := &evictor{s: s, stage: g.Stage, which: g.refresh, tried: map[string]bool{}}
+	e := &evictor{s: s, stage: g.Stage, which: g.refresh, giveUp: giveUp, tried: map[string]bool{}}
 	// The pods that are too old are replaced before any probe, which saves a pass over every node.
-	for byAge := g.refresh != RefreshNone && s.config.Search.NodeProbe; ; byAge = false {
+	// Which pods need it can't be told without the probes.
+	for byAge := g.refresh != RefreshNone && g.refresh != RefreshNeeded && s.config.Search.NodeProbe; ; byAge = false {
 		started := s.Clock.Now()
 		if err := awaitSettled(ctx, s, g.Stage); err != nil {
 			return nil, err
@@ -45,6 +50,7 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 		if evicted, err := e.round(ctx, g.found); err != nil {
 			return nil, err
 		} else if evicted {
+			restartWindow(ctx, s, g.Removes)
 			continue
 		}
 		if checks.Open() && !e.stopped() {
@@ -54,6 +60,14 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 		// A pod that could not be evicted may yet end or clear by itself, and so ends no wait.
 		until, _ := checks.Waiting()
 		left := giveUp.Sub(s.Clock.Now())
+		if rest := except(checks, check.HoldersOutside); !e.stopped() && s.Clock.Now().Before(e.callersDue) &&
+			!onlyOutside(checks).Open() && (rest.Open() || !rest.Blocked() && left > 0) {
+			s.say("waiting for the new pods to show in the audit logs")
+			if err := s.Clock.Sleep(ctx, 20*time.Second); err != nil {
+				return nil, err
+			}
+			continue
+		}
 		if checks.Blocked() || e.stopped() || left <= 0 {
 			return refresh.Merge(checks, g.waive(e.findings)), nil
 		}
@@ -62,12 +76,19 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 		}
 		s.say("old tokens are left; they should have cleared by %s", until.UTC().Format(time.RFC3339))
 		// Each search starts a pod on every node, so slow searches are repeated less often.
-		pause := max(min(s.config.Search.Window/3, 5*time.Minute), 4*s.Clock.Now().Sub(started))
+		took := s.Clock.Now().Sub(started)
+		pause := max(min(cmp.Or(s.config.Search.Window, time.Hour)/3, 5*time.Minute), 4*took)
+		pause = min(pause, max(until.Sub(s.Clock.Now())+2*time.Second, took, 5*time.Second))
 		if err := s.Clock.Sleep(ctx, min(pause, left)); err != nil {
 			return nil, err
 		}
+		e.rounds = 0 // the wait can bring up more to replace, and no pod is tried twice
 	}
 }}
+
+func onlyOutside(checks issuer.Checks) issuer.Checks {
+	return slices.DeleteFunc(slices.Clone(checks), func(c issuer.Check) bool { return c.ID != check.HoldersOutside })
+}
 
 // keepStaleReading puts the reading that the stale-token window counts from into the record.
 func keepStaleReading(s *session, outgoing string, found verify.Evidence) {
@@ -82,6 +103,11 @@ type evictor struct {
 	stage issuer.Stage
 	which Refresh
 	scope refresh.Options
+	// giveUp is when the run stops waiting for tokens to clear.
+	giveUp time.Time
+	// callersDue is when the pods that were replaced should have shown, in the audit
+	// logs, that they no longer use the tokens which they had minted or been given.
+	callersDue time.Time
 	// tried has the UIDs of the pods of earlier rounds.
 	tried    map[string]bool
 	rounds   int
@@ -114,6 +140,7 @@ func (e *evictor) round(ctx context.Context, found verify.Evidence) (bool, error
 	replaced, checks, err := s.write.Evict(ctx, pods, o)
 	if len(replaced) > 0 && s.locked {
 		s.allowToSettle(settlingTime(s.snapshot()))
+		e.callersDue = s.Clock.Now().Add(2 * time.Minute)
 	}
 	for _, pod := range replaced {
 		s.changed("replace pod %s/%s", pod.Namespace, pod.Name)
@@ -122,7 +149,21 @@ func (e *evictor) round(ctx context.Context, found verify.Evidence) (bool, error
 	return true, err
 }
 
-// candidates lists the pods whose replacement clears a holder that stands in the way.
+// takes reports whether the user's choice covers a holder.
+func (e *evictor) takes(h issuer.Holder) bool {
+	switch e.which {
+	case RefreshNone:
+		return false
+	case RefreshAll:
+		return h.Verdict != issuer.Clear
+	case RefreshNeeded:
+		// One that needs a person is tried too, since what keeps it from being evicted may be waived.
+		return h.Verdict == issuer.Holds && h.Needs != issuer.NeedsTime && (h.Needs != issuer.NeedsExpiry || h.ClearsAt.After(e.giveUp))
+	}
+	return h.System && h.Verdict != issuer.Clear && h.Verdict != issuer.Likely
+}
+
+// candidates lists the pods whose replacement clears a holder.
 func (e *evictor) candidates(found verify.Evidence) (pods []issuer.PodRef) {
 	// A finding that the user has waived is left alone.
 	waived := map[string]bool{}
@@ -133,7 +174,13 @@ func (e *evictor) candidates(found verify.Evidence) (pods []issuer.PodRef) {
 	}
 	listed := map[string]bool{}
 	for _, h := range found.Holders {
-		if h.Verdict == issuer.Clear || e.which == RefreshNone || e.which != RefreshAll && !h.System || waived[h.Namespace+"/"+h.Name] || waived[h.Name] {
+		if !e.takes(h) || waived[h.Namespace+"/"+h.Name] || waived[h.Name] {
+			continue
+		}
+		// A likely pod has no finding, but a waiver of it is meant to keep it running all the same.
+		if h.Verdict == issuer.Likely && e.s.applyWaivers(e.stage, issuer.Checks{{
+			ID: check.HoldersPods, Result: issuer.Fail, Subject: h.Namespace + "/" + h.Name, Owner: ownerOf(h),
+		}}).Open() {
 			continue
 		}
 		for _, pod := range h.Replace {

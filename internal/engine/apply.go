@@ -61,6 +61,9 @@ func reach(ctx context.Context, s *session, goal Goal, which Refresh) error {
 	}
 	s.say("OLD is %s", s.record.From)
 	s.say("NEW is %s", s.record.To)
+	if s.config.Target.Audit {
+		s.note(t.Stage, s.record.CheckAudit(s.snapshot().Manifest, t.Stage.Previous()))
+	}
 	if !s.locked {
 		listChanges(s, t.Stage, goal)
 		return s.pass(ctx, &gate{observer: s.observer, Transition: t, goal: goal}, preflight)
@@ -158,6 +161,7 @@ func (e *Engine) Plan(ctx context.Context) (plan issuer.Plan, spec []byte, err e
 		}
 		plan = s.record.Plan(now.Manifest, t.Stage.Previous())
 		plan.Stage = now.stage()
+		s.note(t.Stage, s.record.CheckAudit(now.Manifest, t.Stage.Previous()))
 		g := &gate{observer: s.observer, Transition: t, goal: goal, planning: true}
 		if !issuer.Switch.Before(t.Stage) && s.record.ServesOld() {
 			// These block only at the switch, by when the user can have seen to them.

@@ -4,11 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 // canary watches the removal of an issuer for rejected tokens: of OLD in the drop, of NEW on the way back to initial.
@@ -45,25 +46,24 @@ func (c canary) counters(ctx context.Context) ([]issuer.Counters, error) {
 	})
 }
 
-// usualRate measures the rate of authentication errors before the removal. meanwhile runs while it waits.
-//
-// A window that short can miss rare errors which a long soak would then trip on,
-// so the average over the servers' lives counts too. But that has the errors of
-// every pod that was evicted, and counts only up to what the window could have missed.
-func (c canary) usualRate(ctx context.Context, meanwhile func()) (float64, error) {
+// usualRate measures the authentication errors before the removal. meanwhile runs while it waits.
+func (c canary) usualRate(ctx context.Context, meanwhile func()) (rate float64, noise rejection.Noise, err error) {
 	c.o.say("measuring the rate of authentication errors for %s", c.window())
 	first, err := c.counters(ctx)
 	if err != nil {
-		return 0, err
+		return rate, noise, err
 	}
 	end := c.o.Clock.Now().Add(c.window())
 	meanwhile()
 	if err := c.o.Clock.Sleep(ctx, max(0, end.Sub(c.o.Clock.Now()))); err != nil {
-		return 0, err
+		return rate, noise, err
 	}
 	second, err := c.counters(ctx)
-	missable := 2 / c.window().Seconds()
-	return max(verify.ErrorRate(first, second), min(verify.ErrorRate(nil, second), missable)), err
+	if err != nil {
+		return rate, noise, err
+	}
+	rate, noise = rejection.Measure(first, second, c.o.ServerLogs(ctx, second))
+	return rate, noise, nil
 }
 
 // watch holds the rate of authentication errors against the usual one, and ends early if it has risen.
@@ -83,7 +83,7 @@ func (c canary) watch(ctx context.Context, span time.Duration) (issuer.Checks, e
 		if reading, err = c.counters(ctx); err != nil {
 			return nil, err
 		}
-		checks = c.o.applyWaivers(c.stage, verify.Canary(c.expectedRate(from, reading), from, reading, c.servers()))
+		checks = c.o.applyWaivers(c.stage, issuer.Checks{c.judge(ctx, from, reading)})
 	}
 	return checks, nil
 }
@@ -103,14 +103,35 @@ func (c canary) startingPoint(reading []issuer.Counters) []issuer.Counters {
 	return slices.DeleteFunc(reading, func(r issuer.Counters) bool { return slices.Contains(unwatched, r) })
 }
 
-// expectedRate is the rate on record, else that of the servers that still accept the issuer.
-func (c canary) expectedRate(from, to []issuer.Counters) float64 {
+// judge goes by the rate on record, else by that of the servers that still accept the issuer.
+func (c canary) judge(ctx context.Context, from, to []issuer.Counters) issuer.Check {
+	w := rejection.Watch{From: from, To: to, Logs: c.o.ServerLogs(ctx, to), Dropped: c.servers()}
 	if rate := c.o.record.DropRate; rate != nil {
-		return *rate
+		w.Rate, w.Noise = *rate, c.o.record.DropNoise
+	} else {
+		others := slices.DeleteFunc(slices.Clone(to), func(r issuer.Counters) bool { return slices.Contains(w.Dropped, r.Server) })
+		w.Rate = rejection.Rate(from, others, w.Logs) * float64(len(to)) / float64(max(1, len(others)))
 	}
-	canaries := c.servers()
-	others := slices.DeleteFunc(slices.Clone(to), func(r issuer.Counters) bool { return slices.Contains(canaries, r.Server) })
-	return verify.ErrorRate(from, others) * float64(len(to)) / float64(max(1, len(others)))
+	found := w.Judge()
+	if suspects := c.suspects(); found.Result == issuer.Fail && suspects != "" {
+		found.Message += ". Suspects: " + suspects
+	}
+	return found
+}
+
+// suspects names the holders that were waived, and then those that passed without proof.
+func (c canary) suspects() string {
+	const shown = 8
+	var names []string
+	for _, w := range c.o.record.Waivers {
+		if name := w.String() + " (waived)"; !w.Spent && w.Stage == c.stage && strings.HasPrefix(w.ID, "holders.") && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	if names = append(names, c.o.suspects...); len(names) > shown {
+		names = append(names[:shown], fmt.Sprintf("and %d more", len(names)-shown))
+	}
+	return strings.Join(names, ", ")
 }
 
 // glance watches a removal that someone else rolls, for one window. watched is false if there is none to watch.

@@ -17,6 +17,7 @@ var table = []row{
 	{tier: preflight, when: changes, require: serversMatchManifest},
 	{tier: preflight, when: removesOthers, require: othersProvenGone},
 	{tier: preflight, when: removes, require: notTrippedBefore},
+	{tier: preflight, when: resumesRemoving, require: ownTokenStays},
 	{tier: preflight, when: editsSpec, require: ownsSpec},
 	{tier: preflight, when: startsDriving, require: kopsWorks},
 	{tier: preflight, when: startsDriving, require: permitted},
@@ -51,6 +52,8 @@ func drops(g *gate) bool         { return startsRemoving(g) && g.Stage == issuer
 
 // Once a removal is under way behind an open gate, the canary takes the place of the evidence.
 func startsRemoving(g *gate) bool { return removes(g) && g.snapshot().Phase() != Removing }
+
+func resumesRemoving(g *gate) bool { return drives(g) && removes(g) && !startsRemoving(g) }
 
 // We watch the canary of our own rolls as we go.
 func othersAreRemoving(g *gate) bool { return removes(g) && !drives(g) }

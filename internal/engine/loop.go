@@ -84,11 +84,11 @@ func begin(ctx context.Context, s *session, g *gate) error {
 func prepareWatch(ctx context.Context, s *session, g *gate, meanwhile func()) error {
 	if startsRemoving(g) && !s.snapshot().neverSigned(g.Removes) {
 		s.say("the gate is open")
-		rate, err := canary{s.observer, g.Stage}.usualRate(ctx, meanwhile)
+		rate, noise, err := canary{s.observer, g.Stage}.usualRate(ctx, meanwhile)
 		if err != nil {
 			return err
 		}
-		s.journal().arm(g.Stage, rate)
+		s.journal().arm(g.Stage, rate, noise)
 	}
 	if g.Fields.Equal(g.Before.Fields) || g.Repair {
 		return nil

@@ -12,6 +12,7 @@ import (
 	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/evidence/probe"
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/internal/manifest"
@@ -23,11 +24,12 @@ import (
 // engine returns the real engine, with the world behind each of its ports.
 func (w *world) engine(config Config) *Engine {
 	config.Name, config.Timeout, config.Settle = "model.example.com", 30*time.Minute, 2*time.Minute
-	config.Search.ScanSecrets, config.Search.Window = true, verify.DefaultWindow
+	config.Search.ScanSecrets = true
 	return &Engine{
 		Config: config, Progress: &Progress{},
 		Readers: Readers{
 			Kops: w, API: w, Cluster: w, Tokens: w, AWS: w, Clock: clock{w},
+			ServerLogs:   func(context.Context, []issuer.Counters) rejection.ServerLogs { return nil },
 			StateVersion: func(ctx context.Context, _ issuer.Store) (string, error) { return fmt.Sprint(w.stamp), w.call(ctx) },
 			Roles: func(ctx context.Context, _, _ string) (oidc.Roles, error) {
 				return oidc.Roles{Checks: w.looked(ctx, "roles.trust")}, nil
@@ -335,7 +337,7 @@ func (w *world) Holders(ctx context.Context, search verify.Search) (verify.Evide
 	if search.NodeProbe {
 		node.Reading = &probe.Reading{Pods: map[string][]claims.Claims{}}
 	}
-	facts := holders.Facts{Now: w.time, Opened: search.Stale, Nodes: map[string]*holders.Node{"node": node}, HasAccount: func(string) bool { return true }}
+	facts := holders.Facts{Now: w.time, LongestWatch: time.Hour, Opened: search.Stale, Nodes: map[string]*holders.Node{"node": node}, HasAccount: func(string) bool { return true }}
 	for _, p := range w.pods {
 		if w.hideHolders {
 			break
@@ -369,6 +371,8 @@ func (w *world) evict(ctx context.Context, pods []issuer.PodRef, o refresh.Optio
 	}
 	return pods, nil, nil
 }
+
+func (w *world) OwnToken(context.Context, string) issuer.Checks { return nil }
 
 func (w *world) Sandboxes(ctx context.Context, _ verify.Probes) issuer.Checks {
 	return w.looked(ctx, "nodes.sandbox")

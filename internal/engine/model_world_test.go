@@ -40,6 +40,9 @@ type world struct {
 	// tweak makes the spec differ from the usual.
 	tweak func(*issuer.Cluster)
 
+	// onPass is told of each stretch of time that goes by.
+	onPass func(time.Duration)
+
 	// outsider is a client that nothing inside the cluster can see, with an OLD token.
 	outsider bool
 	// The chances, at each call, of a passing error, a kill, a replacement by the autoscaler, and the loss of the lock.
@@ -64,11 +67,11 @@ type world struct {
 }
 
 type instance struct {
-	id, group    string
-	controlPlane bool
-	issuers      issuer.Issuers
-	plain        bool
-	cordoned     bool
+	id, group     string
+	controlPlane  bool
+	issuers       issuer.Issuers
+	plain, audits bool
+	cordoned      bool
 	// detached is true once a surge instance has been launched in its place.
 	detached bool
 	upAt     time.Time
@@ -140,7 +143,7 @@ func (w *world) launch(group string, controlPlane bool) *instance {
 	w.serial++
 	i := &instance{
 		id: fmt.Sprint("i-", w.serial), group: group, controlPlane: controlPlane,
-		issuers: w.describe(w.template).Issuers(), plain: w.plain(), upAt: w.time.Add(w.seconds(70, 200)),
+		issuers: w.describe(w.template).Issuers(), plain: w.plain(), audits: w.template.Audit, upAt: w.time.Add(w.seconds(70, 200)),
 	}
 	w.instances = append(w.instances, i)
 	return i
@@ -230,6 +233,9 @@ func (w *world) pass(d time.Duration) {
 	}
 	if !w.still && w.chance(0.05) {
 		w.restart(w.rand.IntN(len(w.pods)))
+	}
+	if w.onPass != nil {
+		w.onPass(d)
 	}
 	w.useTokens()
 	w.judge()

@@ -28,6 +28,9 @@ type observer struct {
 	record *state.Record
 	locked bool
 
+	// suspects are the holders that the last search let pass without proof.
+	suspects []string
+
 	regions map[string]string
 	// calmAt is when the pods that this run has disturbed should have settled.
 	calmAt time.Time

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/issuer"
 )
@@ -220,9 +221,9 @@ func (j journal) headBackTo(stage issuer.Stage) {
 }
 
 // arm notes that the gate for removing an issuer has opened, and the usual rate of authentication errors.
-func (j journal) arm(stage issuer.Stage, rate float64) {
+func (j journal) arm(stage issuer.Stage, rate float64, noise rejection.Noise) {
 	j.attempt(stage)
-	j.Canary, j.DropRate = &issuer.Canary{}, &rate
+	j.Canary, j.DropRate, j.DropNoise = &issuer.Canary{}, &rate, noise
 	if j.snapshot().tripped(stage) != "" {
 		j.Tripped, j.TrippedStage = "", ""
 	}

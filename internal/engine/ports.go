@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
@@ -36,6 +37,9 @@ type Readers struct {
 		Token(ctx context.Context, namespace, account, audience string) (string, error)
 		Counters(ctx context.Context, servers []issuer.Server) ([]issuer.Counters, error)
 	}
+	// ServerLogs returns what the servers of a reading have logged about their authentication errors, where that can be read.
+	ServerLogs func(ctx context.Context, reading []issuer.Counters) rejection.ServerLogs
+
 	Cluster interface {
 		Identify(ctx context.Context, caPEM []byte) issuer.Checks
 		Health(ctx context.Context) issuer.Checks
@@ -45,6 +49,7 @@ type Readers struct {
 	}
 	Tokens interface {
 		Holders(ctx context.Context, search verify.Search) (verify.Evidence, error)
+		OwnToken(ctx context.Context, outgoing string) issuer.Checks
 		Sandboxes(ctx context.Context, probes verify.Probes) issuer.Checks
 		AWSUsers(ctx context.Context) ([]issuer.PodRef, error)
 	}

@@ -1,9 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"slices"
+	"strings"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/verify"
 )
@@ -20,15 +24,68 @@ func noHolders(ctx context.Context, g *gate) issuer.Checks {
 	if err != nil {
 		return append(checks, unknown(check.HoldersUnproven, "prove that no token is left", err)...)
 	}
-	g.found = found
+	g.found, g.suspects = found, unproven(found.Holders)
 	return append(checks, found.Checks...)
+}
+
+// unproven names the callers, and then the workloads, that may pass the gate without being proven clear.
+func unproven(holders []issuer.Holder) []string {
+	var callers, workloads []string
+	for _, h := range holders {
+		switch {
+		case h.Kind == "Caller" && h.Verdict != issuer.Clear:
+			callers = append(callers, "a caller as "+h.Namespace+"/"+h.Name)
+		case h.Verdict == issuer.Likely:
+			workloads = append(workloads, ownerOf(h))
+		}
+	}
+	return slices.Compact(append(callers, workloads...)) // holders come sorted
+}
+
+// ownerOf returns the NAMESPACE/NAME of a pod's workload.
+func ownerOf(h issuer.Holder) string {
+	_, name, _ := strings.Cut(h.Workload, "/")
+	return h.Namespace + "/" + cmp.Or(name, h.Name)
+}
+
+// ownTokenStays is for a removal that has begun, which may be carried on with another kubeconfig than the gate saw.
+func ownTokenStays(ctx context.Context, g *gate) issuer.Checks {
+	return g.Tokens.OwnToken(ctx, g.Removes)
+}
+
+// auditPolicy returns the policy at a path if kOps' spec has it, and has been applied.
+// A command that does without kops tries it all the same, and does without the policy if that fails.
+func auditPolicy(o *observer) func(context.Context, string) string {
+	now := o.snapshot()
+	spec, applied, asked := now.Specs.Spec, now.Specs.Applied, now.Specs.Stored
+	if !asked {
+		spec.AuditPolicies = nil // a file of the user's need not be what runs
+	}
+	return func(ctx context.Context, path string) string {
+		if !asked && !o.config.ClusterOnly && o.config.Name != "" && path != audit.TemporaryPolicyPath {
+			asked = true
+			stored, err := o.Kops.Spec(ctx)
+			if err != nil {
+				return ""
+			}
+			// Nothing else has shown that the name is this cluster's.
+			if applied, err = o.Kops.Applied(ctx); err != nil || !applied.Issuers().Equivalent(spec.Issuers()) {
+				return ""
+			}
+			spec = stored.Cluster
+		}
+		if text := applied.AuditPolicies[path]; text == spec.AuditPolicies[path] {
+			return text
+		}
+		return ""
+	}
 }
 
 // search looks for holders of an issuer: since its switch time if there is one, else as a forecast.
 func search(ctx context.Context, o *observer, outgoing string, probes bool) (verify.Evidence, error) {
 	now, query := o.snapshot(), o.config.Search
 	query.Outgoing, query.Accepted, query.Servers = outgoing, now.accepted(), now.Servers
-	query.NodeProbe = query.NodeProbe && probes
+	query.NodeProbe, query.AuditPolicy = query.NodeProbe && probes, auditPolicy(o)
 	if st := now.switchTime(outgoing); st != nil {
 		query.SwitchTime, query.Stale = st.At, st.Stale
 	}
@@ -59,7 +116,7 @@ func checkRetry(s Snapshot, stage issuer.Stage) issuer.Checks {
 	if why == "" {
 		return nil
 	}
-	const outside = "Something that can't be seen from inside holds an old token: a CI system, a kubeconfig from `kubectl create token`, another cluster. `issuer-migrate tokens --audit-log FILE` names callers. Once it has a new token, run again with --waive drop.retry."
+	const outside = "Something that can't be seen from inside holds an old token: a CI system, a kubeconfig from `kubectl create token`, another cluster. `issuer-migrate tokens` names the callers that an audit log shows. Once it has a new token, run again with --waive drop.retry."
 	if s.lacks(name) {
 		return issuer.Checks{issuer.Found(check.DropRetry, issuer.Fail, "removing %s got tokens rejected, and it is not back on every server: %s", name, why).
 			WithRemedy("Put it back first: revert the change and roll it out, or let apply do so. " + outside)}

@@ -39,6 +39,7 @@ func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
 				target.Store, target.BucketRegion = stored.Store.String(), stored.Store.Region
 			}
 		case wanted && !elsewhere:
+			stored.Audit = stored.Audit || target.Audit
 			if now.Specs.Stored {
 				stored.Migration = withEdits(stored.Migration, now.Specs.Spec)
 			}

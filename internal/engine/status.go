@@ -78,6 +78,7 @@ func countHolders(ctx context.Context, o *observer, status *issuer.Status) issue
 		return nil
 	}
 	checks := issuer.Checks{checkSwitchTime(ctx, o, old)}
+	o.config.Search.SkipServerLogs = true // without probes they clear no pod, and status is meant to be quick
 	found, err := search(ctx, o, old, false)
 	if err != nil {
 		return append(checks, unknown(check.HoldersUnproven, "count the holders", err)...)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -126,6 +127,16 @@ func (c change) onlyReorders() bool {
 // that our fields decide, in the spelling of either.
 var issuerLine = regexp.MustCompile(`(?i)^(generation|creationTimestamp|serviceAccountIssuer|serviceAccountJWKSURI|additionalServiceAccountIssuers|serviceAccountIssuerDiscovery|discoveryStore|enableAWSOIDCProvider|additionalAudiences):`)
 
+// isAuditLine reports whether the temporary audit log adds this line to a completed spec or a nodeup configuration.
+func isAuditLine(line string) bool {
+	return slices.Contains(strings.Split(audit.TemporaryPolicy, "\n"), line) || slices.Contains([]string{
+		"fileAssets:", "FileAssets:", "- content: |", "roles:", "- ControlPlane", "- APIServer",
+		"name: " + audit.TemporaryAsset, "path: " + audit.TemporaryPolicyPath,
+		"auditLogPath: " + audit.TemporaryLogPath, "auditPolicyFile: " + audit.TemporaryPolicyPath,
+		fmt.Sprint("auditLogMaxBackups: ", audit.TemporaryBackups), fmt.Sprint("auditLogMaxSize: ", audit.TemporaryMegabytes),
+	}, line)
+}
+
 // followsFromIssuer errs towards false: a change that isn't recognised is unrelated.
 func (c change) followsFromIssuer(groups []issuer.Group, values []string) bool {
 	kind, name, _ := strings.Cut(c.task, "/")
@@ -141,9 +152,13 @@ func (c change) followsFromIssuer(groups []issuer.Group, values []string) bool {
 		return true
 	case c.task == "ManagedFile/cluster-completed.spec",
 		kind == "ManagedFile" && runsAPIServer(func(group string) bool { return name == "nodeupconfig-"+group }):
+		// The user's own audit settings have lines like ours.
+		ourAudit := slices.ContainsFunc(c.lines, func(line string) bool {
+			return strings.Contains(line, audit.TemporaryAsset) || strings.Contains(line, audit.TemporaryPolicyPath)
+		})
 		return only("Contents", func(line string) bool {
 			item, isItem := strings.CutPrefix(line, "- ")
-			return issuerLine.MatchString(line) || isItem && slices.Contains(values, item)
+			return issuerLine.MatchString(line) || isItem && slices.Contains(values, item) || ourAudit && isAuditLine(line)
 		})
 	case kind == "LaunchTemplate" && runsAPIServer(func(group string) bool { return strings.HasPrefix(name, group+".") }):
 		c.lines = expandUserData(c.lines)

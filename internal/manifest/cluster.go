@@ -31,6 +31,8 @@ func (m *Manifest) Cluster() issuer.Cluster {
 		IPv6Only:            err == nil && pods.Addr().Unmap().Is6(),
 		DefaultIssuer:       defaultIssuer(m.cluster),
 		Fields:              fields(spec),
+		OwnAudit:            m.hasOwnAudit(),
+		AuditPolicies:       m.auditPolicies(),
 		APIAudiences:        slices.Clone(server.APIAudiences),
 		EmptyIssuer:         server.ServiceAccountIssuer != nil && *server.ServiceAccountIssuer == "",
 		SigningKeyFile:      ptr.Deref(server.ServiceAccountSigningKeyFile, ""),
@@ -74,7 +76,7 @@ func (m *Manifest) Cluster() issuer.Cluster {
 }
 
 func fields(spec *v1alpha2.ClusterSpec) issuer.Fields {
-	var f issuer.Fields
+	f := issuer.Fields{Audit: hasTemporaryAudit(spec)}
 	if server := spec.KubeAPIServer; server != nil {
 		f.Issuer = ptr.Deref(server.ServiceAccountIssuer, "")
 		f.Additional = append(f.Additional, server.AdditionalServiceAccountIssuers...)

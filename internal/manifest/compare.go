@@ -37,7 +37,7 @@ func SameBesidesFields(a, b *Manifest) bool {
 
 func (m *Manifest) besidesFields() any {
 	fields := m.object.fields
-	for _, s := range settings(m.Cluster().Fields) {
+	for _, s := range append(settings(m.Cluster().Fields), m.auditChanges(false)...) {
 		s.value = nil
 		fields = s.appliedTo(fields)
 	}

@@ -21,6 +21,7 @@ const (
 )
 
 // setting is the value of spec.SECTION.KEY: a string, true, a []any of strings, or nil if absent.
+// In the list of file assets, the key is the name of one.
 type setting struct {
 	section, key string
 	value        any
@@ -71,6 +72,14 @@ func (s setting) appliedTo(cluster map[string]any) map[string]any {
 		}
 		return result
 	}
+	if s.section == assetsSection {
+		assets, _ := s.path()[:2].Value(cluster).([]any)
+		assets = slices.DeleteFunc(slices.Clone(assets), func(asset any) bool { return yamledit.Path{"name"}.Value(asset) == s.key })
+		if s.value != nil {
+			assets = slices.Insert(assets, 0, s.value)
+		}
+		return with(cluster, "spec", with(cluster["spec"], s.section, assets, len(assets) > 0), true)
+	}
 	section := with(s.path()[:2].Value(cluster), s.key, s.value, s.value != nil)
 	return with(cluster, "spec", with(cluster["spec"], s.section, section, len(section) > 0), true)
 }
@@ -99,7 +108,16 @@ func changes(from, to issuer.Fields) []setting {
 // result is decoded again, and refused if anything else means something new.
 func (m *Manifest) With(f issuer.Fields) (*Manifest, error) {
 	edited := m.object
-	for _, s := range changes(fields(&m.cluster.Spec), f) {
+	if f.Audit && m.hasOwnAudit() && !hasTemporaryAudit(&m.cluster.Spec) {
+		return nil, m.object.doc.errorAt(m.object.node("spec", serverSection), "the cluster has audit settings of its own, which are never changed. Leave out --enable-audit")
+	}
+	all := changes(fields(&m.cluster.Spec), f)
+	if f.Audit {
+		all = append(m.auditChanges(true), all...)
+	} else {
+		all = append(all, m.auditChanges(false)...)
+	}
+	for _, s := range all {
 		var err error
 		if edited, err = edited.with(s); err != nil {
 			return nil, m.editError(s, err)
@@ -109,7 +127,7 @@ func (m *Manifest) With(f issuer.Fields) (*Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !reflect.DeepEqual(settings(fields(&cluster.Spec)), settings(f)) {
+	if !reflect.DeepEqual(settings(fields(&cluster.Spec)), settings(f)) || hasTemporaryAudit(&cluster.Spec) != f.Audit {
 		return nil, m.object.doc.errorAt(m.object.node("spec"), "kOps would not read the edited fields as intended. Set them by hand")
 	}
 	return &Manifest{object: edited, cluster: cluster, groups: m.groups, repeated: m.repeated}, nil
@@ -124,7 +142,7 @@ var quoteSamples = []yamledit.Path{{"metadata", "name"}, {"spec", "configBase"}}
 func (o object) with(s setting) (object, error) {
 	want, doc := s.appliedTo(o.fields), o.doc
 	edit := yamledit.Edit{
-		Object: o.path, Parent: "spec", Section: s.section, Key: s.key, Value: s.value,
+		Object: o.path, Parent: "spec", Section: s.section, Key: s.key, Value: s.value, InList: s.section == assetsSection,
 		RemoveSection: s.path()[:2].Value(want) == nil, QuoteLike: quoteSamples,
 	}
 	if _, err := edit.Apply(doc.text, doc.root, func(text string) (root *yaml.Node, err error) {

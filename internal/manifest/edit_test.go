@@ -135,7 +135,7 @@ var edits = map[string]struct {
 +    - "1.5"
 +    - "*x"
      logLevel: 2
-+    serviceAccountIssuer: "a: #b\u000a\"c\""
++    serviceAccountIssuer: "a: #b\n\"c\""
 `},
 	"an anchor and a tag stay": {to: pinned, patch: `
    kubeAPIServer: &server

@@ -105,6 +105,7 @@ func TestClusterOfAUsualManifest(t *testing.T) {
 		Name: "prod.example.com", Cloud: "aws", Region: "eu-central-1", KubernetesVersion: "1.33.4",
 		StateStores:   []string{"s3://example-state/prod.example.com"},
 		DefaultIssuer: "https://api.internal.prod.example.com", Authenticators: []string{"https://login.example.com"},
+		OwnAudit: true, AuditPolicies: map[string]string{"/srv/kubernetes/kube-apiserver/audit.yaml": "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: Metadata\n"},
 		Groups: []issuer.Group{
 			{Name: "control-plane-a", ControlPlane: true, APIServer: true, MinSize: 1},
 			{Name: "control-plane-b", ControlPlane: true, APIServer: true, MinSize: 1},

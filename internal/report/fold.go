@@ -84,7 +84,7 @@ func verdictGroups(holders []issuer.Holder) []verdictGroup {
 			g.workloads = append(g.workloads, w)
 		}
 		slices.SortStableFunc(g.workloads, func(a, b workload) int {
-			return cmp.Or(cmp.Compare(rank(a.System), rank(b.System)), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.title, b.title))
+			return cmp.Or(cmp.Compare(needRank(a.Holder), needRank(b.Holder)), cmp.Compare(rank(a.System), rank(b.System)), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.title, b.title))
 		})
 		shown := min(len(g.workloads), maxWorkloads)
 		for _, w := range g.workloads[shown:] {
@@ -101,8 +101,8 @@ func verdictGroups(holders []issuer.Holder) []verdictGroup {
 
 // foldKey is the same for the holders that one entry can stand for. Those
 // without a workload, such as two files on one node, each keep their evidence.
-func foldKey(h issuer.Holder) [4]string {
-	key := [4]string{workloadTitle(h), h.Kind, h.Issuer}
+func foldKey(h issuer.Holder) [5]string {
+	key := [5]string{workloadTitle(h), h.Kind, h.Issuer, "", string(h.Needs)}
 	if h.Verdict == issuer.Clear {
 		key[2] = "" // it is known only on the nodes that were probed, and not shown
 	}

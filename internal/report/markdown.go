@@ -100,6 +100,9 @@ func (m *markdown) status(status issuer.Status, f Footer) {
 func (m *markdown) holders(holders []issuer.Holder, checks issuer.Checks, f Footer) {
 	groups := verdictGroups(holders)
 	m.open("Token holders: "+verdictTally(groups), f)
+	if totals := needTotals(holders); len(totals) > 0 {
+		m.add(factList("", totals)...)
+	}
 	if len(checks) > 0 {
 		m.add("### Checks: " + tally(checks))
 		m.sections(besides(holders, checks))

@@ -66,13 +66,13 @@ func sampleChecks() issuer.Checks {
 func sampleHolders() []issuer.Holder {
 	holders := []issuer.Holder{
 		{Kind: "Pod", Namespace: "shop", Name: "db-0", Workload: "StatefulSet/db", Issuer: newURL, Verdict: issuer.Clear, Evidence: "made after the switch"},
-		{Kind: "Secret", Namespace: "ci", Name: "deploy", Issuer: oldURL, Verdict: issuer.Holds, Evidence: "its key config has a token", Remedy: "Replace the token."},
-		{Kind: "Secret", Namespace: "ci", Name: "deploy", Issuer: oldURL, Verdict: issuer.Holds, Evidence: "its key backup has a token"},
-		{Kind: "Node", Name: "i-1", Node: "i-1", Verdict: issuer.Unclear, Evidence: "it is NotReady"},
+		{Kind: "Secret", Namespace: "ci", Name: "deploy", Issuer: oldURL, Verdict: issuer.Holds, Needs: issuer.NeedsPerson, Evidence: "its key config has a token", Remedy: "Replace the token."},
+		{Kind: "Secret", Namespace: "ci", Name: "deploy", Issuer: oldURL, Verdict: issuer.Holds, Needs: issuer.NeedsPerson, Evidence: "its key backup has a token"},
+		{Kind: "Node", Name: "i-1", Node: "i-1", Verdict: issuer.Unclear, Needs: issuer.NeedsPerson, Evidence: "it is NotReady"},
 	}
 	for i := range 4 {
 		holders = append(holders, issuer.Holder{Kind: "Pod", Namespace: "kube-system", Name: fmt.Sprintf("calico-node-%d", i), Workload: "DaemonSet/calico-node",
-			System: true, Issuer: oldURL, Verdict: issuer.Holds, Evidence: "it predates the switch", ClearsAt: noon.Add(time.Duration(i) * time.Minute)})
+			System: true, Issuer: oldURL, Verdict: issuer.Holds, Needs: issuer.NeedsTime, Evidence: "it predates the switch", ClearsAt: noon.Add(time.Duration(i) * time.Minute)})
 	}
 	return holders
 }
@@ -102,7 +102,7 @@ func everywhere(s string) []func(Printer) error {
 			return p.Status(issuer.Status{Cluster: s, Servers: []issuer.Server{{Node: s, Group: s, Issuers: issuer.Issuers{s}, Problem: s}}, Explanation: []string{s}}, f)
 		},
 		func(p Printer) error {
-			return p.Holders([]issuer.Holder{{Kind: "Pod", Namespace: s, Name: s, Issuer: s, Verdict: issuer.Holds, Evidence: s, Remedy: s, Workload: s + "/" + s}}, checks, f)
+			return p.Holders([]issuer.Holder{{Kind: "Pod", Namespace: s, Name: s, Issuer: s, Verdict: issuer.Holds, Needs: issuer.NeedsRestart, Evidence: s, Remedy: s, Workload: s + "/" + s}}, checks, f)
 		},
 		func(p Printer) error { return p.Checks("verify", "", checks, f) },
 	}

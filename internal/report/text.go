@@ -149,6 +149,7 @@ func serverRows(status issuer.Status) [][]string {
 func (t *text) holders(holders []issuer.Holder, checks issuer.Checks, f Footer) {
 	groups := verdictGroups(holders)
 	t.heading("Token holders: " + verdictTally(groups))
+	t.facts(indent, 0, needTotals(holders))
 	for _, g := range groups {
 		label := span{verdictStyles[g.verdict], indent + pad(string(g.verdict), labelWidth+1)}
 		margin := strings.Repeat(" ", len(label.text))

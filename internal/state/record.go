@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -29,6 +30,8 @@ type Record struct {
 	Attempt *Attempt `json:"attempt,omitempty"`
 	// TrippedStage is the stage that Tripped is about. Empty means the drop.
 	TrippedStage issuer.Stage `json:"trippedStage,omitempty"`
+	// DropNoise goes with DropRate.
+	DropNoise rejection.Noise `json:"dropNoise,omitzero"`
 }
 
 // Attempt is one try at taking the cluster to a stage.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -25,6 +26,12 @@ const (
 	Audience = "kubernetes.svc.default"
 )
 
+// The paths that a server's mirror pod shows.
+const (
+	AuditLogPath    = "/var/log/audit.log"
+	AuditPolicyPath = "/etc/kubernetes/audit/policy.yaml"
+)
+
 // Options describes an API server.
 type Options struct {
 	// Issuers are in flag order. The default is Old alone.
@@ -33,6 +40,8 @@ type Options struct {
 	Key *rsa.PrivateKey
 	// Binary is the kube-apiserver to run. The default is the one on PATH.
 	Binary string
+	// AuditPolicy makes it keep an audit log, at AuditLogPath as its mirror pod and WithNodeLogs have it.
+	AuditPolicy string
 	// Flags are passed after the usual ones.
 	Flags []string
 }
@@ -109,6 +118,16 @@ func (c *Cluster) StartControllers(t testing.TB, names ...string) {
 		"--kubeconfig="+c.Kubeconfig(t), "--controllers="+strings.Join(names, ","),
 		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500")
 	t.Cleanup(manager.kill)
+}
+
+// ExpiredUser is User with a certificate that has run out, as kOps' own do after 18 hours.
+func (c *Cluster) ExpiredUser(t testing.TB, name string) *rest.Config {
+	t.Helper()
+	expired, cert := *c.authority, *c.authority.cert
+	expired.cert, cert.NotAfter = &cert, time.Now().Add(-time.Minute)
+	config := rest.CopyConfig(c.Config)
+	config.CertData, config.KeyData = expired.client(t, name)
+	return config
 }
 
 // User returns a configuration for the first server as a user who has only

@@ -106,6 +106,11 @@ func (s *Server) launch(t testing.TB, options Options) {
 		"--service-account-key-file=" + file("sa.key", signingKey),
 		"--service-account-signing-key-file=" + file("sa.key", signingKey),
 	}, options.Flags)
+	if options.AuditPolicy != "" {
+		must(t, os.MkdirAll(c.logFolder(s.Node), 0o700))
+		flags = append(flags, "--audit-policy-file="+file("policy.yaml", []byte(options.AuditPolicy)),
+			"--audit-log-path="+filepath.Join(c.logFolder(s.Node), filepath.Base(AuditLogPath)))
+	}
 	s.process = run(t, filepath.Join(c.dir, s.Node+".log"), cmp.Or(options.Binary, "kube-apiserver"), flags...)
 }
 
@@ -161,7 +166,19 @@ func (s *Server) Mirror(t testing.TB, issuers ...string) {
 	if !apierrors.IsNotFound(err) {
 		must(t, err)
 	}
-	createPod(t, s.Client, s.mirrorPod("kube-apiserver", s.flags(issuers)...))
+	flags := slices.Concat(s.flags(issuers), s.options.Flags)
+	if s.options.AuditPolicy != "" {
+		flags = append(flags, "--audit-policy-file="+AuditPolicyPath, "--audit-log-path="+AuditLogPath)
+	}
+	createPod(t, s.Client, s.mirrorPod("kube-apiserver", flags...))
+}
+
+// Output returns what the process has logged.
+func (s *Server) Output(t testing.TB) string {
+	t.Helper()
+	text, err := os.ReadFile(s.process.log)
+	must(t, err)
+	return string(text)
 }
 
 func (s *Server) mirrorPod(program string, flags ...string) *corev1.Pod {

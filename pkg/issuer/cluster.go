@@ -34,6 +34,10 @@ type Cluster struct {
 	DiscoveryService string
 	// APIAudiences is kubeAPIServer.apiAudiences.
 	APIAudiences []string
+	// OwnAudit is true if kubeAPIServer has audit settings that are not those of Fields.Audit.
+	OwnAudit bool
+	// AuditPolicies has the text of the audit policy by its path, if a file asset gives it.
+	AuditPolicies map[string]string
 	// Authenticators are the issuers of the API server's OIDC and JWT authenticators.
 	Authenticators []string
 	// FlagOverrides names the hooks and file assets that mention the issuer flag.
@@ -80,6 +84,9 @@ type Fields struct {
 	Additional []string `json:"additionalServiceAccountIssuers,omitempty"`
 	// Discovery is serviceAccountIssuerDiscovery.
 	Discovery *Discovery `json:"serviceAccountIssuerDiscovery,omitempty"`
+	// Audit stands for the file asset and the settings of kubeAPIServer that
+	// give the servers an audit log for the length of a migration.
+	Audit bool `json:"temporaryAudit,omitempty"`
 }
 
 // Discovery is the serviceAccountIssuerDiscovery block of a Cluster spec.
@@ -92,7 +99,7 @@ type Discovery struct {
 // Equal reports whether two sets of fields are the same, value for value.
 func (f Fields) Equal(other Fields) bool {
 	a, b := f.Discovery, other.Discovery
-	if f.Issuer != other.Issuer || !slices.Equal(f.Additional, other.Additional) || (a == nil) != (b == nil) {
+	if f.Issuer != other.Issuer || f.Audit != other.Audit || !slices.Equal(f.Additional, other.Additional) || (a == nil) != (b == nil) {
 		return false
 	}
 	return a == nil || a.Store == b.Store && a.EnableProvider == b.EnableProvider &&

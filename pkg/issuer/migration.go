@@ -18,6 +18,8 @@ type Migration struct {
 	Original Fields `json:"original"`
 	// OwnIRSA is true if OLD gives AWS access through documents and a provider that kOps doesn't manage.
 	OwnIRSA bool `json:"ownIRSA,omitempty"`
+	// Audit gives a cluster without audit settings an audit log in the stages Trust and Switch.
+	Audit bool `json:"audit,omitempty"`
 }
 
 // StageOf returns the stage that a list of issuers belongs to, or Mixed if a
@@ -57,6 +59,7 @@ func (m Migration) Fields(stage Stage, c Cluster) Fields {
 	if len(f.Additional) == 0 {
 		f.Additional = nil
 	}
+	f.Audit = (stage == Trust || stage == Switch) && (c.Fields.Audit || m.Audit && !c.OwnAudit)
 	switch stage {
 	case Initial:
 		if m.Original.Issuer == "" && m.derives(c, f.Discovery) {

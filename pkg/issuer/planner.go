@@ -59,12 +59,30 @@ func (m Migration) Plan(c Cluster, reached Stage) Plan {
 		p.Steps = append(p.Steps, step)
 	}
 	if p.Changes = len(p.Steps) > 0; p.Changes {
-		p.Checks = Checks{CheckStep(added)}
+		p.Checks = append(Checks{CheckStep(added)}, m.CheckAudit(c, reached)...)
 	}
 	if m.Store != nil && reached.Before(Switch) {
 		p.AWS = m.objects()
 	}
 	return p
+}
+
+// CheckAudit recommends an audit log while a roll is left that could bring one, and says why one that was asked for won't come.
+func (m Migration) CheckAudit(c Cluster, reached Stage) Checks {
+	id := check.AuditEnabled
+	switch {
+	case c.Fields.Audit || reached == Drop:
+	case m.Audit && c.OwnAudit:
+		return Checks{Found(id, Warn, "--enable-audit does nothing here: the cluster has audit settings of its own, which are never changed").
+			WithRemedy("Its log is read if it is a file below /var/log. Else pass a copy with --audit-log.")}
+	case m.Audit && !reached.Before(Switch):
+		return Checks{Found(id, Warn, "--enable-audit does nothing here: no roll is left before the drop that could bring the log").
+			WithRemedy("Go on without, or set up an audit log yourself and roll the API servers.")}
+	case !m.Audit && !c.OwnAudit && reached.Before(Switch):
+		return Checks{Found(id, Warn, "the API servers keep no audit log, so nothing will name the pods and outside clients that hold on to an old token").
+			WithRemedy("Add --enable-audit. The log comes and goes with the rolls that happen anyway.")}
+	}
+	return nil
 }
 
 // CheckStep turns the violations that a step adds into a check.
@@ -100,9 +118,9 @@ func (m Migration) step(stage Stage, c Cluster) Step {
 		}
 	case Drop:
 		step.Gate = "every API server signs with the new issuer, nothing holds a token of the old one, and system pods authenticate"
-		step.Restarts = append([]string{"first, system pods that predate the switch, by eviction (all such pods with --refresh all)"}, step.Restarts...)
+		step.Restarts = append([]string{"first, by eviction, the system pods that predate the switch; with --refresh needed, the pods that won't clear by themselves; with --refresh all, every pod that predates it"}, step.Restarts...)
 		step.Waits = []string{
-			"for the old tokens: minutes with --refresh all; else 75 min for default tokens, and up to 24 h for others",
+			"for the old tokens: minutes with --refresh all; else for default tokens about an hour with an audit log and 2 h without, and up to 24 h for others",
 			roll,
 			"a soak after the last server (--soak, 10 min)",
 		}

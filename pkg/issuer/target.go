@@ -19,6 +19,8 @@ type Target struct {
 	Store string
 	// BucketRegion is the store's region. The cluster's is assumed without it.
 	BucketRegion string
+	// Audit asks for [Migration.Audit].
+	Audit bool
 }
 
 // ErrNoTarget is returned where neither the Target nor the manifest names NEW.
@@ -56,7 +58,9 @@ func Resolve(c Cluster, t Target, running []Issuers) (Migration, Checks, error) 
 	if checks = append(checks, found...); from == "" {
 		return Migration{To: to, Store: store}, checks, nil
 	}
-	return newMigration(c, from, to, store), checks, nil
+	m := newMigration(c, from, to, store)
+	m.Audit = t.Audit
+	return m, checks, nil
 }
 
 // destination returns NEW and its store. NEW is empty where it is the store's URL.

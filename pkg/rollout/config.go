@@ -81,8 +81,9 @@ type Evidence struct {
 	// Strict demands proof for every pod, not only for system pods.
 	Strict           bool
 	SystemNamespaces []string
-	AuditLogs        []string
-	// Window is how long the stale-token counter must stay flat.
+	// AuditLogs are files, folders or pipes with shipped logs. Those on the API servers are read anyway.
+	AuditLogs []string
+	// Window is how long the stale-token counter must stay flat. Zero covers the longest watch that the API servers allow.
 	Window time.Duration
 	Probes verify.Probes
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"issuer-migrate/internal/engine"
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/kube/refresh"
@@ -51,6 +52,7 @@ func New(config Config) (*Migrator, error) {
 	}
 	readers := engine.Readers{
 		Kops: cli, API: cluster, Cluster: cluster, Tokens: cluster, AWS: cloud, Clock: sleep.Clock{},
+		ServerLogs: (&rejection.ServerLogReader{Client: client}).Read,
 		Roles: func(ctx context.Context, from, to string) (oidc.Roles, error) {
 			return cloud.Roles(ctx, from, to, false)
 		},
@@ -84,7 +86,7 @@ func (c Config) forEngine() engine.Config {
 		CreateBucket: c.CreateBucket, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
 		Search: verify.Search{
 			NodeProbe: !e.SkipNodeProbe, ScanSecrets: !e.SkipSecrets, Strict: e.Strict, SystemNamespaces: e.SystemNamespaces,
-			AuditLogs: e.AuditLogs, Window: cmp.Or(e.Window, verify.DefaultWindow), Probes: e.Probes,
+			AuditLogs: e.AuditLogs, Window: e.Window, Probes: e.Probes,
 		},
 		Wait: c.Wait, Timeout: cmp.Or(c.Timeout, DefaultTimeout), Settle: cmp.Or(c.Settle, DefaultSettle), Soak: cmp.Or(c.Soak, DefaultSoak),
 		Deadline: credentialsExpiry(c.Kube).Earlier(engine.Limit{At: c.Deadline, What: "--deadline is"}),

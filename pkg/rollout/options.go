@@ -10,6 +10,9 @@ const (
 	RefreshSystem Refresh = "system"
 	RefreshAll    Refresh = "all"
 	RefreshNone   Refresh = "none"
+	// RefreshNeeded replaces only the pods that won't clear by themselves. One with
+	// a token of a custom lifetime is left alone if that expires within Config.Wait.
+	RefreshNeeded Refresh = "needed"
 )
 
 // ApplyOptions are the options of Apply.
@@ -45,4 +48,6 @@ type HolderOptions struct {
 	// Namespace and Selector narrow what Refresh replaces. Namespace may name
 	// several, with commas between them.
 	Namespace, Selector string
+	// Needed narrows it to the pods that won't clear by themselves.
+	Needed bool
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/kube/apiserver"
 )
@@ -28,6 +29,10 @@ type Cluster struct {
 	client   kubernetes.Interface
 	fleet    *apiserver.Fleet
 	progress func(string)
+	// logs remembers what has been read of audit logs.
+	logs audit.Reader
+	// bearer sees the token that requests are sent with.
+	bearer *bearer
 	// announced is done once progress has been told that tokens are minted.
 	announced sync.Once
 }
@@ -43,6 +48,8 @@ func New(config *rest.Config, progress func(string)) (*Cluster, error) {
 	// and fairness does the rest.
 	config.QPS, config.Burst = 200, 400
 	config.Wrap(kube.RetryThrottled)
+	sent := &bearer{}
+	config.Wrap(sent.watch)
 	config.WarningHandler = rest.NoWarnings{}
 	if config.UserAgent == "" {
 		config.UserAgent = "issuer-migrate"
@@ -55,7 +62,7 @@ func New(config *rest.Config, progress func(string)) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig can't be used: %w", err)
 	}
-	c := &Cluster{config: config, http: httpClient, client: client, progress: progress}
+	c := &Cluster{config: config, http: httpClient, client: client, progress: progress, bearer: sent}
 	c.fleet = apiserver.New(config, client, c.Now)
 	return c, nil
 }

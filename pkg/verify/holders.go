@@ -4,20 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/kube"
+	"issuer-migrate/internal/kube/apiserver"
 	"issuer-migrate/pkg/issuer"
 )
 
-// DefaultWindow is how long the stale-token counters must stay flat. It covers
-// a watch, which authenticates only when it opens, every 5 to 10 minutes.
+// DefaultWindow covers a watch of client-go, which authenticates only when it opens, every 5 to 10 minutes.
+//
+// Deprecated: Other clients keep a watch for up to an hour. Leave [Search.Window] at zero.
 const DefaultWindow = 15 * time.Minute
 
 // Search says which tokens [Cluster.Holders] looks for, and where.
@@ -31,7 +33,7 @@ type Search struct {
 	// SwitchTime is when the last signer of Outgoing was known to be gone. If it
 	// is zero the result is a forecast, in which whatever has a token holds.
 	SwitchTime time.Time
-	// Servers are the API servers whose stale-token counters are read.
+	// Servers are the API servers whose stale-token counters and audit logs are read.
 	Servers []issuer.Server
 	// NodeProbe starts a pod on each node to read the tokens there. Without it no pod is started.
 	NodeProbe bool
@@ -41,9 +43,16 @@ type Search struct {
 	Strict bool
 	// SystemNamespaces are namespaces, besides kube-system, whose pods are system pods.
 	SystemNamespaces []string
-	// AuditLogs are the paths of audit logs, as JSON lines, plain or gzipped.
+	// AuditLogs are files, folders or pipes with audit logs that were shipped
+	// elsewhere. Those that are on the Servers' machines are read anyway.
 	AuditLogs []string
-	// Window is how long the stale-token counters must stay flat. Zero means [DefaultWindow].
+	// SkipServerLogs leaves the Servers' own audit logs unread, which can be large.
+	SkipServerLogs bool
+	// AuditPolicy, if not nil, returns the text of the audit policy that the Servers have at a
+	// path, or "". Under a policy that is not known, a pod's silence in the logs proves nothing.
+	AuditPolicy func(ctx context.Context, path string) string
+	// Window is how long the stale-token counters must stay flat. Zero
+	// means a minute more than the longest watch that the Servers allow.
 	Window time.Duration
 	// Stale is [Evidence.Stale] of an earlier search, or nil.
 	Stale  []issuer.Counters
@@ -62,7 +71,8 @@ type Evidence struct {
 }
 
 // Holders finds who may still hold a token of the outgoing issuer. It returns an
-// error only if it can't list pods, nodes, accounts and namespaces. Any other
+// error only if it can't list pods, nodes, accounts and namespaces, or tell the
+// servers' flags and its own credentials. Any other
 // source that can't be read becomes a check with the result [issuer.Unknown].
 func (c *Cluster) Holders(ctx context.Context, s Search) (Evidence, error) {
 	if s.Outgoing == "" && !s.SwitchTime.IsZero() {
@@ -72,7 +82,7 @@ func (c *Cluster) Holders(ctx context.Context, s Search) (Evidence, error) {
 		return Evidence{}, errors.New("the stale-token window can't be negative")
 	}
 	q := holders.Question{
-		Outgoing: s.Outgoing, Accepted: s.Accepted, SwitchTime: s.SwitchTime, Strict: s.Strict, Window: cmp.Or(s.Window, DefaultWindow),
+		Outgoing: s.Outgoing, Accepted: s.Accepted, SwitchTime: s.SwitchTime, Strict: s.Strict, Window: s.Window,
 		NodeProbe: s.NodeProbe, ScanSecrets: s.ScanSecrets, AuditLogs: len(s.AuditLogs) > 0,
 	}
 	facts, err := c.holderFacts(ctx, s, q)
@@ -91,7 +101,20 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 	// Now rounds up, but nothing may count as expired before it has.
 	f := holders.Facts{Now: now.Add(-time.Second), Opened: s.Stale}
 
-	// Probes come first: a pod from before the switch time that is listed
+	servers := slices.DeleteFunc(slices.Clone(s.Servers), gone)
+	var settings map[string]apiserver.Settings
+	if len(servers) > 0 {
+		if settings, err = c.fleet.Settings(ctx); err != nil {
+			return f, err
+		}
+	}
+	f.LongestWatch = longestWatch(servers, settings)
+	// The counters come before the logs, so that those have every request that was counted.
+	if !s.SkipServerLogs && keepsLogs(servers, settings) || !s.SwitchTime.IsZero() && !f.Now.Before(q.WindowOpens()) {
+		f.Counters, f.CountersErr = c.Counters(ctx, servers)
+	}
+
+	// Probes come next: a pod from before the switch time that is listed
 	// afterwards was there to be read, however long they took.
 	readings, err := c.probeNodes(ctx, s.Probes, q)
 	if err != nil {
@@ -130,13 +153,16 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		return nil
 	})
 	group.Go(func() error {
-		if !s.SwitchTime.IsZero() && !f.Now.Before(q.WindowOpens()) {
-			f.Counters, f.CountersErr = c.Counters(groupCtx, s.Servers)
-		}
-		f.Audit, f.AuditErr = audit.Read(groupCtx, s.AuditLogs)
+		// Not groupCtx: a pipe that is left half read can't be read again.
+		f.Audit, f.AuditErr = c.readAuditLogs(ctx, s, servers, settings, f.Counters, now)
 		return nil
 	})
-	return f, cmp.Or(group.Wait(), ctx.Err())
+	group.Go(func() (err error) {
+		f.Self, err = c.self(groupCtx)
+		return err
+	})
+	err = cmp.Or(group.Wait(), ctx.Err())
+	return f, err
 }
 
 // AWSUsers returns the pods that mount a token for the audience amazonaws.com or

@@ -159,7 +159,7 @@ func (s site) testPods(t *testing.T) {
 	evidence := s.holders(t, search)
 	wantHolders(t, evidence, "pods",
 		"Pod/plain holds waiting", "Pod/pending holds waiting", "Pod/init-only holds waiting", "Pod/lost-node holds waiting", "Pod/terminating holds waiting",
-		"Pod/critical holds fail", "Pod/sub-path holds fail", "Pod/irsa holds fail",
+		"Pod/critical holds fail", "Pod/sub-path holds fail", "Pod/irsa holds waiting",
 		"Pod/orphan clear warn", "Pod/unscheduled clear", "Pod/new clear", "Pod/our-job likely")
 	wantHolders(t, evidence, "kube-system") // the API server's mirror pod
 

@@ -35,9 +35,14 @@ type linked struct {
 	err  error
 }
 
-// connect connects to the servers, but for those on their way out that no longer answer.
+// gone reports whether a server is on its way out and no longer answers.
+func gone(s issuer.Server) bool {
+	return s.Leaving && len(s.Issuers) == 0
+}
+
+// connect connects to the servers, but for those that are gone.
 func (c *Cluster) connect(ctx context.Context, servers []issuer.Server) []linked {
-	servers = slices.DeleteFunc(slices.Clone(servers), func(s issuer.Server) bool { return s.Leaving && len(s.Issuers) == 0 })
+	servers = slices.DeleteFunc(slices.Clone(servers), gone)
 	return inParallel(servers, func(server issuer.Server) linked {
 		link, err := c.fleet.Connect(ctx, server)
 		return linked{server, link, err}

@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
@@ -113,7 +114,7 @@ func TestWithRealKops(t *testing.T) {
 
 	spec := must(k.Spec(ctx))
 	// Behind a CDN, kOps asks nothing of the bucket's access settings.
-	m, checks, err := issuer.Resolve(spec.Cluster, issuer.Target{Store: "s3://oidc/a", To: "https://cdn.example.com", BucketRegion: "us-east-1"}, nil)
+	m, checks, err := issuer.Resolve(spec.Cluster, issuer.Target{Store: "s3://oidc/a", To: "https://cdn.example.com", BucketRegion: "us-east-1", Audit: true}, nil)
 	if err != nil || checks.Blocked() {
 		t.Fatal(checks, err)
 	}
@@ -135,6 +136,9 @@ func TestWithRealKops(t *testing.T) {
 		if stamp() == before {
 			t.Errorf("%s: the stamp is as before", stage)
 		}
+		if text := string(spec.Manifest.Source().Data); strings.Contains(strings.ToLower(text), "audit") != (stage != issuer.Drop) {
+			t.Errorf("%s: the audit settings are wrong in\n%s", stage, text)
+		}
 		if stage == issuer.Drop {
 			break
 		}
@@ -143,6 +147,13 @@ func TestWithRealKops(t *testing.T) {
 		}
 		if got, want := must(k.Applied(ctx)).Issuers(), m.Issuers(stage, spec.Cluster); !slices.Equal(got, want) {
 			t.Errorf("%s: kOps rendered %v, not %v", stage, got, want)
+		}
+		if policy := must(k.Applied(ctx)).AuditPolicies[audit.TemporaryPolicyPath]; policy != audit.TemporaryPolicy {
+			t.Errorf("%s: kOps has the audit policy %q", stage, policy)
+		}
+		state := must(s3.NewFromConfig(config).GetObject(ctx, &s3.GetObjectInput{Bucket: aws.String("state"), Key: aws.String(name + "/igconfig/control-plane/cp/nodeupconfig.yaml")}))
+		if text := string(must(io.ReadAll(state.Body))); !strings.Contains(text, "name: "+audit.TemporaryAsset) {
+			t.Errorf("%s: the control plane doesn't get the policy", stage)
 		}
 		if stage != issuer.Switch {
 			continue

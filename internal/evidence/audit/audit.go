@@ -1,170 +1,104 @@
 // Package audit reads API server audit logs for the service-account tokens that
-// were in use. No event names an issuer, so it works out when each token was issued.
+// were in use. No event names an issuer, so it works out who issued each token, and when.
 //
-// Logs are streamed. Memory grows with the number of distinct tokens worth
-// reporting, up to a fixed limit, and not with the number of events.
+// Logs are streamed, and a Reader remembers how far it got. Memory grows with
+// the number of distinct tokens, up to a fixed limit, and not with the number of events.
 package audit
 
 import (
-	"cmp"
+	"context"
 	"errors"
-	"slices"
-	"strconv"
-	"strings"
+	"fmt"
+	"sync"
 	"time"
-
-	"issuer-migrate/internal/evidence/claims"
 )
 
 // StaleAfter is the age from which API servers count and annotate the use of a
 // default pod token, which asks for this long a life and gets a year.
 const StaleAfter = 3607 * time.Second
 
-// maxTokens bounds memory, at about 50 MiB.
-const maxTokens = 100_000
-
-var errTooManyTokens = errors.New("the logs show more than 100,000 distinct tokens: pass logs of a shorter time")
-
-// Use sums up the requests made with one token.
+// Use sums up the requests made with one token. A pod's token has one for each user agent.
 type Use struct {
 	// Account is the NAMESPACE/NAME of the ServiceAccount.
 	Account string
-	// PodUID is set for the token of a pod. Those are reported only when stale.
+	// PodUID is set for the token of a pod.
 	PodUID string
+	// ID is the token's jti. Servers log it from Kubernetes 1.30.
+	ID string
 	// Address and Agent are those of the last request.
 	Address, Agent string
-	// Legacy is true for a token from a legacy Secret.
-	Legacy bool
+	// Issuer is the signer of the server that logged the token's issue, if one did.
+	Issuer string
 	// Issued is zero if the logs don't tell.
 	Issued      time.Time
 	First, Last time.Time
+	// WatchEnds is when the last of its watches that are still open must end. It is zero if there is none.
+	WatchEnds time.Time
+	Requests  int
+	// Legacy is true for a token from a legacy Secret.
+	Legacy bool
+	// Stale is true once it was used at an age over StaleAfter.
+	Stale bool
 }
 
-// Log is what a set of audit logs shows.
+// Log is what the audit logs have shown so far.
 type Log struct {
 	// Uses is sorted by account, then by time of last use.
 	Uses []Use
 	// End is the time of the last request by any service account.
 	End time.Time
+	// Servers says what the log of each server covers.
+	Servers []Coverage
 }
 
-// event has the fields of an audit.k8s.io/v1 Event that matter here.
-type event struct {
-	AuditID string `json:"auditID"`
-	User    struct {
-		Username string `json:"username"`
-		Extra    struct {
-			Credential []string `json:"authentication.kubernetes.io/credential-id"`
-			PodUID     []string `json:"authentication.kubernetes.io/pod-uid"`
-		} `json:"extra"`
-	} `json:"user"`
-	SourceIPs   []string  `json:"sourceIPs"`
-	UserAgent   string    `json:"userAgent"`
-	Received    time.Time `json:"requestReceivedTimestamp"`
-	Annotations struct {
-		Stale  string `json:"authentication.k8s.io/stale-token"`
-		Legacy string `json:"authentication.k8s.io/legacy-token"`
-		Issued string `json:"authentication.kubernetes.io/issued-credential-id"`
-	} `json:"annotations"`
+// Coverage is what the log of one running API server covers.
+type Coverage struct {
+	// Server is its ID.
+	Server, Node string
+	// Err says why the log could not be read to its end.
+	Err error
+	// Started is when the process started. The log has no gap from Since to Until.
+	Started, Since, Until time.Time
+	// Policy is nil if it is not known what the server leaves out.
+	Policy *Policy
+	// Counted has, for each second of Unix time, how much the logged requests added to the stale-token counter.
+	Counted map[int64]int
 }
 
-// key tells tokens apart: by their id where servers log one, else by who used them.
-type key struct {
-	credential, pod, account, agent string
-	legacy                          bool
+// Reader reads logs, each byte once. Its zero value is ready, and it is safe for concurrent use.
+type Reader struct {
+	mu      sync.Mutex
+	tally   *tally
+	servers map[string]*serverLog
+	shipped map[string]*shippedFile
 }
 
-// tally gathers events, which may come in any order.
-type tally struct {
-	uses   map[key]*Use
-	issued map[string]time.Time
-	end    time.Time
-}
-
-func newTally() *tally {
-	return &tally{uses: map[key]*Use{}, issued: map[string]time.Time{}}
-}
-
-func (t *tally) add(e *event) error {
-	// Kubelets ask only for the tokens of pods.
-	if e.Annotations.Issued != "" && !strings.HasPrefix(e.User.Username, "system:node:") {
-		t.issued[e.Annotations.Issued] = e.Received
+// Read takes in what is new in the servers' logs and in the shipped ones at paths.
+// The error is about the latter. What was read before an error is true, but not complete.
+func (r *Reader) Read(ctx context.Context, servers []Server, paths []string) (Log, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.tally == nil {
+		r.tally, r.servers, r.shipped = newTally(), map[string]*serverLog{}, map[string]*shippedFile{}
 	}
-	if account, ok := claims.Account(e.User.Username); ok {
-		t.addUse(account, e)
-	}
-	if len(t.uses) > maxTokens || len(t.issued) > maxTokens {
-		return errTooManyTokens
-	}
-	return nil
-}
-
-func (t *tally) addUse(account string, e *event) {
-	if e.Received.After(t.end) {
-		t.end = e.Received
-	}
-	k := key{
-		credential: first(e.User.Extra.Credential), pod: first(e.User.Extra.PodUID),
-		account: account, legacy: e.Annotations.Legacy != "",
-	}
-	issued, stale := issueTime(e)
-	if k.pod != "" && !stale {
-		return
-	}
-	// The controller manager gets its tokens from the server on its own
-	// machine, and is replaced with that server.
-	if strings.HasPrefix(e.UserAgent, "kube-controller-manager/") && strings.HasPrefix(account, "kube-system/") {
-		return
-	}
-	agent := claims.Redact(e.UserAgent)
-	agent = strings.ToValidUTF8(strings.Clone(agent[:min(len(agent), 80)]), "")
-	if k.credential == "" {
-		k.agent = agent
-	}
-	use := t.uses[k]
-	if use == nil {
-		use = &Use{Account: account, PodUID: k.pod, Legacy: k.legacy, First: e.Received}
-		t.uses[k] = use
-	}
-	if stale && (use.Issued.IsZero() || issued.Before(use.Issued)) {
-		use.Issued = issued
-	}
-	if e.Received.Before(use.First) {
-		use.First = e.Received
-	}
-	if !e.Received.Before(use.Last) {
-		use.Last, use.Address, use.Agent = e.Received, first(e.SourceIPs), agent
-	}
-}
-
-// issueTime reads "subject: …, seconds after warning threshold: N". It errs on
-// the early side: N is rounded down, and servers cache the annotation for 10 s.
-func issueTime(e *event) (time.Time, bool) {
-	_, after, found := strings.Cut(e.Annotations.Stale, "seconds after warning threshold: ")
-	seconds, err := strconv.ParseInt(after, 10, 32)
-	if !found || err != nil {
-		return time.Time{}, false
-	}
-	return e.Received.Add(-StaleAfter - time.Duration(seconds+11)*time.Second), true
-}
-
-func (t *tally) log() Log {
-	log := Log{End: t.end}
-	for k, use := range t.uses {
-		if issued, ok := t.issued[k.credential]; ok {
-			use.Issued = issued
+	running := make([]*serverLog, len(servers))
+	coverage := make([]Coverage, len(servers))
+	var group sync.WaitGroup
+	for i, server := range servers {
+		if r.servers[server.ID] == nil {
+			r.servers[server.ID] = newServerLog(r.tally)
 		}
-		log.Uses = append(log.Uses, *use)
+		running[i] = r.servers[server.ID]
+		group.Go(func() { coverage[i] = running[i].update(ctx, server) })
 	}
-	slices.SortFunc(log.Uses, func(a, b Use) int {
-		return cmp.Or(cmp.Compare(a.Account, b.Account), a.Last.Compare(b.Last), a.First.Compare(b.First), cmp.Compare(a.Agent, b.Agent))
-	})
-	return log
-}
-
-func first(values []string) string {
-	if len(values) == 0 {
-		return ""
+	var errs []error
+	for _, path := range paths {
+		if err := r.readPath(ctx, path); err != nil {
+			errs = append(errs, fmt.Errorf("audit log %s: %w", path, err))
+		}
 	}
-	return values[0]
+	group.Wait()
+	log := r.tally.log(running)
+	log.Servers = coverage
+	return log, errors.Join(errs...)
 }

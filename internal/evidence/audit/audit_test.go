@@ -9,9 +9,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -26,11 +27,13 @@ const (
 	staleNote = `"authentication.k8s.io/stale-token":"subject: ` + ci + `, seconds after warning threshold: 100"`
 )
 
+var serial atomic.Int64
+
 func line(minute int, user, agent, extra, annotations string) string {
-	return fmt.Sprintf(`{"kind":"Event","apiVersion":"audit.k8s.io/v1","level":"Metadata","auditID":"0f0e","stage":"ResponseComplete",`+
-		`"requestURI":"/api/v1/namespaces/ci/pods?limit=500","verb":"list","user":{"username":%q,"groups":["system:authenticated"],"extra":{%s}},`+
-		`"sourceIPs":["192.0.2.7"],"userAgent":%q,"objectRef":{"resource":"pods","namespace":"ci","apiVersion":"v1"},"responseStatus":{"code":200},`+
-		`"requestReceivedTimestamp":%q,"annotations":{%s}}`+"\n", user, extra, agent, at(minute).Format(time.RFC3339Nano), annotations)
+	return fmt.Sprintf(`{"kind":"Event","apiVersion":"audit.k8s.io/v1","level":"Metadata","auditID":"%036[6]d","stage":"ResponseComplete",`+
+		`"requestURI":"/api/v1/namespaces/ci/pods?limit=500","verb":"list","user":{"username":%[1]q,"groups":["system:authenticated"],"extra":{%[2]s}},`+
+		`"sourceIPs":["192.0.2.7"],"userAgent":%[3]q,"objectRef":{"resource":"pods","namespace":"ci","apiVersion":"v1"},"responseStatus":{"code":200},`+
+		`"requestReceivedTimestamp":%[4]q,"stageTimestamp":%[4]q,"annotations":{%[5]s}}`+"\n", user, extra, agent, at(minute).Format(time.RFC3339Nano), annotations, serial.Add(1))
 }
 
 func at(minute int) time.Time {
@@ -61,29 +64,38 @@ func zipped(t *testing.T, text string) string {
 	return buffer.String()
 }
 
+func read(ctx context.Context, paths ...string) (Log, error) {
+	return new(Reader).Read(ctx, nil, paths)
+}
+
 func TestRead(t *testing.T) {
+	staleIssue := at(90).Add(-(3607 + 100 + 11) * time.Second)
 	for name, test := range map[string]struct {
 		logs []string
 		want []Use
 	}{
 		"issued in another, gzipped log, and used out of order": {
 			[]string{line(9, ci, "new", withID, "") + line(5, ci, "old", withID, ""), zipped(t, line(1, "admin", "kubectl", "", issuesID))},
-			[]Use{{Agent: "new", Issued: at(1), First: at(5), Last: at(9)}},
+			[]Use{{ID: "1", Agent: "new", Issued: at(1), First: at(5), Last: at(9), Requests: 2}},
 		},
-		"issued before the log": {[]string{"\ufeff" + line(5, ci, "a", withID, "") + "\r\n"}, []Use{{Agent: "a", First: at(5), Last: at(5)}}},
+		"saved on Windows": {[]string{"\ufeff" + line(5, ci, "a", withID, "") + "\r\n"}, []Use{{ID: "1", Agent: "a", First: at(5), Last: at(5), Requests: 1}}},
 		"stale token of a pod": {
 			[]string{line(90, ci, "a", withPod, staleNote)},
-			[]Use{{Agent: "a", PodUID: "u-1", Issued: at(90).Add(-(3607 + 100 + 11) * time.Second), First: at(90), Last: at(90)}},
+			[]Use{{Agent: "a", PodUID: "u-1", Stale: true, Issued: staleIssue, First: at(90), Last: at(90), Requests: 1}},
 		},
-		"fresh token of a pod": {[]string{line(5, ci, "a", withPod+","+withID, "")}, nil},
+		"two programs in a pod": {
+			[]string{line(5, ci, "a", withPod+","+withID, "") + line(6, ci, "b", withPod+","+withID, "")},
+			[]Use{{ID: "1", Agent: "a", PodUID: "u-1", First: at(5), Last: at(5), Requests: 1}, {ID: "1", Agent: "b", PodUID: "u-1", First: at(6), Last: at(6), Requests: 1}},
+		},
 		"legacy token": {
 			[]string{line(5, ci, "a", "", `"authentication.k8s.io/legacy-token":"`+ci+`"`)},
-			[]Use{{Agent: "a", Legacy: true, First: at(5), Last: at(5)}},
+			[]Use{{Agent: "a", Legacy: true, First: at(5), Last: at(5), Requests: 1}},
 		},
+		"a token as user agent":   {[]string{line(5, ci, "eyJa.eyJb.c", "", "")}, []Use{{Agent: "[token]", First: at(5), Last: at(5), Requests: 1}}},
 		"controller manager":      {[]string{line(5, "system:serviceaccount:kube-system:job-controller", "kube-controller-manager/v1.34.3", withID, "")}, nil},
 		"last line still written": {[]string{line(5, "admin", "a", "", "") + line(6, ci, "a", withID, "")[:300]}, nil},
 	} {
-		log, err := Read(t.Context(), files(t, test.logs...))
+		log, err := read(t.Context(), files(t, test.logs...)...)
 		for i := range test.want {
 			test.want[i].Account, test.want[i].Address = "ci/deploy", "192.0.2.7"
 		}
@@ -93,31 +105,87 @@ func TestRead(t *testing.T) {
 	}
 }
 
+func TestShippedShapesGiveWhatThePlainLogGives(t *testing.T) {
+	want, err := read(t.Context(), "testdata/plain.log")
+	if err != nil || len(want.Uses) != 1 || want.Uses[0].Account != "shop/ci" {
+		t.Fatalf("got %+v, %v", want, err)
+	}
+	paths, _ := filepath.Glob("testdata/*")
+	plain, _ := os.ReadFile("testdata/plain.log")
+	indented, _ := os.ReadFile("testdata/cloudwatch-cli.json")
+	var runtimeLog string
+	for line := range strings.Lines(string(plain)) {
+		runtimeLog += "2026-03-01T10:00:00.1Z stdout F " + line
+	}
+	paths = append(paths, files(t, runtimeLog, "\ufeff"+strings.ReplaceAll(string(indented), "\n", "\r\n"), zipped(t, string(indented)),
+		"["+strings.ReplaceAll(strings.TrimSpace(string(plain)), "\n", ",")+"]")...)
+	for _, path := range paths {
+		if got, err := read(t.Context(), path); err != nil || !slices.Equal(got.Uses, want.Uses) || !got.End.Equal(want.End) {
+			t.Errorf("%s: got %+v, %v", path, got, err)
+		}
+	}
+	if got, err := read(t.Context(), "testdata"); err != nil || len(got.Uses) != 1 || got.Uses[0].Requests != 6*want.Uses[0].Requests {
+		t.Errorf("the folder: got %+v, %v", got, err)
+	}
+}
+
+func TestAPipeIsRememberedAndAFileIsReadOn(t *testing.T) {
+	pipe, file := filepath.Join(t.TempDir(), "pipe"), files(t, line(1, ci, "file", "", ""))[0]
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	go func() { _ = os.WriteFile(pipe, []byte(line(0, ci, "pipe", "", "")), 0o600) }()
+	var reader Reader
+	for look := 1; look <= 3; look++ {
+		log, err := reader.Read(t.Context(), nil, []string{pipe, file})
+		if err != nil || len(log.Uses) != 2 || log.Uses[0].Requests != 1 || log.Uses[1].Requests != look {
+			t.Fatalf("look %d: got %+v, %v", look, log.Uses, err)
+		}
+		appendTo(t, file, line(2, ci, "file", "", ""))
+	}
+}
+
+func appendTo(t testing.TB, path, text string) {
+	t.Helper()
+	file, err := os.OpenFile(path, os.O_APPEND|os.O_WRONLY|os.O_CREATE, 0o600)
+	if err == nil {
+		_, err = io.WriteString(file, text)
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestReadRefuses(t *testing.T) {
 	good := line(5, ci, "a", withID, "")
-	for want, paths := range map[string][]string{
-		"no such file":                 {filepath.Join(t.TempDir(), "missing")},
-		"is a directory":               {t.TempDir()},
-		"has no audit events":          files(t, `{"message":`+fmt.Sprintf("%q", good)+"}\n"),
-		"line 2 is not an audit event": files(t, good+good[:300]+"\n"+good),
-		"unexpected EOF":               files(t, zipped(t, strings.Repeat(good, 100))[:400]),
+	for name, test := range map[string]struct{ path, want string }{
+		"missing":           {filepath.Join(t.TempDir(), "missing"), "no such file"},
+		"empty folder":      {t.TempDir(), "has no audit events"},
+		"empty file":        {files(t, "")[0], "is empty"},
+		"other JSON":        {files(t, `{"message":"hello"}`+"\n")[0], "has no audit events"},
+		"flattened":         {files(t, `{"auditID":"1","user.username":"`+ci+`"}`+"\n")[0], "has no audit events"},
+		"torn":              {files(t, good+good[:300]+"\n"+good)[0], "line 2 is not an audit event"},
+		"torn at its start": {files(t, good+good[100:])[0], "line 2 is not an audit event"},
+		"cut by a shipper":  {files(t, good+fmt.Sprintf(`{"log":%q}`+"\n", good[:300]))[0], "line 2 is not an audit event"},
+		"cut gzip":          {files(t, zipped(t, strings.Repeat(good, 100))[:400])[0], "unexpected EOF"},
+		"cut document":      {files(t, "{\n\"events\": [")[0], "not valid JSON"},
 	} {
-		if _, err := Read(t.Context(), paths); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), paths[0]) {
-			t.Errorf("got %v, want %s", err, want)
+		if _, err := read(t.Context(), test.path); err == nil || !strings.Contains(err.Error(), test.want) || !strings.Contains(err.Error(), test.path) {
+			t.Errorf("%s: got %v, want %s", name, err, test.want)
 		}
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Read(ctx, files(t, strings.Repeat(good, 2000))); !errors.Is(err, context.Canceled) {
-		t.Errorf("after a cancel: %v", err)
+	if _, err := read(ctx, files(t, good)...); err == nil {
+		t.Error("no error after a cancel")
 	}
 }
 
 func TestTooManyTokens(t *testing.T) {
-	tally, e := newTally(), event{}
-	for i := range maxTokens + 1 {
-		e.Annotations.Issued = fmt.Sprint(i)
-		if err := tally.add(&e); (err != nil) != (i == maxTokens) {
+	tally, e := newTally(), event{User: &user{Username: ci}}
+	for i := range maxUses + 1 {
+		e.User.Extra.Credential = []string{fmt.Sprint(i)}
+		if _, err := tally.add(&e, ""); (err != nil) != (i == maxUses) {
 			t.Fatalf("token %d: %v", i, err)
 		}
 	}
@@ -125,43 +193,40 @@ func TestTooManyTokens(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	f.Add(line(90, ci, "a", withPod, staleNote))
-	f.Add("\x1f\x8b\x08")
+	f.Add(`x {"a":["{\"auditID\":1}"]}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		tally := newTally()
-		err := tally.read(t.Context(), strings.NewReader(line(1, ci, "a", withID, "")+text))
-		if len(tally.log().Uses) == 0 {
+		log, err := read(t.Context(), files(t, line(1, ci, "a", withID, "")+text)...)
+		if len(log.Uses) == 0 {
 			t.Errorf("what came before was lost: %v", err)
 		}
 	})
 }
 
-// BenchmarkRead reports the live heap after logs of growing length, from the same 100 callers.
-func BenchmarkRead(b *testing.B) {
-	var chunk strings.Builder
-	for i := range 1000 {
-		user := []string{ci, "system:node:a"}[i%2]
-		chunk.WriteString(line(i, user, "a", strings.Replace(withID, "=1", fmt.Sprint("=", i%200), 1), ""))
+func TestPolicy(t *testing.T) {
+	const everything = "- {level: Metadata}\n"
+	for rules, want := range map[string][2]bool{
+		everything: {true, true},
+		"- {level: None, users: [system:kube-proxy]}\n" + everything:                    {true, true},
+		"- {level: None, userGroups: [system:nodes], verbs: [get]}\n" + everything:      {true, true},
+		"- {level: None, userGroups: [system:nodes]}\n" + everything:                    {true, false},
+		"- {level: None, userGroups: ['system:serviceaccounts:other']}\n" + everything:  {true, true},
+		"- {level: None, users: ['" + ci + "'], verbs: [get]}\n" + everything:           {false, true},
+		"- {level: None, verbs: [watch]}\n" + everything:                                {false, true},
+		"- {level: None, nonResourceURLs: [/version]}\n" + everything:                   {false, true},
+		"- {level: None, resources: [{group: '', resources: [events]}]}\n" + everything: {false, true},
+		"- {level: None, resources: [{group: ''}]}\n" + everything:                      {false, false},
+		"- {level: Metadata, verbs: [create]}\n":                                        {false, true},
+		"- {level: Metadata, namespaces: [ci]}\n":                                       {false, false},
+		"- {level: Metadata, omitStages: [ResponseStarted]}\n":                          {false, false},
+		"- {level: Metadata, userGroups: [system:serviceaccounts]}\n- {level: None}\n":  {true, false},
+		strings.SplitN(TemporaryPolicy, "rules:\n", 2)[1]:                               {true, true},
+	} {
+		p, err := ParsePolicy("kind: Policy\nrules:\n" + rules)
+		if got := [2]bool{p.LogsAccount("ci/deploy"), p.LogsRenewals()}; err != nil || got != want {
+			t.Errorf("%s: got %v, %v; want %v", rules, got, err, want)
+		}
 	}
-	for _, thousands := range []int{10, 100, 1000} {
-		b.Run(fmt.Sprintf("events=%d000", thousands), func(b *testing.B) {
-			b.SetBytes(int64(chunk.Len() * thousands))
-			var tally *tally
-			for b.Loop() {
-				readers := make([]io.Reader, thousands)
-				for i := range readers {
-					readers[i] = strings.NewReader(chunk.String())
-				}
-				tally = newTally()
-				if err := tally.read(b.Context(), io.MultiReader(readers...)); err != nil {
-					b.Fatal(err)
-				}
-			}
-			var stats runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&stats)
-			b.ReportMetric(float64(stats.HeapAlloc)/(1<<20), "live-MiB")
-			b.ReportMetric(float64(stats.HeapSys)/(1<<20), "peak-heap-MiB")
-			b.ReportMetric(float64(len(tally.uses)), "tokens")
-		})
+	if p, err := ParsePolicy("kind: Pod"); err == nil || p.LogsAccount("ci/deploy") {
+		t.Error("what is no policy logs something")
 	}
 }

@@ -26,6 +26,8 @@ type Claims struct {
 	Account string
 	// PodUID is set if the token is bound to a pod, and so dies with it.
 	PodUID string
+	// ID is its jti, which tokens have from Kubernetes 1.30. Audit logs name a token by it.
+	ID string
 	// Issued and Expires are zero if the token doesn't say.
 	Issued, Expires time.Time
 }
@@ -49,6 +51,7 @@ func Account(user string) (string, bool) {
 func Parse(payload []byte) (Claims, error) {
 	var raw struct {
 		Issuer     string  `json:"iss"`
+		ID         string  `json:"jti"`
 		Subject    string  `json:"sub"`
 		Issued     float64 `json:"iat"`
 		Expires    float64 `json:"exp"`
@@ -68,6 +71,7 @@ func Parse(payload []byte) (Claims, error) {
 	return Claims{
 		Issuer:  raw.Issuer,
 		Account: account,
+		ID:      raw.ID,
 		PodUID:  raw.Kubernetes.Pod.UID,
 		Issued:  date(raw.Issued),
 		Expires: date(raw.Expires),

@@ -21,8 +21,9 @@ type Question struct {
 	// SwitchTime is zero in a forecast.
 	SwitchTime time.Time
 	Strict     bool
-	Window     time.Duration
-	// NodeProbe, ScanSecrets and AuditLogs say which sources were consulted.
+	// Window is how long the stale-token counters must stay flat. Zero means a minute more than Facts.LongestWatch.
+	Window time.Duration
+	// NodeProbe, ScanSecrets and AuditLogs say which sources were consulted. The last is about shipped logs.
 	NodeProbe, ScanSecrets, AuditLogs bool
 }
 
@@ -32,8 +33,8 @@ type Facts struct {
 	Now time.Time
 	// Pods are all that are neither finished nor mirror pods.
 	Pods []*Pod
-	// Finished has the UIDs of the other pods. Tokens that are bound to them are still valid.
-	Finished map[string]bool
+	// Finished has the other pods by UID, and when each ended if that is known. Tokens that are bound to them are still valid.
+	Finished map[string]time.Time
 	// Nodes has every Node that exists, by name.
 	Nodes map[string]*Node
 	// HasAccount reports whether the ServiceAccount NAMESPACE/NAME exists.
@@ -54,8 +55,15 @@ type Facts struct {
 	Opened, Counters []issuer.Counters
 	CountersErr      error
 
+	// LongestWatch is how long any server keeps a watch that asks for no time-out.
+	LongestWatch time.Duration
+
+	// Audit.Servers is empty if no server keeps a log, and else has every server. AuditErr is about shipped logs.
 	Audit    audit.Log
 	AuditErr error
+
+	// Self is nil unless this run is known to the cluster as a service account.
+	Self *Self
 }
 
 // Pod is the little that is kept of a pod.
@@ -116,7 +124,9 @@ type Object struct {
 	Namespace string
 	// Changed is when its data was last written, as far as it tells.
 	Created, Changed time.Time
-	Tokens           []Pasted
+	// Managed is true for a Secret of the type whose legacy token Kubernetes writes.
+	Managed bool
+	Tokens  []Pasted
 }
 
 // Pasted is a token under one key of an Object.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/pkg/issuer"
 )
@@ -19,7 +20,9 @@ var (
 	checkHost    = check.HoldersHost
 	checkSecrets = check.HoldersSecrets
 	checkStale   = check.HoldersStale
+	checkWindow  = check.HoldersWindow
 	checkOutside = check.HoldersOutside
+	checkSelf    = check.HoldersSelf
 )
 
 const (
@@ -30,6 +33,7 @@ const (
 	patience = 25 * time.Hour
 
 	refreshCommand = "`issuer-migrate refresh --yes`"
+	neededCommand  = "`issuer-migrate refresh --needed --yes`"
 )
 
 // Answer is the outcome of Judge.
@@ -49,11 +53,17 @@ type judge struct {
 	byUID    map[string]*Pod
 	// stored has the Objects by namespace and reference.
 	stored map[string]map[Reference]*Object
-	// caught has the last time at which the audit logs show a pod, by UID, using an outgoing token.
-	caught map[string]time.Time
-	window window
-	// leaning counts the pods whose verdict depends on the window.
-	leaning int
+	// byID has the tokens of objects and host files, and copies has the latter by account.
+	byID   map[string]claims.Claims
+	copies map[string]hostCopies
+	// podUses has the tokens that the logs show, by the UID of a running pod.
+	podUses map[string][]*audit.Use
+	logs    coverage
+	// renewalsLogged is true if the logs have every token that a kubelet got since the switch time.
+	renewalsLogged bool
+	window         window
+	// leaning counts the pods whose verdict depends on the window, and logged those that the logs clear.
+	leaning, logged int
 	// toReplace has the pods for which a new pod is the remedy.
 	toReplace []*Pod
 	// texts lets thousands of pods share a sentence.
@@ -64,22 +74,29 @@ type judge struct {
 // Without a switch time it forecasts: whatever has a token holds, the checks
 // say only what could not be seen and what evictions would cost, and the gate is never open.
 func Judge(q Question, f Facts) Answer {
+	q.Window = cmp.Or(q.Window, f.LongestWatch+time.Minute) // a client takes a moment to open the next watch
 	j := &judge{
 		Question: q, Facts: f,
 		holders:  make([]issuer.Holder, 0, len(f.Pods)+len(f.Objects)),
 		findings: map[string]issuer.Checks{},
 		byUID:    make(map[string]*Pod, len(f.Pods)),
 		stored:   map[string]map[Reference]*Object{},
-		caught:   map[string]time.Time{},
+		byID:     map[string]claims.Claims{},
+		copies:   map[string]hostCopies{},
+		podUses:  map[string][]*audit.Use{},
+		logs:     coverageOf(f),
 		window:   staleWindow(q, f),
 		texts:    map[string]string{},
 	}
 	for _, pod := range f.Pods {
 		j.byUID[pod.UID] = pod
 	}
+	j.renewalsLogged = j.logs.hasRenewals(q.SwitchTime)
+	j.indexTokens()
 	// The pods' verdicts build on what the first two find.
 	j.judgeObjects()
 	j.judgeCallers()
+	j.judgeSelf()
 	j.judgePods()
 	j.judgeNodes()
 	j.judgeWindow()
@@ -99,6 +116,7 @@ func (j *judge) checks() issuer.Checks {
 		{checkSecrets, "no Secret or ConfigMap has a token of the outgoing issuer"},
 		{checkStale, "no pod depends on the stale-token counter"},
 		{checkOutside, "the audit logs show no caller with a token of the outgoing issuer"},
+		{checkSelf, "this run's own credentials are no token of the outgoing issuer"},
 	} {
 		found := j.findings[row.id]
 		if len(found) == 0 && !j.forecast() {
@@ -107,7 +125,7 @@ func (j *judge) checks() issuer.Checks {
 		slices.SortStableFunc(found, func(a, b issuer.Check) int { return cmp.Compare(a.Subject, b.Subject) })
 		checks = append(checks, found...)
 	}
-	return checks
+	return append(checks, j.findings[checkWindow]...)
 }
 
 func (j *judge) forecast() bool {
@@ -125,6 +143,11 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 	if suspect && j.dropped() {
 		result, h.ClearsAt = issuer.Warn, time.Time{}
 		h.Evidence += "; no API server accepts that issuer any more"
+	}
+	if suspect && !j.dropped() {
+		h.Needs = cmp.Or(h.Needs, needOf(result, h))
+	} else {
+		h.Needs = ""
 	}
 	h.Evidence, h.Remedy = j.shared(h.Evidence), j.shared(h.Remedy)
 	j.holders = append(j.holders, h)
@@ -151,6 +174,16 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 	}
 	check.Message = fmt.Sprintf("%s %s%s: %s", noun, check.Subject, verb, h.Evidence)
 	j.note(check)
+}
+
+func needOf(result issuer.Result, h issuer.Holder) issuer.Need {
+	switch {
+	case result == issuer.Waiting:
+		return issuer.NeedsTime
+	case result == issuer.Fail && len(h.Replace) > 0:
+		return issuer.NeedsRestart
+	}
+	return issuer.NeedsPerson
 }
 
 func (j *judge) shared(text string) string {
@@ -195,7 +228,8 @@ func (j *judge) dead(c claims.Claims) string {
 // podGone reports whether a pod's object is gone. The tokens of a pod that has
 // only finished are still valid, and someone may have copied one.
 func (j *judge) podGone(uid string) bool {
-	return j.byUID[uid] == nil && !j.Finished[uid]
+	_, finished := j.Finished[uid]
+	return j.byUID[uid] == nil && !finished
 }
 
 // live reports whether a token is one that the drop would break.

@@ -42,9 +42,14 @@ func TestPods(t *testing.T) {
 		"counter rose":             {func(s *scene) { s.Counters[1].Stale++ }, outcome{holds, fails, "may be this one", true}},
 		"counter rose, pod is new": {func(s *scene) { s.Counters[1].Stale++; s.pod.Born = at(1) }, outcome{isClear, pass, "", false}},
 		"counters unread":          {func(s *scene) { s.CountersErr = errDenied }, outcome{unclear, isUnknown, "could not be read", true}},
-		"24 h token":               {custom, outcome{holds, fails, "24h token at /vault", true}},
+		"24 h token":               {custom, outcome{holds, waits, "24h token at /vault", true}},
+		"a token for a week":       {func(s *scene) { custom(s); s.pod.Tokens[1].Life = 7 * day }, outcome{holds, fails, "168h token", true}},
 		"24 h token, a day later": {
-			func(s *scene) { custom(s); s.Now = at(day + time.Hour); s.file(newIssuer, newIssuer) }, outcome{likely, pass, "", false},
+			func(s *scene) {
+				custom(s)
+				s.Now, s.Audit.End = at(day+time.Hour), at(day+time.Hour)
+				s.file(newIssuer, newIssuer)
+			}, outcome{likely, pass, "", false},
 		},
 		"only a 10 min token": {func(s *scene) { s.pod.Tokens[0].Life = 10 * time.Minute }, outcome{isClear, warn, "has expired", false}},
 		"3607 s, own audience, a week later": {
@@ -58,6 +63,7 @@ func TestPods(t *testing.T) {
 			func(s *scene) {
 				s.pod.Tokens, s.pod.Uses = nil, []Reference{{"Secret", "ci"}}
 				s.secret(at(-day), claims.Claims{Issuer: claims.LegacyIssuer, Account: "shop/minter"})
+				s.Objects[0].Managed = true
 			},
 			outcome{holds, fails, "may mint", true},
 		},
@@ -76,10 +82,14 @@ func TestPods(t *testing.T) {
 		"forecast":          {func(s *scene) { s.SwitchTime, s.pod.Born = time.Time{}, s.Now }, outcome{holds, waits, "without a restart", true}},
 		"forecast, empty":   {func(s *scene) { s.SwitchTime, s.Pods = time.Time{}, nil }, outcome{"", waits, "", false}},
 		"named in the audit log": {
-			func(s *scene) { s.Audit.Uses = []audit.Use{{PodUID: "uid", Issued: at(-time.Minute), Last: s.Now}} }, outcome{holds, fails, "audit logs", true},
+			func(s *scene) {
+				s.Audit.Uses = []audit.Use{{PodUID: "uid", Stale: true, Issued: at(-time.Minute), Last: s.Now}}
+			}, outcome{holds, fails, "audit logs", true},
 		},
 		"stale, but of the new issuer": {
-			func(s *scene) { s.Audit.Uses = []audit.Use{{PodUID: "uid", Issued: at(time.Minute), Last: s.Now}} }, outcome{likely, pass, "", false},
+			func(s *scene) {
+				s.Audit.Uses = []audit.Use{{PodUID: "uid", Stale: true, Issued: at(time.Minute), Last: s.Now}}
+			}, outcome{likely, pass, "", false},
 		},
 	}.run(t, "Pod")
 }
@@ -91,13 +101,22 @@ func TestUsersOfAReplacedToken(t *testing.T) {
 			s.secret(at(changed), c)
 		}
 	}
-	good := token(newIssuer, year)
+	good, legacy := token(newIssuer, year), claims.Claims{Issuer: claims.LegacyIssuer}
 	cases{
-		"older than the change":   {user(time.Minute, time.Hour, good), outcome{holds, fails, "Secret shop/ci", true}},
-		"in the same second":      {user(time.Hour, time.Hour, good), outcome{holds, fails, "Secret shop/ci", true}},
-		"newer than the change":   {user(time.Hour, time.Minute, good), outcome{isClear, pass, "", false}},
-		"not yet replaced":        {user(time.Minute, time.Hour, token(oldIssuer, year)), outcome{isClear, fails, "", false}},
-		"legacy beside its token": {user(time.Minute, time.Hour, claims.Claims{Issuer: claims.LegacyIssuer}), outcome{isClear, pass, "", false}},
+		"older than the change": {user(time.Minute, time.Hour, good), outcome{holds, fails, "Secret shop/ci", true}},
+		"in the same second":    {user(time.Hour, time.Hour, good), outcome{holds, fails, "Secret shop/ci", true}},
+		"newer than the change": {user(time.Hour, time.Minute, good), outcome{isClear, pass, "", false}},
+		"not yet replaced":      {user(time.Minute, time.Hour, token(oldIssuer, year)), outcome{isClear, fails, "", false}},
+		"a legacy token put in": {user(time.Minute, time.Hour, legacy), outcome{holds, fails, "Secret shop/ci", true}},
+		"a legacy Secret, written to": {
+			func(s *scene) { user(time.Minute, time.Hour, legacy)(s); s.Objects[0].Managed = true }, outcome{isClear, pass, "", false},
+		},
+		"made anew as a legacy Secret": {
+			func(s *scene) {
+				user(time.Minute, time.Hour, legacy)(s)
+				s.Objects[0].Managed, s.Objects[0].Created = true, at(time.Hour)
+			}, outcome{holds, fails, "Secret shop/ci", true},
+		},
 		"made together": {
 			func(s *scene) { user(time.Hour, time.Hour, good)(s); s.Objects[0].Created = at(time.Hour) }, outcome{isClear, pass, "", false},
 		},
@@ -123,7 +142,7 @@ func TestSecrets(t *testing.T) {
 		"account deleted":    {with(claims.Claims{Issuer: oldIssuer, Account: "shop/gone"}), outcome{isClear, warn, "no longer exists", false}},
 		"of a running pod":   {with(boundTo("uid")), outcome{holds, fails, "", false}},
 		"of a deleted pod":   {with(boundTo("other")), outcome{isClear, warn, "is gone", false}},
-		"of a finished pod":  {func(s *scene) { with(boundTo("other"))(s); s.Finished = map[string]bool{"other": true} }, outcome{holds, fails, "", false}},
+		"of a finished pod":  {func(s *scene) { with(boundTo("other"))(s); s.Finished = map[string]time.Time{"other": {}} }, outcome{holds, fails, "", false}},
 		"not searched":       {func(s *scene) { s.ScanSecrets = false }, outcome{"", warn, "", false}},
 		"not readable":       {func(s *scene) { s.ObjectsErr = errDenied }, outcome{"", isUnknown, "", false}},
 		"forecast with no issuer known": {
@@ -166,25 +185,71 @@ func TestWritersOf(t *testing.T) {
 
 func TestCallers(t *testing.T) {
 	use := func(issued time.Time, first, last time.Duration) audit.Use {
-		return audit.Use{Account: "shop/web", Agent: "deploy/1", Address: "192.0.2.7", Issued: issued, First: at(first), Last: at(last)}
+		return audit.Use{Account: "shop/web", ID: "id", Agent: "deploy/1", Address: "192.0.2.7", Issued: issued, First: at(first), Last: at(last)}
 	}
 	with := func(uses ...audit.Use) func(*scene) { return func(s *scene) { s.Audit.Uses = uses } }
 	var undated time.Time
 	fresh := use(at(time.Hour), time.Hour, 2*time.Hour)
+	finished := func(ended time.Duration) func(*scene) {
+		return func(s *scene) {
+			with(use(at(-day), 0, time.Hour))(s)
+			s.Audit.Uses[0].PodUID, s.Finished = "job", map[string]time.Time{"job": at(ended)}
+		}
+	}
+	self := func(c claims.Claims, reloads bool) func(*scene) { return func(s *scene) { s.Self = &Self{c, reloads} } }
 	stranger := fresh
 	stranger.Agent = "other"
 	cases{
-		"issued before":            {with(use(at(-day), time.Minute, time.Minute)), outcome{holds, fails, `"deploy/1" called from 192.0.2.7`, false}},
-		"used before and after":    {with(use(undated, -time.Hour, time.Hour)), outcome{holds, fails, "", false}},
-		"issued after":             {with(fresh), outcome{"", pass, "", false}},
-		"undated":                  {with(use(undated, time.Minute, time.Hour)), outcome{unclear, isUnknown, "don't show", false}},
-		"silent since":             {with(use(undated, -day, -time.Hour)), outcome{unclear, warn, "not since", false}},
-		"moved on":                 {with(use(at(-day), 0, time.Hour), fresh), outcome{likely, pass, "", false}},
-		"uses both":                {with(use(at(-day), 0, 119*time.Minute), fresh), outcome{holds, fails, "", false}},
-		"another client moved on":  {with(use(at(-day), 0, time.Hour), stranger), outcome{holds, fails, "", false}},
-		"legacy":                   {with(audit.Use{Account: "shop/web", Legacy: true, Last: at(1)}), outcome{isClear, pass, "legacy", false}},
-		"account deleted":          {with(audit.Use{Account: "shop/gone", Last: at(1)}), outcome{isClear, warn, "", false}},
-		"token of a deleted pod":   {with(audit.Use{Account: "shop/web", PodUID: "other", Last: at(1)}), outcome{"", pass, "", false}},
+		"issued before":                    {with(use(at(-day), time.Minute, time.Minute)), outcome{holds, fails, `"deploy/1" called from 192.0.2.7`, false}},
+		"used before and after":            {with(use(undated, -time.Hour, time.Hour)), outcome{holds, fails, "", false}},
+		"issued after":                     {with(fresh), outcome{"", pass, "", false}},
+		"undated":                          {with(use(undated, time.Minute, time.Hour)), outcome{unclear, isUnknown, "don't show", false}},
+		"silent since":                     {with(use(undated, -day, -time.Hour)), outcome{unclear, warn, "not since", false}},
+		"moved on":                         {with(use(at(-day), 0, time.Hour), fresh), outcome{likely, pass, "", false}},
+		"uses both":                        {with(use(at(-day), 0, 119*time.Minute), fresh), outcome{holds, fails, "", false}},
+		"another client moved on":          {with(use(at(-day), 0, time.Hour), stranger), outcome{holds, fails, "", false}},
+		"legacy":                           {with(audit.Use{Account: "shop/web", Legacy: true, Last: at(1)}), outcome{isClear, pass, "legacy", false}},
+		"account deleted":                  {with(audit.Use{Account: "shop/gone", Last: at(1)}), outcome{isClear, warn, "", false}},
+		"token of a deleted pod":           {with(audit.Use{Account: "shop/web", PodUID: "other", Last: at(1)}), outcome{"", pass, "", false}},
+		"before 1.30":                      {with(audit.Use{Account: "shop/web", First: at(-time.Hour), Last: at(time.Hour)}), outcome{unclear, isUnknown, "1.30", false}},
+		"issued by a server of the switch": {with(audit.Use{Account: "shop/web", Issuer: newIssuer, Issued: at(-time.Minute), Last: at(time.Hour)}), outcome{"", pass, "", false}},
+		"only just moved on":               {with(use(at(-day), 0, 118*time.Minute), use(at(118*time.Minute), 119*time.Minute, 2*time.Hour)), outcome{holds, waits, "only just", false}},
+		"a steady client moved on": {
+			func(s *scene) {
+				with(use(at(-day), 0, 118*time.Minute), use(at(118*time.Minute), 119*time.Minute, 2*time.Hour))(s)
+				s.Audit.Uses[0].Requests = 7000
+			}, outcome{likely, pass, "", false},
+		},
+		"moved on, but for a watch": {
+			func(s *scene) { with(use(at(-day), 0, time.Hour), fresh)(s); s.Audit.Uses[0].WatchEnds = at(day) }, outcome{holds, fails, "watch", false},
+		},
+		"a CNI plugin whose file is renewed": {
+			func(s *scene) {
+				with(use(at(-day), 0, time.Hour))(s)
+				s.reading.Copies = []probe.Copy{{Claims: claims.Claims{Issuer: newIssuer, Account: "shop/web", Issued: at(time.Hour)}}}
+			},
+			outcome{"", pass, "", false},
+		},
+		"a token of that account that is no file's": {
+			func(s *scene) {
+				with(use(at(-day), 0, time.Hour))(s)
+				s.reading.Copies = []probe.Copy{{Claims: claims.Claims{Issuer: newIssuer, Account: "shop/web", Issued: at(time.Minute)}}}
+			},
+			outcome{holds, fails, "", false},
+		},
+		"a pod that has finished since": {finished(time.Hour), outcome{"", pass, "", false}},
+		"the token of a finished pod":   {finished(time.Minute), outcome{holds, fails, "", false}},
+		"logs end long ago":             {func(s *scene) { s.Audit.End = at(time.Hour) }, outcome{"", isUnknown, "", false}},
+		"a server's log can't be read": {
+			func(s *scene) { s.AuditLogs, s.Audit.Servers = false, []audit.Coverage{{Err: errDenied}} }, outcome{"", warn, "", false},
+		},
+		"our own token":              {self(token(oldIssuer, year), false), outcome{holds, fails, "own kubeconfig", false}},
+		"our own, of the new issuer": {self(token(newIssuer, year), false), outcome{"", pass, "", false}},
+		"our own, added by a proxy":  {self(claims.Claims{Account: "shop/web", ID: "id"}, false), outcome{unclear, isUnknown, "adds that token", false}},
+		"the same, and seen being issued": {
+			func(s *scene) { self(claims.Claims{Account: "shop/web", ID: "id"}, false)(s); with(fresh)(s) }, outcome{"", pass, "", false},
+		},
+		"that of our pod":          {self(claims.Claims{Issuer: oldIssuer, PodUID: "job", Issued: at(100 * time.Minute)}, true), outcome{holds, waits, "kubelet", false}},
 		"no logs":                  {func(s *scene) { s.AuditLogs = false }, outcome{"", warn, "", false}},
 		"unreadable":               {func(s *scene) { s.AuditErr = errDenied }, outcome{"", isUnknown, "", false}},
 		"logs end with the switch": {func(s *scene) { s.Audit.End = switched }, outcome{"", isUnknown, "", false}},

@@ -130,6 +130,7 @@ func (j *judge) unreadNode(name string, err error) {
 		h.Remedy = "Repair or replace the node. If probes are refused, use --probe-namespace for a namespace whose Pod Security level is privileged, " +
 			"or --probe-image for a busybox that nodes can pull. --node-probe=false goes by pod ages instead."
 	}
+	h.Needs = needOf(result, h)
 	j.holders = append(j.holders, h)
 	j.note(issuer.Check{
 		ID: checkNodes, Result: result, Subject: name, Remedy: h.Remedy, Until: h.ClearsAt,
@@ -158,7 +159,7 @@ func (j *judge) judgeCopy(node *Node, found probe.Copy, candidates []*Pod) {
 		h.Evidence = fmt.Sprintf("%s has a token %s", found.Path, describe(found.Claims))
 		h.Remedy = "No pod on the node is known to write that file. Remove it if its plugin is gone, or replace the node."
 		if len(writers) > 0 {
-			h.Remedy = "Replace the pod that writes it: " + refreshCommand + ". If the file stays as it is, look into that pod, or remove the file if its plugin is gone."
+			h.Remedy = "Replace the pod that writes it: " + neededCommand + ". If the file stays as it is, look into that pod, or remove the file if its plugin is gone."
 		}
 		for _, writer := range writers {
 			h.Replace = append(h.Replace, writer.PodRef)

@@ -70,7 +70,7 @@ func TestOldPodsOnALeavingNodeKeepTheGateShutWithoutFailing(t *testing.T) {
 			s.NodeProbe, s.Nodes["node"].Reading = false, nil
 		}), outcome{issuer.Holds, issuer.Waiting, "its node is leaving", false}},
 		"marked for removal, which may never happen": {
-			system(func(s *scene) { s.Nodes["node"].State = kube.NodeLeaving }), outcome{issuer.Holds, issuer.Waiting, "Replace it", true},
+			system(func(s *scene) { s.Nodes["node"].State = kube.NodeLeaving }), outcome{issuer.Holds, issuer.Waiting, "replace it", true},
 		},
 		"marked for removal, and cleared": {func(s *scene) { s.Nodes["node"].State = kube.NodeLeaving }, outcome{issuer.Likely, issuer.Pass, "renewed", false}},
 		"silent for long":                 {unprobed(kube.NodeSettled, "silent", errNoAnswer), outcome{issuer.Unclear, issuer.Unknown, "did not see", true}},

@@ -51,7 +51,7 @@ func (j *judge) judgeObject(object *Object) {
 		result, h.Verdict = issuer.Fail, issuer.Holds
 		h.Evidence = fmt.Sprintf("key %s has a token %s", token.Key, describe(token.Claims))
 		h.Remedy = "Put a token that was minted after the switch time in its place, here and wherever it was copied to. " +
-			"Then replace the pods that use it: " + refreshCommand + "."
+			"Then replace the pods that use it: " + neededCommand + "."
 		if !token.Expires.IsZero() && token.Expires.Sub(j.Now) <= patience && !j.forecast() {
 			result, h.ClearsAt = issuer.Waiting, token.Expires.Add(leeway)
 		}
@@ -99,12 +99,15 @@ func (j *judge) pastedInto(pod *Pod) string {
 			continue
 		}
 		for _, token := range object.Tokens {
-			if token.Legacy() || j.outgoing(token.Claims) || j.refused(token.Issuer) {
+			if !token.Legacy() && (j.outgoing(token.Claims) || j.refused(token.Issuer)) {
 				continue
 			}
 			// Within one second the order is not known, but an object that was
 			// never changed has no earlier version.
 			changed := later(object.Changed, token.Issued)
+			if object.Managed {
+				changed = object.Created // it has had that token, or none, from the start
+			}
 			if pod.Born.Before(changed) || pod.Born.Equal(changed) && changed.After(object.Created) {
 				return fmt.Sprintf("it is older than the token in %s %s/%s, and may have read the one before", object.Kind, object.Namespace, object.Name)
 			}

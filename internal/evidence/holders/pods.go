@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -18,6 +19,8 @@ type ruling struct {
 	// remedy is empty where replacing the pod is the remedy.
 	remedy   string
 	clearsAt time.Time
+	// expires is true if what it waits for is the end of a custom token.
+	expires bool
 }
 
 func cleared(evidence string) ruling {
@@ -39,6 +42,10 @@ type files struct {
 	// renewed is true if all that the pod asks for were seen, and none is outgoing.
 	renewed bool
 	issuer  string
+	// issued is that of the outgoing token, or else of the newest.
+	issued time.Time
+	// ids are those of all its tokens, and freshIDs of those whose issuer stays.
+	ids, freshIDs []string
 }
 
 func (j *judge) filesOf(pod *Pod) files {
@@ -53,12 +60,20 @@ func (j *judge) filesOf(pod *Pod) files {
 			continue // a Secret that is projected along with them, and judged as one
 		}
 		own++
-		if j.outgoing(c) && (c.Expires.IsZero() || !j.Now.After(c.Expires.Add(leeway))) {
-			return files{outgoing: true, issuer: c.Issuer}
+		if c.ID != "" {
+			f.ids = append(f.ids, c.ID)
 		}
-		f.issuer = c.Issuer
+		if c.ID != "" && !j.outgoing(c) {
+			f.freshIDs = append(f.freshIDs, c.ID)
+		}
+		switch {
+		case j.outgoing(c) && (c.Expires.IsZero() || !j.Now.After(c.Expires.Add(leeway))):
+			f.outgoing, f.issuer, f.issued = true, c.Issuer, c.Issued
+		case !f.outgoing:
+			f.issuer, f.issued = c.Issuer, later(f.issued, c.Issued)
+		}
 	}
-	f.renewed = own > 0 && own >= len(pod.Tokens)
+	f.renewed = !f.outgoing && own > 0 && own >= len(pod.Tokens)
 	return f
 }
 
@@ -86,9 +101,17 @@ func (j *judge) judgePods() {
 				h.Issuer = j.Outgoing
 			}
 			if r.remedy == "" {
-				h.Remedy, h.Replace = replacing(pod), []issuer.PodRef{pod.PodRef}
+				h.Remedy, h.Replace = j.replacing(pod, r), []issuer.PodRef{pod.PodRef}
 				j.toReplace = append(j.toReplace, pod)
 			}
+		}
+		switch {
+		case r.verdict == issuer.Likely && !pod.Ours:
+			h.Replace = []issuer.PodRef{pod.PodRef} // for those who want proof
+		case r.result == issuer.Fail && pod.Obstacle != nil:
+			h.Needs = issuer.NeedsPerson
+		case r.result == issuer.Waiting && r.expires:
+			h.Needs = issuer.NeedsExpiry
 		}
 		j.add(checkPods, r.result, h)
 	}
@@ -101,18 +124,35 @@ func (j *judge) judgePods() {
 	}
 }
 
-// needsProof reports whether only a new pod clears this one. node-local-dns is a
+// needsProof reports whether the stale-token window is too little to clear this pod. node-local-dns is a
 // system pod, but it clears as an application does, because a restart is an outage for its node.
 func (p *Pod) needsProof() bool {
 	return p.System && !kube.IsNodeLocalDNS(p.Workload)
 }
 
-// replacing says how to get a new pod in place of this one.
-func replacing(pod *Pod) string {
-	if pod.Obstacle != nil {
-		return "It can't be evicted, because " + pod.Obstacle.Cause + ". " + pod.Obstacle.Remedy
+// replacing is the remedy for a pod that a new one would clear.
+func (j *judge) replacing(pod *Pod, r ruling) string {
+	wait := "Nothing: it can clear by itself. "
+	if r.result != issuer.Waiting {
+		wait = ""
 	}
-	return "Replace it: " + refreshCommand + "."
+	switch {
+	case pod.Obstacle != nil:
+		return wait + "It can't be evicted, because " + pod.Obstacle.Cause + ". " + pod.Obstacle.Remedy
+	case j.forecast() && r.expires:
+		return wait + "After the switch, `--refresh needed` replaces it unless --wait lasts that long."
+	case j.forecast() && wait != "":
+		return wait + "After the switch, `--refresh needed` replaces it only if it doesn't."
+	case j.forecast():
+		return "Nothing yet. After the switch, `--refresh needed` replaces it."
+	case r.expires:
+		return wait + "To be done sooner, replace it: " + neededCommand + "."
+	case wait != "":
+		return wait + "To be done sooner, replace it: " + refreshCommand + "."
+	case r.result == issuer.Unknown:
+		return "See to what could not be read, or replace it: " + refreshCommand + "."
+	}
+	return "Replace it: " + neededCommand + "."
 }
 
 // rule returns false for a pod that has no token of any kind.
@@ -197,22 +237,55 @@ func (j *judge) ruleRunning(pod *Pod, seen files) ruling {
 	if i := slices.IndexFunc(tokens, func(t Token) bool { return t.SubPath }); i >= 0 {
 		return blocked(j.predates() + ", and it mounts " + tokens[i].Path + " with subPath, which is never renewed")
 	}
-	if i := slices.IndexFunc(tokens, func(t Token) bool { return !t.counted() }); i >= 0 {
-		return blocked(fmt.Sprintf("%s; no counter shows the use of its %s token at %s", evidence, span(tokens[i].Life), tokens[i].Path))
+	if how := j.holdsOn(pod, seen); how != "" {
+		return blocked(how)
 	}
-	switch at, caught := j.caught[pod.UID]; {
-	case caught:
-		return blocked("the audit logs show it using a token from before the switch time at " + stamp(at))
-	case pod.needsProof():
-		return blocked(evidence + "; a system pod must be proven clear")
+	custom := slices.DeleteFunc(slices.Clone(tokens), Token.counted)
+	switch {
+	case pod.needsProof() && (pod.CNI || len(custom) > 0 || !j.logs.has(pod.Account)):
+		return blocked(evidence + systemProof)
 	case j.Strict:
 		return blocked(evidence + "; --strict asks for a new pod")
+	case len(custom) > 0:
+		return j.ruleCustom(evidence, custom)
 	case j.forecast():
 		return waiting(evidence+", the default one, which can clear without a restart", time.Time{})
 	case seen.outgoing && j.Now.After(j.SwitchTime.Add(audit.StaleAfter)):
 		return blocked(evidence + ", which kubelet should have renewed by now")
 	}
-	return j.ruleByWindow(evidence, seen)
+	if r, ok := j.ruleByLogs(pod, seen); ok {
+		return r
+	}
+	if pod.needsProof() {
+		return blocked(evidence + systemProof)
+	}
+	r := j.ruleByWindow(evidence, seen)
+	if use := j.openWatch(pod, seen); use != nil && r.verdict == issuer.Likely {
+		return blocked(keepsWatch(use) + ", which outlasts the window")
+	}
+	return r
+}
+
+const systemProof = "; a system pod must be proven clear"
+
+// ruleCustom judges a pod with tokens whose use no counter shows. Each clears when its last old copy expires.
+func (j *judge) ruleCustom(evidence string, custom []Token) ruling {
+	life := func(t Token) time.Duration {
+		if t.Life == audit.StaleAfter {
+			return 365 * 24 * time.Hour // see expired
+		}
+		return t.Life
+	}
+	token := slices.MaxFunc(custom, func(a, b Token) int { return cmp.Compare(life(a), life(b)) })
+	evidence = fmt.Sprintf("%s; no counter shows the use of its %s token at %s", evidence, span(token.Life), token.Path)
+	if life(token) > patience {
+		return blocked(evidence)
+	}
+	r := waiting(evidence+", so that has to expire", time.Time{})
+	if r.expires = true; !j.forecast() {
+		r.clearsAt = j.SwitchTime.Add(token.Life + leeway + time.Second)
+	}
+	return r
 }
 
 // ruleByWindow judges a pod that has only default tokens.

@@ -49,12 +49,13 @@ func newScene() *scene {
 	}
 	s.Facts = Facts{
 		Now: at(2 * time.Hour), Pods: []*Pod{s.pod},
-		Nodes:      map[string]*Node{"node": {Name: "node", Created: at(-day), Reading: s.reading}},
-		HasAccount: func(account string) bool { return account != "shop/gone" },
-		Mints:      func(account string) bool { return account == "shop/minter" },
-		Opened:     counters(at(90*time.Minute), 7, 3),
-		Counters:   counters(at(2*time.Hour), 7, 3),
-		Audit:      audit.Log{End: at(2 * time.Hour)},
+		Nodes:        map[string]*Node{"node": {Name: "node", Created: at(-day), Reading: s.reading}},
+		HasAccount:   func(account string) bool { return account != "shop/gone" },
+		Mints:        func(account string) bool { return account == "shop/minter" },
+		Opened:       counters(at(90*time.Minute), 7, 3),
+		Counters:     counters(at(2*time.Hour), 7, 3),
+		LongestWatch: 15 * time.Minute,
+		Audit:        audit.Log{End: at(2 * time.Hour)},
 	}
 	return s
 }
@@ -96,7 +97,7 @@ type outcome struct {
 	verdict  issuer.Verdict // empty: it is no holder
 	gate     issuer.Result  // the worst result
 	evidence string         // a part of the evidence or the remedy
-	replace  bool
+	replace  bool           // of a holder that stands in the way
 }
 
 type cases map[string]struct {
@@ -114,9 +115,12 @@ func (all cases) run(t *testing.T, kind string) {
 		if i := slices.IndexFunc(answer.Holders, func(h issuer.Holder) bool { return h.Kind == kind }); i >= 0 {
 			h = answer.Holders[i]
 		}
-		got := outcome{h.Verdict, worst(answer.Checks), h.Evidence + " " + h.Remedy, len(h.Replace) > 0}
+		got := outcome{h.Verdict, worst(answer.Checks), h.Evidence + " " + h.Remedy, len(h.Replace) > 0 && h.Verdict != issuer.Likely}
 		if strings.Contains(got.evidence, test.want.evidence) {
 			got.evidence = test.want.evidence
+		}
+		if h.Kind == "Pod" && h.Verdict == issuer.Likely && len(h.Replace) == 0 && !s.pod.Ours {
+			t.Errorf("%s: --refresh all would skip it", name)
 		}
 		if got != test.want {
 			t.Errorf("%s:\n got %+v\nwant %+v\n%+v", name, got, test.want, answer.Checks)

@@ -23,7 +23,9 @@ func Objects(ctx context.Context, client kubernetes.Interface) ([]holders.Object
 	// Helm's records of releases are large and compressed, and nothing authenticates with them.
 	options := metav1.ListOptions{FieldSelector: "type!=helm.sh/release.v1"}
 	secrets, secretsErr := kube.CollectLarge(ctx, client.CoreV1().RESTClient(), "secrets", options, func(s *corev1.Secret) (holders.Object, bool) {
-		return object("Secret", &s.ObjectMeta, search(s.Data))
+		found, ok := object("Secret", &s.ObjectMeta, search(s.Data))
+		found.Managed = s.Type == corev1.SecretTypeServiceAccountToken
+		return found, ok
 	})
 	if secretsErr != nil {
 		secretsErr = fmt.Errorf("listing Secrets: %w", secretsErr)

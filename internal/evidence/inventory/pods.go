@@ -24,12 +24,13 @@ import (
 // clockSkew is the allowance for times that a node's clock may have set.
 const clockSkew = time.Minute
 
-// Pods returns the pods that run or may yet run, and the UIDs of the others.
-func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventory, systemNamespaces []string) ([]*holders.Pod, map[string]bool, error) {
+// Pods returns the pods that run or may yet run, and by UID when the others ended.
+func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventory, systemNamespaces []string) ([]*holders.Pod, map[string]time.Time, error) {
 	type item struct {
-		pod *holders.Pod
-		uid string
-		err error
+		pod   *holders.Pod
+		uid   string
+		ended time.Time
+		err   error
 	}
 	lister := podLister{client: client.CoreV1().RESTClient()}
 	items, err := kube.Collect(ctx, lister.list, metav1.ListOptions{}, func(encoded *runtime.Unknown) (item, bool) {
@@ -38,7 +39,7 @@ func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventor
 			return item{err: err}, true
 		}
 		if kube.IsMirror(&pod) || kube.IsFinished(&pod) {
-			return item{uid: string(pod.UID)}, true
+			return item{uid: string(pod.UID), ended: ended(&pod)}, true
 		}
 		kept := slim(&pod, systemNamespaces)
 		kept.Obstacle = known.Obstacle(&pod)
@@ -47,18 +48,28 @@ func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventor
 	if err != nil {
 		return nil, nil, fmt.Errorf("listing pods: %w", err)
 	}
-	pods, finished := make([]*holders.Pod, 0, len(items)), map[string]bool{}
+	pods, finished := make([]*holders.Pod, 0, len(items)), map[string]time.Time{}
 	for _, item := range items {
 		switch {
 		case item.err != nil:
 			return nil, nil, fmt.Errorf("decoding a pod: %w", item.err)
 		case item.pod == nil:
-			finished[item.uid] = true
+			finished[item.uid] = item.ended
 		default:
 			pods = append(pods, item.pod)
 		}
 	}
 	return pods, finished, nil
+}
+
+// ended returns when a pod's last container ended, or zero.
+func ended(pod *corev1.Pod) (last time.Time) {
+	for _, status := range kube.Statuses(pod) {
+		if end := status.State.Terminated; end != nil && end.FinishedAt.After(last) {
+			last = end.FinishedAt.Time
+		}
+	}
+	return last
 }
 
 // AWSUsers returns the unfinished pods that mount a token meant for STS.

@@ -1,9 +1,11 @@
 package apiserver
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -16,10 +18,11 @@ type flags struct {
 	audiences  []string
 	advertised string
 	port       int
+	settings   Settings
 }
 
 func parseFlags(pod *corev1.Pod) flags {
-	f := flags{port: 6443}
+	f := flags{port: 6443, settings: Settings{LongestWatch: DefaultLongestWatch}}
 	containers := pod.Spec.Containers
 	if len(containers) == 0 {
 		return f
@@ -41,6 +44,19 @@ func parseFlags(pod *corev1.Pod) flags {
 			f.audiences = append(f.audiences, strings.Split(value, ",")...)
 		case "--advertise-address":
 			f.advertised = value
+		case "--audit-log-path":
+			f.settings.AuditLog = value
+		case "--audit-policy-file":
+			f.settings.AuditPolicy = value
+		case "--audit-log-format":
+			f.settings.AuditFormat = value
+		case "--audit-log-mode":
+			f.settings.AuditMode = value
+		case "--min-request-timeout":
+			// With 0 a watch has no end, for which a year stands.
+			if seconds, err := strconv.ParseInt(value, 10, 32); err == nil {
+				f.settings.LongestWatch = cmp.Or(2*time.Duration(seconds)*time.Second, 365*24*time.Hour)
+			}
 		case "--secure-port":
 			if port, err := strconv.Atoi(value); err == nil {
 				f.port = port

@@ -10,22 +10,37 @@ import (
 
 // Splices in YAML's block style, where every member has lines of its own.
 
-// blockLines writes an entry, a list or a scalar.
+// blockLines writes an entry, a mapping, a list or a scalar.
 func (s style) blockLines(value any) []string {
 	switch value := value.(type) {
 	case entry:
 		if indent, nested := s.indentFor(value.value); nested {
 			return append([]string{value.key + ":"}, indented(indent, s.blockLines(value.value))...)
 		}
+		if text, ok := value.value.(string); ok && strings.HasSuffix(text, "\n") && isLiteral(text) {
+			return append([]string{value.key + ": |"}, indented(s.indent, strings.Split(strings.TrimSuffix(text, "\n"), "\n"))...)
+		}
 		return []string{value.key + ": " + scalar(value.value, s.quotes)}
 	case []any:
 		var items []string
 		for _, item := range value {
-			items = append(items, "- "+scalar(item, s.quotes))
+			lines := s.blockLines(item)
+			items = append(append(items, "- "+lines[0]), indented("  ", lines[1:])...)
 		}
 		return items
+	case map[string]any:
+		var lines []string
+		for _, pair := range entries(value) {
+			lines = append(lines, s.blockLines(pair)...)
+		}
+		return lines
 	}
 	return []string{scalar(value, s.quotes)}
+}
+
+// isLiteral reports whether a block scalar without indicators gives back exactly this text.
+func isLiteral(text string) bool {
+	return !strings.Contains("\n"+text, "\n\n") && text[0] != ' ' && !strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && needsEscape(r) })
 }
 
 // indentFor returns how much deeper than its key a value is written, if on lines of its own.

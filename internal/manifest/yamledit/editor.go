@@ -29,6 +29,8 @@ func (e editor) next(object *yaml.Node, edit Edit) (splice, bool) {
 	switch {
 	case edit.RemoveSection:
 		return e.removeIf(section, hasSection)
+	case edit.InList:
+		return e.nextForItem(parent, edit)
 	case edit.Value == nil:
 		return e.removeIf(lookup(Child(parent, edit.Section), edit.Key))
 	case !hasSection:

@@ -23,6 +23,7 @@ func (e editor) flowStyleAt(m member) flowStyle {
 	flow := flowStyle{quotes: e.style.quotes, colon: ": ", comma: ", "}
 	if m.parent.Kind == yaml.SequenceNode {
 		flow.quotes = m.value().Style & quotedStyles
+		flow.json = m.value().Kind == yaml.MappingNode && size(m.value()) > 0 && m.value().Content[0].Style&yaml.DoubleQuotedStyle != 0
 	} else {
 		flow.json = m.first().Style&yaml.DoubleQuotedStyle != 0
 	}
@@ -40,6 +41,8 @@ func (s flowStyle) lines(value any) []string {
 	switch value := value.(type) {
 	case entry:
 		return s.enclose("{", "}", []any{value})
+	case map[string]any:
+		return s.enclose("{", "}", entries(value))
 	case []any:
 		return s.enclose("[", "]", value)
 	}

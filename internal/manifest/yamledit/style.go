@@ -93,6 +93,8 @@ func scalar(value any, quotes yaml.Style) string {
 		switch {
 		case r == '"' || r == '\\':
 			b.WriteString(`\` + string(r))
+		case r == '\n':
+			b.WriteString(`\n`)
 		case needsEscape(r):
 			fmt.Fprintf(&b, `\u%04x`, r)
 		default:

@@ -16,8 +16,10 @@ type Edit struct {
 	Object Path
 	// Parent must exist. Section and Key are added where they are missing.
 	Parent, Section, Key string
-	// Value is a string, a bool or a []any of strings. nil removes the key.
+	// Value is a string, a bool, a number or a []any of strings. nil removes the key.
 	Value any
+	// InList makes Section a list of mappings, and Key the name of one. Value is then a map[string]any of such values.
+	InList bool
 	// RemoveSection removes the whole section instead.
 	RemoveSection bool
 	// QuoteLike leads from the object to strings. New strings get the quotes of the last that exists.
