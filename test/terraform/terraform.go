@@ -36,7 +36,15 @@ func Write(t *testing.T, dir, name string, content []byte) {
 
 // Run runs a command of Terraform's, and returns all that it printed.
 func (m Module) Run(args ...string) (string, error) {
-	cmd := exec.CommandContext(m.t.Context(), "terraform", args...)
+	return m.run(exec.CommandContext(m.t.Context(), "terraform", args...))
+}
+
+// Paste runs a line in a shell, with further variables in its environment.
+func (m Module) Paste(line string, env ...string) (string, error) {
+	return m.run(exec.CommandContext(m.t.Context(), "sh", "-c", line), env...)
+}
+
+func (m Module) run(cmd *exec.Cmd, env ...string) (string, error) {
 	cmd.Dir = m.dir
 	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + m.dir, "CHECKPOINT_DISABLE=1", "TF_INPUT=0", "TF_CLI_ARGS=-no-color",
@@ -45,6 +53,7 @@ func (m Module) Run(args ...string) (string, error) {
 		// Some calls put a name before the endpoint's. With these, none leaves the machine.
 		"HTTP_PROXY=" + m.endpoint, "HTTPS_PROXY=" + m.endpoint,
 	}
+	cmd.Env = append(cmd.Env, env...)
 	output, err := cmd.CombinedOutput()
 	return string(output), err
 }
