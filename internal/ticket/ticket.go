@@ -1,0 +1,95 @@
+// Package ticket turns a plan into what the approver of a change wants to know:
+// how long it takes, what it disturbs, how it is undone, and what it may touch.
+package ticket
+
+import (
+	"slices"
+	"time"
+
+	"issuer-migrate/pkg/issuer"
+)
+
+// Run is the run that is planned: its flags, and what is known of the cluster.
+type Run struct {
+	Migration issuer.Migration
+	Until     issuer.Stage
+	// Refresh is the value of --refresh.
+	Refresh                                         string
+	CreateBucket, AllowPublicPolicy, AllowRoleEdits bool
+	NodeProbe, ScanSecrets                          bool
+	ProbeNamespace                                  string
+	Settle, Soak, Window                            time.Duration
+
+	Cluster issuer.Cluster
+	// Live is nil for a plan from a manifest alone.
+	Live *Live
+}
+
+// Live is what the cluster and AWS have shown.
+type Live struct {
+	Servers []issuer.Server
+	// Restarts are the holders that the run would evict. It is nil if they could not be listed.
+	Restarts []issuer.Holder
+	// AWS is what publishing would change. It is nil if that could not be told.
+	AWS []string
+}
+
+// Ticket is the part of a plan that is for the approver.
+type Ticket struct {
+	Overview []Fact `json:"overview"`
+	// Restarts lists the workloads that would be restarted. Only a live plan has them.
+	Restarts []Workload `json:"restarts"`
+	// Rollback has the way back from each stage.
+	Rollback []Fact `json:"rollback"`
+	// AWS lists every change in AWS.
+	AWS []string `json:"awsChanges"`
+	// Canary is empty if the run ends before the drop.
+	Canary   string `json:"canary"`
+	Security []Fact `json:"security"`
+}
+
+// Fact is a labelled statement.
+type Fact struct {
+	Label string `json:"label"`
+	Text  string `json:"text"`
+}
+
+// Workload is the pods of one controller that would be restarted.
+type Workload struct {
+	Namespace string `json:"namespace"`
+	// Name is KIND/NAME.
+	Name string `json:"name"`
+	Pods int    `json:"pods"`
+}
+
+// Write returns the plan as this run would carry it out, and its ticket.
+func (r Run) Write(plan issuer.Plan) (issuer.Plan, Ticket) {
+	plan.Steps = slices.DeleteFunc(slices.Clone(plan.Steps), func(s issuer.Step) bool { return r.Until.Before(s.Name) })
+	plan.Changes = len(plan.Steps) > 0
+	w := writer{Run: r}
+	for _, step := range plan.Steps {
+		w.stages = append(w.stages, step.Name)
+	}
+	if !w.has(issuer.Switch) {
+		plan.AWS = nil
+	}
+	if !plan.Changes {
+		return plan, Ticket{}
+	}
+	plan.AWS = w.objects(plan.AWS)
+	if last := &plan.Steps[len(plan.Steps)-1]; last.Name == issuer.Drop {
+		last.Restarts, last.Waits = w.dropWork(*last)
+	}
+	return plan, Ticket{
+		Overview: w.overview(), Restarts: w.workloads(), Rollback: w.rollback(),
+		AWS: w.awsChanges(plan.AWS), Canary: w.canary(), Security: w.security(),
+	}
+}
+
+// writer is a Run, and the stages that it has left.
+type writer struct {
+	Run
+	stages []issuer.Stage
+}
+
+func (w writer) has(stage issuer.Stage) bool { return slices.Contains(w.stages, stage) }
