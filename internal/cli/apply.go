@@ -35,12 +35,9 @@ on which IRSA was turned on the plain way.`,
   # Wait for the 24-hour tokens of IRSA too, and spare their pods
   issuer-migrate apply --refresh needed --wait 27h --yes`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			last, err := issuer.ParseStage(until)
+			last, err := parseUntil(until)
 			if err != nil {
-				return fmt.Errorf("--until: %w", err)
-			}
-			if last == issuer.Initial {
-				return errors.New("--until initial leaves nothing to apply: to go back, use `issuer-migrate rollback --to-stage initial`")
+				return err
 			}
 			var r rollout.Report
 			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
@@ -59,8 +56,7 @@ on which IRSA was turned on the plain way.`,
 	s.addYes(f, "make the changes")
 	s.addTarget(f)
 	s.addEnableAudit(f)
-	f.StringVar(&until, "until", string(issuer.Drop), "the last `stage` to run: trust, switch or drop")
-	complete(cmd, "until", "trust", "switch", "drop")
+	addUntil(cmd, &until)
 	s.addRolling(cmd)
 	s.addSoak(f, "how long to watch for rejected tokens after the drop")
 	s.addRecording(f)
@@ -70,6 +66,22 @@ on which IRSA was turned on the plain way.`,
 	s.addEvidence(f)
 	s.addCluster(f)
 	return cmd
+}
+
+func addUntil(cmd *cobra.Command, until *string) {
+	cmd.Flags().StringVar(until, "until", string(issuer.Drop), "the last `stage` to run: trust, switch or drop")
+	complete(cmd, "until", "trust", "switch", "drop")
+}
+
+func parseUntil(name string) (issuer.Stage, error) {
+	last, err := issuer.ParseStage(name)
+	if err != nil {
+		return "", fmt.Errorf("--until: %w", err)
+	}
+	if last == issuer.Initial {
+		return "", errors.New("--until initial leaves nothing to apply: to go back, use `issuer-migrate rollback --to-stage initial`")
+	}
+	return last, nil
 }
 
 // dryRun is the footer of a command that would have changed something.
@@ -88,11 +100,11 @@ func (in *invocation) applied(r rollout.Report) report.Footer {
 	footer.Next = []string{in.command("verify")}
 	if r.Migration.Store != nil && len(r.Changes) > 0 {
 		footer.Notes = []string{
-			"First, make a role with the trust policy above, and prove it with the command at the end.",
+			"First, give a workload a role. The command at the end prints its trust policy and the patch for its pods; then prove it with --role-arn.",
 			"Second, set iam.useServiceAccountExternalPermissions, in an update of its own: it takes the add-ons' permissions from the instance roles at once.",
 			"Third, turn on podIdentityWebhook (it needs certManager), to give your own pods their roles. It fails closed, so watch it come up.",
 		}
-		footer.Next = []string{in.command("verify", "--role-arn", "ARN", "--service-account", "NAMESPACE/NAME")}
+		footer.Next = []string{in.command("verify", "--service-account", "NAMESPACE/NAME")}
 	}
 	return footer
 }

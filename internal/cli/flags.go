@@ -50,7 +50,11 @@ func (s *settings) addCluster(f *pflag.FlagSet) {
 	f.StringVar(&k.Name, "name", "", "the `cluster` (default $KOPS_CLUSTER_NAME, else the kubeconfig's context)")
 	f.StringVar(&k.State, "state", "", "kOps' state `store` (default $KOPS_STATE_STORE)")
 	f.StringVar(&k.Path, "kops", "kops", "`path` of the kops binary")
-	f.StringVar(&k.Kubeconfig, "kubeconfig", "", "`path` of the kubeconfig")
+	s.addKubeconfig(f)
+}
+
+func (s *settings) addKubeconfig(f *pflag.FlagSet) {
+	f.StringVar(&s.config.Kops.Kubeconfig, "kubeconfig", "", "`path` of the kubeconfig")
 	f.StringVar(&s.context, "context", "", "`name` of the kubeconfig's context")
 }
 
@@ -194,7 +198,7 @@ func (s *settings) live(cmd *cobra.Command, work func(context.Context, *rollout.
 	}
 	progress := report.NewProgress(cmd.ErrOrStderr(), time.Now)
 	defer progress.Close()
-	s.config.Progress = progress.Say
+	s.config.Progress, s.config.Caller = progress.Say, caller(cmd)
 	migrator, err := rollout.New(s.config)
 	if err != nil {
 		return err

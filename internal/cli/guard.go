@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"issuer-migrate/internal/report"
+	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/rollout"
 )
 
@@ -65,10 +66,11 @@ func (g *guardCommand) offline() error {
 	if err != nil {
 		return err
 	}
-	checks := g.config.Target.GuardOffline(g.offlineCluster(base), g.offlineCluster(next))
-	r := rollout.Report{Checks: checks.Waive(g.config.Waivers)}
-	live := g.command("guard", "-f", next.Source().Name)
-	return g.finish(r, report.Footer{Summary: "A safe step, as far as the two manifests tell.", Next: []string{live}}, false)
+	before, after := g.offlineCluster(base), g.offlineCluster(next)
+	footer := report.Footer{Summary: "A safe step, as far as the two manifests tell.", Next: []string{g.command("guard", "-f", next.Source().Name)}}
+	footer.Toward, footer.Back = g.config.Target.StageOf(before, after)
+	waivers := slices.DeleteFunc(g.config.Waivers, func(w issuer.Waiver) bool { return w.Stage != "" && w.Stage != footer.Toward })
+	return g.finish(rollout.Report{Checks: g.config.Target.GuardOffline(before, after).Waive(waivers)}, footer, false)
 }
 
 func (g *guardCommand) online() error {

@@ -15,6 +15,7 @@ import (
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/manifest"
 	"issuer-migrate/internal/report"
+	"issuer-migrate/internal/terraform"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/rollout"
 )
@@ -24,6 +25,7 @@ type nextCommand struct {
 	*settings
 	files          []string
 	back, detailed bool
+	terraform      string
 }
 
 func newNext(in *invocation) *cobra.Command {
@@ -45,6 +47,7 @@ matching kops version nor a clean preview. The gate uses probes. With --yes and
 	addFiles(cmd, &n.files, "the `file` to edit, or a folder that has it; repeatable")
 	n.addYes(f, "edit the file, and keep the record in the cluster up to date")
 	f.BoolVar(&n.back, "back", false, "go to the previous stage")
+	f.StringVar(&n.terraform, "terraform", "", "print the steps for kops update --target=terraform, whose output is in this `folder`")
 	n.addTarget(f)
 	n.addEnableAudit(f)
 	f.BoolVar(&n.detailed, "detailed-exitcode", false, "without --yes, exit 2 if the file would change")
@@ -90,8 +93,14 @@ func (n *nextCommand) run() error {
 	}); err != nil {
 		return err
 	}
+	if n.terraform != "" { // the steps import the provider, and a block that stayed in Git would break the way back
+		r.Snippets = slices.DeleteFunc(r.Snippets, func(s rollout.Snippet) bool { return s.Language == "hcl" })
+	}
 	if step.Fields == nil {
 		footer := report.Footer{Summary: "No stage is left. " + describe(r.Stage, r.Migration), Next: []string{n.command("verify")}}
+		if !r.Checks.Open() {
+			footer.Toward, footer.Back = step.Stage, n.back
+		}
 		if !r.Checks.Open() && r.Migration.StageOf(current.Cluster().Issuers()) == step.Stage {
 			footer.Blocks = listed("Still to run for the stage "+string(step.Stage), n.rollOut(path, step))
 		}
@@ -102,6 +111,7 @@ func (n *nextCommand) run() error {
 		return err
 	}
 	footer := report.Footer{
+		Toward: step.Stage, Back: n.back,
 		Summary: fmt.Sprintf("The gate before %s is open. Nothing was changed.", step.Stage),
 		Blocks:  []report.Block{{Title: "The edit", Language: "diff", Text: manifest.Diff(current, edited)}},
 		Next:    []string{n.again("--yes")},
@@ -118,6 +128,9 @@ func (n *nextCommand) run() error {
 	}
 	footer.Summary = fmt.Sprintf("%s is now at the stage %s. Have it reviewed, then roll it out.", path, step.Stage)
 	footer.Next = n.rollOut(path, step)
+	if n.back && n.terraform == "" && step.SignerChanges && r.Migration.Store != nil {
+		footer.Notes = []string{"With --target=terraform, these commands would delete the new issuer's documents and provider. Add --terraform DIR for others."}
+	}
 	if step.Stage == issuer.Trust && !n.back && r.Migration.Store != nil {
 		footer.Next = append(footer.Next, n.command("publish", "--yes"))
 	}
@@ -128,12 +141,12 @@ func (n *nextCommand) run() error {
 func (n *nextCommand) rollOut(path string, step rollout.Step) []string {
 	k := n.config.Kops
 	cli := &kops.CLI{Path: k.Path, Name: k.Name, State: k.State, RollArgs: k.RollArgs, UpdateArgs: k.UpdateArgs}
-	commands := []string{
-		n.command("guard", "-f", path),
-		cli.Command("replace", "-f", path),
-		cli.Command(append(cli.UpdateClusterArgs(step.KeepRoles), "--yes")...),
-		n.command("status", "--record"),
+	update := []string{cli.Command(append(cli.UpdateClusterArgs(step.KeepRoles), "--yes")...)}
+	if n.terraform != "" {
+		stage := terraform.Stage{Dir: n.terraform, Cluster: k.Name, BothInUse: step.KeepRoles, SignerChanges: step.SignerChanges, Provider: step.Provider}
+		update = append([]string{cli.Command(append(cli.UpdateClusterArgs(false), "--target=terraform", "--out="+n.terraform)...)}, stage.Commands()...)
 	}
+	commands := slices.Concat([]string{n.command("guard", "-f", path), cli.Command("replace", "-f", path)}, update, []string{n.command("status", "--record")})
 	var rolls [][]string
 	for _, group := range step.Groups {
 		rolls = append(rolls, cli.RollGroupArgs(group))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"issuer-migrate/internal/terraform"
 	"issuer-migrate/pkg/rollout"
 )
 
@@ -22,6 +23,18 @@ func TestNextPrintsUsableCommandsWithTheUsersOverridesAndWithoutGroups(t *testin
 		"issuer-migrate verify --yes",
 	}
 	if !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestNextPrintsTheStepsForTerraform(t *testing.T) {
+	n := &nextCommand{invocation: &invocation{cmd: &cobra.Command{}}, settings: newSettings(), terraform: "out"}
+	n.config.Kops = rollout.Kops{Path: "kops", Name: "c"}
+	got := n.rollOut("c.yaml", rollout.Step{KeepRoles: true, SignerChanges: true, Provider: "arn:new"})
+	// The lifecycle override would leave the roles out of the output, and Terraform would delete them.
+	want := append([]string{"kops update cluster --create-kube-config=false --target=terraform --out=out --name c"},
+		terraform.Stage{Dir: "out", Cluster: "c", BothInUse: true, SignerChanges: true, Provider: "arn:new"}.Commands()...)
+	if !slices.Equal(got[2:len(got)-1], want) {
 		t.Errorf("got %q", got)
 	}
 }

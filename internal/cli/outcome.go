@@ -176,6 +176,8 @@ func flagWords(f *pflag.Flag) []string {
 		return []string{"--" + f.Name, value}
 	case value == "true":
 		return []string{"--" + f.Name}
+	case f.DefValue == "true":
+		return []string{"--" + f.Name + "=false"}
 	}
 	return nil
 }

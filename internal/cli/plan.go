@@ -13,6 +13,8 @@ import (
 	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/manifest"
 	"issuer-migrate/internal/report"
+	"issuer-migrate/internal/shell"
+	"issuer-migrate/internal/ticket"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/rollout"
 )
@@ -20,26 +22,28 @@ import (
 type planCommand struct {
 	*invocation
 	*settings
-	files    []string
-	out      string
-	detailed bool
+	files      []string
+	out, until string
+	detailed   bool
 }
 
 func newPlan(in *invocation) *cobra.Command {
 	p := &planCommand{invocation: in, settings: newSettings()}
 	cmd := &cobra.Command{
 		Use:   "plan",
-		Short: "Show the stages that are left, their flags and their diffs",
-		Long: `Show the stages that are left: the API server's flags, the change to the
-manifest, the AWS objects, what is restarted, the waits, and the checks.
+		Short: "Write the change ticket: the stages that are left, and their cost",
+		Long: `Write the change ticket for a run of apply with the same flags: the time, what
+is replaced and restarted, each stage's flags and diff, the way back, every
+change in AWS, what security will ask, and the checks.
 
 With -f it works offline, with no credentials and no network. Without, it reads
 the live cluster and runs the preflight checks. It starts no pod.`,
 		Example: `  # From a manifest
   issuer-migrate plan -f cluster.yaml --discovery-store s3://my-oidc/prod
 
-  # From the live cluster, writing a manifest for each stage
-  issuer-migrate plan --discovery-store s3://my-oidc/prod --out stages`,
+  # From the live cluster, for the ticket
+  issuer-migrate plan --discovery-store s3://my-oidc/prod --create-bucket \
+    --refresh all -o markdown`,
 		RunE: func(*cobra.Command, []string) error { return p.run() },
 	}
 	f := cmd.Flags()
@@ -48,21 +52,31 @@ the live cluster and runs the preflight checks. It starts no pod.`,
 	p.addEnableAudit(f)
 	f.StringVar(&p.out, "out", "", "write 1-trust.yaml, 2-switch.yaml and 3-drop.yaml into this `folder`")
 	f.BoolVar(&p.detailed, "detailed-exitcode", false, "exit 2 if any stage is left")
+	addUntil(cmd, &p.until)
+	p.addRolling(cmd)
+	p.addSoak(f, "how long to watch for rejected tokens after the drop")
+	p.addRecording(f)
 	p.addWaive(f)
 	p.addAWS(f)
+	p.addEvidence(f)
 	p.addCluster(f)
 	return cmd
 }
 
 func (p *planCommand) run() error {
+	until, err := parseUntil(p.until)
+	if err != nil {
+		return err
+	}
 	load := p.fromCluster
 	if len(p.files) > 0 {
 		load = p.fromFiles
 	}
-	plan, current, err := load()
+	found, current, err := load(until)
 	if err != nil {
 		return err
 	}
+	plan, k := p.plannedRun(until, found, current).Write(found.Plan)
 	stages := map[issuer.Stage]*manifest.Manifest{}
 	for i, step := range plan.Steps {
 		next, err := current.With(step.Fields)
@@ -77,34 +91,63 @@ func (p *planCommand) run() error {
 			return err
 		}
 	}
-	if err := p.printer.Plan(plan, footer); err != nil {
+	if err := p.printer.Plan(plan, k, footer); err != nil {
 		return err
 	}
 	return outcome(plan.Checks, p.detailed && plan.Changes)
 }
 
-func (p *planCommand) fromFiles() (issuer.Plan, *manifest.Manifest, error) {
+func (p *planCommand) fromFiles(issuer.Stage) (found rollout.Forecast, m *manifest.Manifest, err error) {
 	if err := p.parse(); err != nil {
-		return issuer.Plan{}, nil, err
+		return found, nil, err
 	}
-	m, err := readManifest(p.cmd, p.files, p.config.Kops.Name)
-	if err != nil {
-		return issuer.Plan{}, nil, err
+	if m, err = readManifest(p.cmd, p.files, p.config.Kops.Name); err != nil {
+		return found, nil, err
 	}
-	plan, err := issuer.PlanOffline(p.offlineCluster(m), p.config.Target)
-	plan.Checks = plan.Checks.Waive(p.config.Waivers)
-	return plan, m, err
+	c := p.offlineCluster(m)
+	if found.Migration, _, err = issuer.Resolve(c, p.config.Target, nil); err != nil {
+		return found, nil, err
+	}
+	found.Plan, err = issuer.PlanOffline(c, p.config.Target)
+	found.Plan.Checks = found.Plan.Checks.Waive(p.config.Waivers)
+	return found, m, err
 }
 
-func (p *planCommand) fromCluster() (plan issuer.Plan, m *manifest.Manifest, err error) {
+func (p *planCommand) fromCluster(until issuer.Stage) (found rollout.Forecast, m *manifest.Manifest, err error) {
 	err = p.live(p.cmd, func(ctx context.Context, migrator *rollout.Migrator) (err error) {
-		var spec []byte
-		if plan, spec, err = migrator.Plan(ctx); err == nil {
-			m, err = manifest.Parse([]manifest.Source{{Name: plan.Cluster + ".yaml", Data: spec}}, plan.Cluster)
+		if found, err = migrator.Forecast(ctx, rollout.ApplyOptions{Until: until, Refresh: rollout.Refresh(p.refresh)}); err == nil {
+			name := found.Plan.Cluster
+			m, err = manifest.Parse([]manifest.Source{{Name: name + ".yaml", Data: found.Spec}}, name)
 		}
 		return err
 	})
-	return plan, m, err
+	return found, m, err
+}
+
+// plannedRun describes the run of apply that has this command's flags.
+func (p *planCommand) plannedRun(until issuer.Stage, found rollout.Forecast, m *manifest.Manifest) ticket.Run {
+	c := p.config
+	run := ticket.Run{
+		Migration: found.Migration, Until: until, Refresh: p.refresh, Cluster: m.Cluster(),
+		CreateBucket: c.CreateBucket, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
+		NodeProbe: p.nodeProbe, ScanSecrets: p.scanSecrets, ProbeNamespace: c.Evidence.Probes.Namespace,
+		Settle: c.Settle, Soak: c.Soak, Window: c.Evidence.Window,
+	}
+	if len(p.files) == 0 {
+		run.Live = &ticket.Live{Servers: found.Servers, Restarts: found.Restarts, AWS: found.AWSChanges}
+	}
+	return run
+}
+
+// sameRun is another command, with every flag that describes the planned run.
+func (p *planCommand) sameRun(name string, args ...string) string {
+	words := []string{program, name}
+	for _, f := range p.typed {
+		if !slices.Contains([]string{"filename", "out", "output", "detailed-exitcode"}, f.Name) && !slices.Contains(args, "--"+f.Name) {
+			words = append(words, flagWords(f)...)
+		}
+	}
+	return shell.Join(append(words, args...)...)
 }
 
 func (p *planCommand) footer(plan issuer.Plan) report.Footer {
@@ -114,17 +157,28 @@ func (p *planCommand) footer(plan issuer.Plan) report.Footer {
 	case !plan.Changes:
 		return report.Footer{Summary: "Nothing is left to do.", Next: []string{p.command("verify")}}
 	case len(p.files) == 0:
-		apply := []string{"--owner", "kops", "--refresh", "needed", "--wait", "3h", "--yes"}
-		if !p.config.Target.Audit && slices.ContainsFunc(plan.Checks, func(c issuer.Check) bool { return c.ID == check.AuditEnabled }) {
-			return report.Footer{Summary: "Nothing was changed.", Next: []string{p.again("--enable-audit") + " # recommended", p.command("apply", apply...)}}
+		footer := report.Footer{Summary: "Nothing was changed.", Next: []string{p.sameRun("apply", "--owner", "kops", "--yes")}}
+		if flags := p.recommended(plan); len(flags) > 0 {
+			footer.Next = append([]string{p.again(flags...) + " # recommended"}, footer.Next...)
 		}
-		return report.Footer{Summary: "Nothing was changed.", Next: []string{p.command("apply", apply...)}}
+		return footer
 	}
 	next := []string{"--name", plan.Cluster}
 	if plan.Stage != issuer.Initial {
 		next = append(next, "--from", plan.From)
 	}
-	return report.Footer{Summary: "Planned from the manifest alone. The live plan adds the preflight checks.", Next: []string{p.command("plan", next...)}}
+	return report.Footer{Summary: "Planned from the manifest alone. The live plan adds the preflight checks.", Next: []string{p.sameRun("plan", next...)}}
+}
+
+// recommended returns the flags that would make the run gentler, and that the user has not decided on.
+func (p *planCommand) recommended(plan issuer.Plan) (flags []string) {
+	if !p.config.Target.Audit && slices.ContainsFunc(plan.Checks, func(c issuer.Check) bool { return c.ID == check.AuditEnabled }) {
+		flags = append(flags, "--enable-audit")
+	}
+	if given := p.cmd.Flags().Changed; !given("refresh") && !given("wait") && p.until == string(issuer.Drop) {
+		flags = append(flags, "--refresh", "needed", "--wait", "3h")
+	}
+	return flags
 }
 
 var stageFiles = map[issuer.Stage]string{issuer.Trust: "1-trust.yaml", issuer.Switch: "2-switch.yaml", issuer.Drop: "3-drop.yaml"}

@@ -31,13 +31,16 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
   # Could the old issuer be dropped? Fails at any other stage.
   issuer-migrate verify --stage drop
 
+  # What gives these pods a role?
+  issuer-migrate verify --service-account shop/web
+
   # Does IRSA work?
   issuer-migrate verify --service-account shop/web \
     --role-arn arn:aws:iam::123456789012:role/web`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			o.Namespace, o.Account, _ = strings.Cut(account, "/")
-			if (o.RoleARN != "" || account != "") && (o.RoleARN == "" || o.Namespace == "" || o.Account == "") {
-				return errors.New("to assume a role, give both --role-arn ARN and --service-account NAMESPACE/NAME")
+			if (o.RoleARN != "" || account != "") && (o.Namespace == "" || o.Account == "") {
+				return errors.New("give the account as --service-account NAMESPACE/NAME; --role-arn needs one too")
 			}
 			if stage != "" {
 				var err error
@@ -64,7 +67,7 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
 	f.StringVar(&stage, "stage", "", "as --gate, but fail unless this `stage` is the next: trust, switch or drop")
 	complete(cmd, "stage", "trust", "switch", "drop")
 	f.StringVar(&o.RoleARN, "role-arn", "", "assume the role with this `ARN`, to prove IRSA")
-	f.StringVar(&account, "service-account", "", "the account to assume it as, `NAMESPACE/NAME`")
+	f.StringVar(&account, "service-account", "", "the account to assume it as, `NAMESPACE/NAME`; alone, print what gives it a role")
 	s.addYes(f, "record the switch time, what the canary sees, and any waivers")
 	s.addTarget(f)
 	s.addSoak(f, "during the drop and just after, watch for rejected tokens this long, up to 1m")

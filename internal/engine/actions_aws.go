@@ -36,7 +36,11 @@ var editRoles = &action{
 	},
 }
 
+// offerImport is for a first provider. In a move, its address is taken by the old one, or kOps declares none.
 func offerImport(ctx context.Context, s *session) {
+	if s.record.ServesOld() {
+		return
+	}
 	site := oidc.Site{Issuer: s.record.To, Store: *s.record.Store, Cluster: s.snapshot().Manifest.Name}
 	s.snippet("With --target=terraform, import the provider before the switch", "hcl", func() (string, error) { return s.AWS.ImportBlock(ctx, site) })
 }

@@ -142,9 +142,7 @@ func (e *evictor) round(ctx context.Context, found verify.Evidence) (bool, error
 		s.allowToSettle(settlingTime(s.snapshot()))
 		e.callersDue = s.Clock.Now().Add(2 * time.Minute)
 	}
-	for _, pod := range replaced {
-		s.changed("replace pod %s/%s", pod.Namespace, pod.Name)
-	}
+	s.logEviction(e.stage, replaced, found.Holders)
 	e.findings = refresh.Merge(e.findings, checks)
 	return true, err
 }

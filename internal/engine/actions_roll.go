@@ -164,7 +164,7 @@ func (r *roller) replace(ctx context.Context, s *session, g *gate, old issuer.Se
 	if err := terminate(ctx, s, g, old); err != nil {
 		return err
 	}
-	s.changed("replace the instance of %s (group %s)", old.Node, old.Group)
+	s.reported("replace the instance of %s (group %s)", old.Node, old.Group)
 	err := await(ctx, s, g.Stage, check.ServersReplaced, func(now Snapshot) string {
 		if among(now.Servers, old.ID) {
 			return fmt.Sprintf("the instance of %s has not gone", old.Node)

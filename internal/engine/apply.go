@@ -140,35 +140,3 @@ func sumUp(ctx context.Context, s *session, done bool) {
 		})
 	}
 }
-
-// Plan returns the stages that are left, with the preflight checks, and the spec as kOps prints it.
-func (e *Engine) Plan(ctx context.Context) (plan issuer.Plan, spec []byte, err error) {
-	report, err := e.run(ctx, func(s *session) error {
-		ctx, err := open(ctx, s, opening{kops: kopsRequired})
-		if err != nil {
-			return err
-		}
-		now := s.snapshot()
-		plan, spec = issuer.Plan{Cluster: now.Manifest.Name, From: s.record.From, To: s.record.To}, s.stored.spec.Manifest.Source().Data
-		if err := requireTarget(s); err != nil {
-			return err
-		}
-		goal := Goal{Stage: issuer.Drop, Drives: true}
-		t, more := s.decide(ctx, goal)
-		if !more {
-			plan = s.record.Plan(now.Manifest, issuer.Drop)
-			return rest(ctx, s)
-		}
-		plan = s.record.Plan(now.Manifest, t.Stage.Previous())
-		plan.Stage = now.stage()
-		s.note(t.Stage, s.record.CheckAudit(now.Manifest, t.Stage.Previous()))
-		g := &gate{observer: s.observer, Transition: t, goal: goal, planning: true}
-		if !issuer.Switch.Before(t.Stage) && s.record.ServesOld() {
-			// These block only at the switch, by when the user can have seen to them.
-			s.note(t.Stage, asWarnings(rolesTrustSigner(ctx, &gate{observer: s.observer})))
-		}
-		return s.pass(ctx, g, preflight)
-	})
-	plan.Checks = report.Checks
-	return plan, spec, err
-}

@@ -9,6 +9,7 @@ import (
 
 	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/evidence/rejection"
+	"issuer-migrate/internal/history"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -176,6 +177,7 @@ func recordWatch(ctx context.Context, s *session, c canary, checks issuer.Checks
 	if why := tripReason(checks); why != "" {
 		s.journal().trip(c.stage, why, restore)
 		s.waivers.expire()
+		s.log(history.Entry{Kind: history.Tripped, Stage: c.stage, Text: why})
 		s.write.Records.Event(ctx, true, "CanaryTripped", fmt.Sprintf("%s must be restored: %s", s.snapshot().removedBy(c.stage), why))
 	} else if checks.Open() {
 		s.journal().passCanary(c.servers())

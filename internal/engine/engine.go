@@ -9,6 +9,7 @@ package engine
 import (
 	"time"
 
+	"issuer-migrate/internal/history"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/verify"
 )
@@ -29,6 +30,8 @@ type Config struct {
 	StateACL    string
 	ClusterOnly bool
 	Target      issuer.Target
+	// Run is who goes into the history.
+	Run history.Run
 
 	Yes                                             bool
 	Owner                                           string

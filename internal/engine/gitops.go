@@ -18,6 +18,9 @@ type Step struct {
 	Groups    []string
 	AllGroups bool
 	KeepRoles bool
+	// SignerChanges and Provider are for Terraform.
+	SignerChanges bool
+	Provider      string
 }
 
 // Next works out the edit that takes a manifest to the next stage, or with back to the previous one, if its gate is open.
@@ -38,6 +41,11 @@ func (e *Engine) Next(ctx context.Context, file issuer.Cluster, back bool) (step
 		}
 		t, more := Decide(now, goal)
 		step, s.report.Toward = stepOf(now, t), t.Stage
+		if more && step.SignerChanges && t.Fields.Discovery != nil && t.Fields.Discovery.EnableProvider {
+			if step.Provider, err = s.AWS.ProviderARN(ctx, t.Signer); err != nil {
+				step.Provider = "PROVIDER_ARN" // the gate says what is wrong with AWS
+			}
+		}
 		if misplaced := checkFile(now, t.Stage, back, more); len(misplaced) > 0 || !more {
 			return s.require(t.Stage, slices.Concat(s.opening, issuer.Checks{checkKnown(now)}, misplaced)...)
 		}
@@ -66,7 +74,7 @@ func (e *Engine) Next(ctx context.Context, file issuer.Cluster, back bool) (step
 }
 
 func stepOf(s Snapshot, t Transition) Step {
-	step := Step{Stage: t.Stage, KeepRoles: s.keepsRoles(t.Stage)}
+	step := Step{Stage: t.Stage, KeepRoles: s.keepsRoles(t.Stage), SignerChanges: t.Signer != ""}
 	for _, server := range s.queue(t.Issuers) {
 		if server.Group == "" {
 			step.AllGroups = true
@@ -152,6 +160,7 @@ func followRoll(ctx context.Context, s *session) {
 	list := now.Specs.Spec.Issuers()
 	stage := s.record.StageOf(list)
 	if s.locked && now.Specs.Stored && stage != issuer.Mixed && len(now.queue(list)) > 0 && s.journal().start(stage) {
+		s.log(began(stage))
 		s.announceStart(ctx, stage)
 	}
 }

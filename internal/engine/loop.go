@@ -73,6 +73,7 @@ func begin(ctx context.Context, s *session, g *gate) error {
 		s.journal().headBackTo(g.goal.Stage)
 	}
 	s.journal().drive(g.Transition)
+	s.log(began(g.Stage))
 	if err := s.save(ctx); err != nil {
 		return err
 	}
@@ -122,7 +123,7 @@ func confirm(ctx context.Context, s *session, g *gate) error {
 		if err := s.require(g.Stage, checks...); err != nil {
 			return err
 		}
-		s.changed("finish the stage %s", g.Stage)
+		s.reported("finish the stage %s", g.Stage)
 	}
 	return s.finish(ctx, g.Stage)
 }

@@ -422,6 +422,10 @@ func (w *world) Served(ctx context.Context, _ string, _ jose.JSONWebKeySet) issu
 
 func (w *world) ImportBlock(ctx context.Context, _ oidc.Site) (string, error) { return "", w.call(ctx) }
 
+func (w *world) ProviderARN(_ context.Context, issuerURL string) (string, error) {
+	return "arn:aws:iam::123456789012:oidc-provider/" + issuerURL[len("https://"):], nil
+}
+
 func (w *world) AssumeRole(ctx context.Context, _, _ string) issuer.Checks {
 	return w.looked(ctx, "sts.assume-role")
 }

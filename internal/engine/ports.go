@@ -9,6 +9,7 @@ import (
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube/refresh"
+	"issuer-migrate/internal/lastmile"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/verify"
@@ -53,6 +54,8 @@ type Readers struct {
 		Sandboxes(ctx context.Context, probes verify.Probes) issuer.Checks
 		AWSUsers(ctx context.Context) ([]issuer.PodRef, error)
 	}
+	// Workloads lists the controllers whose pods use an account.
+	Workloads func(ctx context.Context, namespace, account string) ([]lastmile.Workload, error)
 
 	AWS interface {
 		BucketRegion(ctx context.Context, bucket string) (string, error)
@@ -61,6 +64,7 @@ type Readers struct {
 		Served(ctx context.Context, issuerURL string, keys jose.JSONWebKeySet) issuer.Checks
 		AssumeRole(ctx context.Context, roleARN, token string) issuer.Checks
 		ImportBlock(ctx context.Context, site oidc.Site) (string, error)
+		ProviderARN(ctx context.Context, issuerURL string) (string, error)
 		TrustPolicy(ctx context.Context, issuerURL, namespace, account string) (string, error)
 	}
 	// Roles says which IAM roles trust one issuer and not the other.

@@ -61,9 +61,9 @@ func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
 		stored.Migration = m
 		return checks, nil
 	}
-	owner := s.record.Owner
+	owner, past := s.record.Owner, s.record.History
 	s.record = &state.Record{Record: *issuer.NewRecord(s.snapshot().Manifest.Name, m)}
-	s.record.Owner = owner
+	s.record.Owner, s.record.History = owner, past
 	return append(checks, checkFrom(s.snapshot(), false)...), nil
 }
 

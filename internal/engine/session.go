@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"issuer-migrate/internal/history"
 	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/issuer"
 )
@@ -21,6 +22,8 @@ type session struct {
 	opening issuer.Checks
 	// saved is the record as the cluster has it.
 	saved []byte
+	// logged is how many of the report's changes the history has.
+	logged int
 	// held ends when the lock is lost. It is nil without the lock.
 	held    context.Context
 	release func()
@@ -120,10 +123,16 @@ func (s *session) pass(ctx context.Context, g *gate, last tier, actions ...*acti
 		return checks, true, err
 	})
 	keepStaleReading(s, g.Removes, g.found)
-	if halt := s.require(g.Stage, checks...); err == nil {
-		return halt
+	halt := s.require(g.Stage, checks...)
+	if err != nil {
+		// What the actions got done belongs in the history. The error to report is theirs.
+		_ = s.save(ctx)
+		return err
 	}
-	return err
+	if halt == nil && last == evidence && g.Changes {
+		s.log(history.Opened(g.Stage, distinct(checks)))
+	}
+	return halt
 }
 
 // save writes the record if it has changed, and only under the lock.
@@ -131,10 +140,15 @@ func (s *session) save(ctx context.Context) error {
 	if !s.locked || s.record.To == "" || s.record.From == "" {
 		return nil
 	}
+	var waived []history.Entry
 	for _, w := range s.waivers.unrecorded {
-		s.journal().keepWaiver(w)
+		kept := len(s.record.Waivers)
+		if s.journal().keepWaiver(w); len(s.record.Waivers) > kept {
+			waived = append(waived, history.Entry{Kind: history.Waived, Stage: w.Stage, Text: w.String(), Reason: w.Reason})
+		}
 	}
 	s.waivers.unrecorded = nil
+	s.log(waived...)
 	data, err := json.MarshalIndent(s.record, "", "  ")
 	if err != nil || bytes.Equal(data, s.saved) {
 		return err
@@ -153,6 +167,7 @@ func (s *session) finish(ctx context.Context, stage issuer.Stage) error {
 	}
 	s.journal().finish(stage)
 	s.waivers.expire()
+	s.log(history.Entry{Kind: history.Ended, Stage: stage, Text: "the stage " + string(stage) + " was reached"})
 	s.write.Records.Event(ctx, false, "StageCompleted", fmt.Sprintf("Stage %s: every API server has the issuers %s", stage, s.record.Issuers(stage, s.snapshot().Manifest)))
 	return s.save(ctx)
 }

@@ -19,8 +19,8 @@ type VerifyOptions struct {
 
 // Verify runs the checks for the current stage, and with Gate those of the next one's gate.
 func (e *Engine) Verify(ctx context.Context, o VerifyOptions) (Report, error) {
-	if o.RoleARN != "" && e.Config.ClusterOnly {
-		return Report{}, errors.New("assuming a role takes AWS, which --cluster-only leaves alone")
+	if (o.RoleARN != "" || o.Account != "") && e.Config.ClusterOnly {
+		return Report{}, errors.New("a role takes AWS, which --cluster-only leaves alone")
 	}
 	return e.run(ctx, func(s *session) error {
 		ctx, err := open(ctx, s, opening{kops: kopsChecked, writes: anyState})
@@ -81,6 +81,8 @@ func verifyCluster(ctx context.Context, s *session, stage issuer.Stage, o Verify
 	}
 	if o.RoleARN != "" {
 		checks = append(checks, assumeRole(ctx, s.observer, o)...)
+	} else if o.Account != "" {
+		checks = append(checks, explainAccess(ctx, s, o.Namespace, o.Account)...)
 	} else if switched && s.record.Store != nil {
 		checks = append(checks, stsUntried())
 	}

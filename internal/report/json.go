@@ -8,6 +8,7 @@ import (
 	"encoding/json/v2"
 	"io"
 
+	"issuer-migrate/internal/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -30,12 +31,13 @@ func writeJSON(w io.Writer, value any) error {
 	return cmp.Or(err, out.Flush())
 }
 
-func planJSON(plan issuer.Plan, f Footer) any {
+func planJSON(plan issuer.Plan, k ticket.Ticket, f Footer) any {
 	return struct {
 		schema
 		issuer.Plan
+		ticket.Ticket
 		Footer
-	}{currentSchema, plan, f}
+	}{currentSchema, plan, k, f}
 }
 
 func statusJSON(status issuer.Status, f Footer) any {

@@ -57,27 +57,6 @@ func (m *markdown) legend(n names, stage issuer.Stage, more ...[]string) {
 	m.add(factList("", append(rows, more...))...)
 }
 
-func (m *markdown) plan(plan issuer.Plan, f Footer) {
-	n := names{plan.From, plan.To}
-	m.open("Plan for "+plan.Cluster, f)
-	m.legend(n, plan.Stage)
-	m.findings(plan.Checks)
-	for i, step := range plan.Steps {
-		m.add("### " + inline(fmt.Sprintf("%d. %s: sign with %s, accept %s", i+1, step.Name, n.of(step.Issuers.Signer()), n.all(step.Issuers))))
-		m.add(fence("diff", step.Diff))
-		m.add(folded("Flags, gate, restarts and waits", fence("text", strings.Join(step.Flags, "\n")), strings.Join(factList("", stepFacts(step)), "\n")))
-	}
-	if len(plan.AWS) > 0 {
-		rows := [][]string{{"Kind", "Name", "Detail"}}
-		for _, object := range plan.AWS {
-			rows = append(rows, []string{object.Kind, object.Name, object.Detail})
-		}
-		m.add("### In AWS, before the switch")
-		m.add(table(rows))
-	}
-	m.footer(f)
-}
-
 func (m *markdown) status(status issuer.Status, f Footer) {
 	m.open("Status of "+status.Cluster, f)
 	m.legend(names{status.From, status.To}, status.Stage, statusFacts(status)...)
@@ -172,14 +151,7 @@ func (m *markdown) footer(f Footer) {
 		}
 		m.add(fence(block.Language, block.Text))
 	}
-	var notes []string
-	for _, note := range f.Notes {
-		notes = append(notes, "- "+paragraphs("  ", note))
-	}
-	if len(notes) > 0 {
-		m.add("### Notes")
-		m.add(notes...)
-	}
+	m.list("Notes", f.Notes)
 	if len(f.Next) > 0 {
 		m.add("### Next")
 		m.add(fence("sh", strings.Join(f.Next, "\n")))

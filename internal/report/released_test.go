@@ -9,12 +9,14 @@ import (
 	"time"
 
 	"issuer-migrate/internal/released"
+	"issuer-migrate/internal/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 
 // reportInputs is all that the reports are made from.
 type reportInputs struct {
 	Plan    issuer.Plan
+	Ticket  ticket.Ticket
 	Status  issuer.Status
 	Holders []issuer.Holder
 	Checks  issuer.Checks
@@ -37,7 +39,7 @@ func TestReleasedJSONFields(t *testing.T) {
 		var in reportInputs
 		populate(reflect.ValueOf(&in).Elem(), variant.values, variant.lists)
 		for name, write := range map[string]func(Printer) error{
-			"plan":   func(p Printer) error { return p.Plan(in.Plan, in.Footer) },
+			"plan":   func(p Printer) error { return p.Plan(in.Plan, in.Ticket, in.Footer) },
 			"status": func(p Printer) error { return p.Status(in.Status, in.Footer) },
 			"tokens": func(p Printer) error { return p.Holders(in.Holders, in.Checks, in.Footer) },
 			"others": func(p Printer) error { return p.Checks("verify", in.Stage, in.Checks, in.Footer) },

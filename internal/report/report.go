@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 
+	"issuer-migrate/internal/history"
+	"issuer-migrate/internal/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -40,6 +42,9 @@ type Printer struct {
 
 // Footer ends a report.
 type Footer struct {
+	// Toward is the stage that a change of manifest leads to, and Back is true if that is an earlier one.
+	Toward issuer.Stage `json:"toward,omitempty"`
+	Back   bool         `json:"back,omitempty"`
 	// Summary is the outcome, in a sentence.
 	Summary string   `json:"summary"`
 	Notes   []string `json:"notes"`
@@ -58,9 +63,10 @@ type Block struct {
 
 // layout is what Text and Markdown each do in their own way.
 type layout interface {
-	plan(issuer.Plan, Footer)
+	plan(issuer.Plan, ticket.Ticket, Footer)
 	status(issuer.Status, Footer)
 	holders([]issuer.Holder, issuer.Checks, Footer)
+	history(history.Report, Footer)
 	checks(title string, checks issuer.Checks, f Footer)
 	String() string
 }
@@ -74,9 +80,9 @@ type content struct {
 	draw   func(layout)
 }
 
-// Plan prints the stages that are left.
-func (p Printer) Plan(plan issuer.Plan, f Footer) error {
-	return p.print(content{"plan", plan.Checks, f, planJSON(plan, f), func(l layout) { l.plan(plan, f) }})
+// Plan prints the stages that are left, as a change ticket.
+func (p Printer) Plan(plan issuer.Plan, k ticket.Ticket, f Footer) error {
+	return p.print(content{"plan", plan.Checks, f, planJSON(plan, k, f), func(l layout) { l.plan(plan, k, f) }})
 }
 
 // Status prints where a migration stands.
@@ -92,7 +98,12 @@ func (p Printer) Holders(holders []issuer.Holder, checks issuer.Checks, f Footer
 // Checks prints the checks of the command named by the title. The stage may be empty.
 func (p Printer) Checks(title string, stage issuer.Stage, checks issuer.Checks, f Footer) error {
 	heading := "issuer-migrate " + title
-	if stage != "" {
+	switch {
+	case f.Toward != "" && f.Back:
+		heading += " (back to the stage " + string(f.Toward) + ")"
+	case f.Toward != "":
+		heading += " (to the stage " + string(f.Toward) + ")"
+	case stage != "":
 		heading += " (stage " + string(stage) + ")"
 	}
 	return p.print(content{title, checks, f, checksJSON(stage, checks, f), func(l layout) { l.checks(heading, checks, f) }})

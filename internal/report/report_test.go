@@ -23,6 +23,7 @@ import (
 	east "github.com/yuin/goldmark/extension/ast"
 	gtext "github.com/yuin/goldmark/text"
 
+	"issuer-migrate/internal/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -106,8 +107,8 @@ func TestABlockedRunLeadsWithItsWorkloadsAndSaysEachThingOnce(t *testing.T) {
 
 func TestJSONHasNoNulls(t *testing.T) {
 	for _, report := range []func(Printer) error{
-		func(p Printer) error { return p.Plan(issuer.Plan{}, Footer{}) },
-		func(p Printer) error { return p.Plan(issuer.Plan{Steps: []issuer.Step{{}}}, Footer{}) },
+		func(p Printer) error { return p.Plan(issuer.Plan{}, ticket.Ticket{}, Footer{}) },
+		func(p Printer) error { return p.Plan(issuer.Plan{Steps: []issuer.Step{{}}}, ticket.Ticket{}, Footer{}) },
 		func(p Printer) error { return p.Status(issuer.Status{}, Footer{}) },
 		func(p Printer) error { return p.Status(issuer.Status{Servers: []issuer.Server{{}}}, Footer{}) },
 		func(p Printer) error { return p.Holders(nil, nil, Footer{}) },
@@ -183,7 +184,7 @@ func checkMarkdown(t *testing.T, source []byte) {
 		case *ast.List:
 			foreign = n.IsOrdered()
 		case *east.TableRow:
-			foreign = n.ChildCount() == 3 && string(n.LastChild().Lines().Value(source)) != "last cell"
+			foreign = !strings.HasPrefix(string(n.LastChild().Lines().Value(source)), "not ready") // a bar has ended a cell early
 		}
 		if foreign && entering {
 			t.Errorf("text became a %s in\n%s", n.Kind(), source)
@@ -225,7 +226,7 @@ func TestALargeClusterGivesAShortReportThatCountsEverything(t *testing.T) {
 func TestColourAddsNothingButColour(t *testing.T) {
 	draw := func(colour bool) string {
 		l := &text{page: page{terminal: terminal{width: 60, colour: colour}}}
-		l.plan(samplePlan(), Footer{Next: []string{"next"}})
+		l.plan(samplePlan(), sampleTicket(), Footer{Next: []string{"next"}})
 		return l.String()
 	}
 	if got := draw(true); got == draw(false) || regexp.MustCompile("\x1b\\[\\d+m").ReplaceAllString(got, "") != draw(false) {

@@ -31,61 +31,6 @@ func (t *text) heading(title string) {
 	t.prose(span{}, bold, title)
 }
 
-func (t *text) plan(plan issuer.Plan, f Footer) {
-	n := names{plan.From, plan.To}
-	t.heading("Plan for " + plan.Cluster)
-	t.facts(indent, 0, n.legend())
-	t.track(plan.Stage)
-	for i, step := range plan.Steps {
-		t.heading(fmt.Sprintf("%d. %s: API servers sign with %s and accept %s", i+1, step.Name, n.of(step.Issuers.Signer()), n.all(step.Issuers)))
-		for _, flag := range step.Flags {
-			t.line(span{cyan, indent + flag})
-		}
-		t.gap()
-		if step.Diff != "" {
-			t.verbatim(indent, "diff", hunks(step.Diff))
-			t.gap()
-		}
-		t.facts(indent, labelWidth, stepFacts(step))
-	}
-	if len(plan.AWS) > 0 {
-		t.heading("In AWS, before the switch")
-	}
-	for _, object := range plan.AWS {
-		line := object.Kind + " " + object.Name
-		if object.Detail != "" {
-			line += " (" + object.Detail + ")"
-		}
-		t.prose(span{green, indent + "+ "}, regular, line)
-	}
-	t.findings("Checks", plan.Checks, false)
-	t.footer(f)
-}
-
-func stepFacts(step issuer.Step) [][]string {
-	var rows [][]string
-	add := func(label string, values ...string) {
-		for _, value := range values {
-			if value != "" {
-				rows = append(rows, []string{label, value})
-				label = ""
-			}
-		}
-	}
-	add("Gate", step.Gate)
-	add("Restarts", step.Restarts...)
-	add("Waits", step.Waits...)
-	return rows
-}
-
-// hunks drops the two lines with which a unified diff names its files.
-func hunks(diff string) string {
-	if at := strings.Index(diff, "\n@@ "); at >= 0 && strings.HasPrefix(diff, "--- ") {
-		return diff[at+1:]
-	}
-	return diff
-}
-
 // track shows the stages in a row, with the current one in brackets.
 func (t *text) track(current issuer.Stage) {
 	if current == "" {

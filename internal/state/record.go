@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"issuer-migrate/internal/evidence/rejection"
+	"issuer-migrate/internal/history"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -26,6 +27,8 @@ const (
 // Record is issuer.Record with the optional fields that only the engine reads.
 type Record struct {
 	issuer.Record
+	// History is only ever added to, and outlasts the migration that it began with.
+	History history.History `json:"history,omitzero"`
 	// Attempt is the transition that the unspent waivers and the canary belong to.
 	Attempt *Attempt `json:"attempt,omitempty"`
 	// TrippedStage is the stage that Tripped is about. Empty means the drop.

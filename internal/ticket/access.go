@@ -69,6 +69,13 @@ func (w writer) security() []Fact {
 		{"Tokens", "10-minute tokens are minted for kube-public/default and the system accounts, to try each API server. They stay in memory."},
 		{"Permissions", "In Kubernetes, those of an administrator. In AWS, what kops needs, and what the changes above take. docs/security.md and docs/aws.md have the least that will do."},
 	}
+	if w.audited() {
+		log := "The API servers' audit logs are read through their kubelets, to see which token each request used."
+		if !w.Cluster.OwnAudit {
+			log = "Until the drop, the API servers log the metadata of service accounts' requests, to a file of bounded size. " + log
+		}
+		facts = append(facts, Fact{"Audit log", log})
+	}
 	if w.Migration.Store != nil && w.has(issuer.Switch) {
 		facts = append(facts, Fact{"Exposure", "Anybody can read the two documents, which hold public keys only. Whoever can write to " + w.Migration.Store.String() + " can assume every role that trusts NEW."})
 	}

@@ -17,6 +17,8 @@ const (
 	fastRoll, slowRoll = 5 * time.Minute, 10 * time.Minute
 	// defaultTokenLife is the age from which an API server counts a default pod token as stale.
 	defaultTokenLife = 3607 * time.Second
+	// longestWatch is that of an API server with the default --min-request-timeout.
+	longestWatch = time.Hour
 )
 
 // servers counts the API servers, and those of them that run etcd. Both are zero if they are not known.
@@ -79,7 +81,17 @@ func (w writer) tokenWait() string {
 	case "none":
 		return "the time until you have replaced the pods with old tokens yourself"
 	}
-	return fmt.Sprintf("a wait for pods to renew their tokens: %s for default tokens, and up to 24 h for others", span(defaultTokenLife+w.Window))
+	// Without a log, the stale-token counter must stay flat for as long as a watch can last.
+	usual := span(defaultTokenLife + cmp.Or(w.Window, longestWatch))
+	if w.audited() {
+		usual = "about an hour"
+	}
+	return fmt.Sprintf("a wait for pods to renew their tokens: %s for default tokens, and up to 24 h for others", usual)
+}
+
+// audited reports whether the API servers will keep an audit log at the switch.
+func (w writer) audited() bool {
+	return w.Cluster.OwnAudit || w.Cluster.Fields.Audit || w.Migration.Audit && w.has(issuer.Switch)
 }
 
 // span writes a duration to the minute.
@@ -101,6 +113,7 @@ func (w writer) evicts() string {
 	}
 	return map[string]string{
 		"all":    "every pod that started before the switch",
+		"needed": "only the pods that won't let go of an old token by themselves",
 		"system": "the CNI and the other system pods that started before the switch",
 	}[w.Refresh]
 }
@@ -120,7 +133,11 @@ func (w writer) pods() string {
 	for _, workload := range workloads {
 		pods += workload.Pods
 	}
-	return fmt.Sprintf("%s%s As of now, up to %s of %s.", which, how, english.Plural(pods, "pod"), english.Plural(len(workloads), "workload"))
+	count := english.Plural(pods, "pod") + " of " + english.Plural(len(workloads), "workload")
+	if w.Refresh == "needed" {
+		return which + how + " So far that is " + count + ". Clients that read their token once show only after the switch."
+	}
+	return which + how + " As of now, up to " + count + "."
 }
 
 func (w writer) workloads() []Workload {

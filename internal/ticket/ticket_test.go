@@ -24,9 +24,10 @@ func TestTheTicketFollowsTheFlagsAndTheCluster(t *testing.T) {
 		shows, lack []string
 	}{
 		// 9 instances at 5 to 10 min, and 2 + 3 + 10 min of waits.
-		"the defaults": {func(*Run) {}, []string{"about 60 min to 105 min", "75 min for default", "9, one at a time", "runs as root"}, []string{"Block Public Access", "is missing"}},
+		"the defaults": {func(*Run) {}, []string{"about 60 min to 105 min", "2 h for default", "9, one at a time", "runs as root"}, []string{"Block Public Access", "is missing"}},
 		"a long soak":  {func(r *Run) { r.Soak = 2 * time.Hour }, []string{"about 2 h 50 min to 3 h 35 min", "a soak of 2 h"}, nil},
-		"all pods":     {func(r *Run) { r.Refresh = "all" }, []string{"every pod that started", "one replica"}, []string{"75 min"}},
+		"all pods":     {func(r *Run) { r.Refresh = "all" }, []string{"every pod that started", "one replica"}, []string{"default tokens"}},
+		"with a log":   {func(r *Run) { r.Refresh, r.Migration.Audit = "needed", true }, []string{"about an hour", "won't let go", "bounded size"}, nil},
 		"no pods":      {func(r *Run) { r.Refresh = "none" }, []string{"none, besides"}, []string{"by eviction"}},
 		"until trust":  {func(r *Run) { r.Until, r.CreateBucket = issuer.Trust, true }, []string{"about 15 min to 30 min"}, []string{"S3", "From switch", "canary", "as root"}},
 		"a new bucket": {func(r *Run) { r.CreateBucket = true }, []string{"S3 bucket oidc (made in eu-west-1", "only if this run makes it"}, nil},
@@ -40,7 +41,7 @@ func TestTheTicketFollowsTheFlagsAndTheCluster(t *testing.T) {
 	} {
 		run := Run{
 			Migration: m, Until: issuer.Drop, Refresh: "system", NodeProbe: true, ScanSecrets: true, Cluster: c,
-			Settle: 2 * time.Minute, Soak: 10 * time.Minute, Window: 15 * time.Minute,
+			Settle: 2 * time.Minute, Soak: 10 * time.Minute,
 		}
 		tc.change(&run)
 		plan, ticket := run.Write(m.Plan(c, issuer.Initial))

@@ -136,3 +136,33 @@ func checkUpgrade(base, next Cluster) Checks {
 	return Checks{Found(check.KubernetesUpgrade, Warn, "the change of issuers comes with one of Kubernetes, from %s to %s, so reverting it would also undo that, and the live guard will block it", base.KubernetesVersion, next.KubernetesVersion).
 		WithRemedy("Make the upgrade a change of its own, and roll it out first.")}
 }
+
+// StageOf names the stage that a change of manifest leads to, and says whether that
+// is a step back. It returns "" if the issuers stay the same, or the change is no single
+// stage. Where neither the Target nor kOps' default tells OLD from NEW, it goes forward.
+func (t Target) StageOf(base, next Cluster) (stage Stage, back bool) {
+	base, next, _ = t.locateStores(base, next)
+	before, after := base.Issuers(), next.Issuers()
+	named, _ := ParseStore(t.Store)
+	isNew := func(issuer string) bool { return issuer == t.To || t.To == "" && named.serves(issuer) }
+	isOld := func(issuer string) bool { return !isNew(issuer) && (issuer == t.From || base.isDefault(issuer)) }
+	added, removed, signer := after.without(before...), before.without(after...), after.Signer()
+	switch swaps := signer != before.Signer(); {
+	case swaps && len(added)+len(removed) == 0:
+		if isOld(signer) || isNew(before.Signer()) {
+			return Trust, true
+		}
+		return Switch, false
+	case !swaps && len(added) == 1 && len(removed) == 0:
+		if isOld(added[0]) || isNew(signer) {
+			return Switch, true
+		}
+		return Trust, false
+	case !swaps && len(added) == 0 && len(removed) == 1:
+		if isOld(signer) || isNew(removed[0]) {
+			return Initial, true
+		}
+		return Drop, false
+	}
+	return "", false
+}

@@ -91,6 +91,13 @@ func TestPlanAndGuardAgree(t *testing.T) {
 					if forward.Blocked() != plan.Checks.Blocked() || !forward.Blocked() && back.Blocked() {
 						t.Errorf("%s and %s, %+v: plan blocks on %v, guard before %s on %v, and back on %v", first, second, target, blockers(plan.Checks), step.Name, blockers(forward), blockers(back))
 					}
+					if !plan.Checks.Blocked() {
+						on, isBack := target.StageOf(before, after)
+						undone, wasBack := target.StageOf(after, before)
+						if on != step.Name || isBack || undone != step.Name.Previous() || !wasBack {
+							t.Errorf("%s and %s, %+v: %s is called %s, and its revert %s", first, second, target, step.Name, on, undone)
+						}
+					}
 					if before = after; plan.Checks.Blocked() {
 						break
 					}

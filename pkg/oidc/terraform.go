@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"issuer-migrate/internal/terraform"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -135,20 +136,20 @@ func (c *Client) ImportBlock(ctx context.Context, s Site) (string, error) {
 	if s.Cluster == "" {
 		return "", errors.New("an import block needs the cluster's name")
 	}
+	provider, err := c.ProviderARN(ctx, s.Issuer)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("import {\n  to = %s\n  id = %s\n}\n", terraform.ProviderAddress(s.Cluster), hclString(provider)), nil
+}
+
+// ProviderARN returns the ARN that an issuer's IAM OIDC provider has, or will have, in the account.
+func (c *Client) ProviderARN(ctx context.Context, issuerURL string) (string, error) {
 	a, err := c.account(ctx)
 	if err != nil {
 		return "", err
 	}
-	name := strings.Map(func(r rune) rune { // a cluster's name is a DNS name, whose dots kOps turns to hyphens
-		if unicode.IsLetter(r) || unicode.IsDigit(r) || r == '_' {
-			return r
-		}
-		return '-'
-	}, s.Cluster)
-	if unicode.IsDigit(rune(name[0])) {
-		name = "prefix_" + name
-	}
-	return fmt.Sprintf("import {\n  to = aws_iam_openid_connect_provider.%s\n  id = %s\n}\n", name, hclString(string(a.provider(s.Issuer)))), nil
+	return string(a.provider(issuerURL)), nil
 }
 
 // hclString quotes text so that Terraform takes it literally.

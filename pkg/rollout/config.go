@@ -29,6 +29,9 @@ type Config struct {
 	ClusterOnly bool
 	Target      issuer.Target
 
+	// Caller goes into the history of what a call changes.
+	Caller Caller
+
 	// Yes allows changes.
 	Yes bool
 	// Owner must be "kops" the first time the spec is to be changed: the user's
@@ -55,6 +58,11 @@ type Config struct {
 
 	// Progress gets a line for each step of long work. It may be nil.
 	Progress func(string)
+}
+
+// Caller is who makes a call: a person or a pipeline, the program's version, and its command.
+type Caller struct {
+	By, Version, Command string
 }
 
 // Kops says how to run the user's kops binary.

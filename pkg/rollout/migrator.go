@@ -21,6 +21,12 @@ func (m *Migrator) Plan(ctx context.Context) (plan issuer.Plan, spec []byte, err
 	return m.engine.Plan(ctx)
 }
 
+// Forecast is Plan for a run of Apply with these options. It starts no pod, and reads no Secret.
+func (m *Migrator) Forecast(ctx context.Context, o ApplyOptions) (Forecast, error) {
+	f, err := m.engine.Forecast(ctx, cmp.Or(o.Until, issuer.Drop), engine.Refresh(o.Refresh))
+	return Forecast(f), err
+}
+
 // Status says where the migration stands. It starts no pod and mints no token.
 func (m *Migrator) Status(ctx context.Context) (issuer.Status, error) {
 	return m.engine.Status(ctx)

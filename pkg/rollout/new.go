@@ -14,9 +14,11 @@ import (
 
 	"issuer-migrate/internal/engine"
 	"issuer-migrate/internal/evidence/rejection"
+	"issuer-migrate/internal/history"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/kube/refresh"
+	"issuer-migrate/internal/lastmile"
 	"issuer-migrate/internal/sleep"
 	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/issuer"
@@ -56,6 +58,9 @@ func New(config Config) (*Migrator, error) {
 		Roles: func(ctx context.Context, from, to string) (oidc.Roles, error) {
 			return cloud.Roles(ctx, from, to, false)
 		},
+		Workloads: func(ctx context.Context, namespace, account string) ([]lastmile.Workload, error) {
+			return lastmile.Find(ctx, client, namespace, account)
+		},
 		StateVersion: func(ctx context.Context, configBase issuer.Store) (string, error) {
 			// A store outside AWS has no region to find; any will do to sign with.
 			region, _ := cloud.BucketRegion(ctx, configBase.Bucket)
@@ -83,6 +88,7 @@ func (c Config) forEngine() engine.Config {
 	return engine.Config{
 		Name: c.Kops.Name, State: c.Kops.State, Region: c.AWS.Region, StateACL: strings.TrimSpace(os.Getenv("KOPS_STATE_S3_ACL")),
 		ClusterOnly: c.ClusterOnly, Target: c.Target, Yes: c.Yes, Owner: c.Owner, Waivers: c.Waivers,
+		Run:          history.Run(c.Caller),
 		CreateBucket: c.CreateBucket, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
 		Search: verify.Search{
 			NodeProbe: !e.SkipNodeProbe, ScanSecrets: !e.SkipSecrets, Strict: e.Strict, SystemNamespaces: e.SystemNamespaces,

@@ -34,7 +34,8 @@ type RollbackOptions struct {
 type VerifyOptions struct {
 	// Gate adds the checks of the next stage's gate. Half way through a roll there is none, and that fails.
 	Gate bool
-	// RoleARN, if set, is assumed with a token of the account Namespace/Account.
+	// RoleARN, if set, is assumed with a token of the account Namespace/Account. With
+	// the account alone, the report has the snippets that give it a role.
 	RoleARN, Namespace, Account string
 	// Stage asks for the gate before this stage, and fails if it is not the next one. It implies Gate.
 	Stage issuer.Stage

@@ -22,6 +22,19 @@ type Report struct {
 	Toward issuer.Stage
 }
 
+// Forecast is a plan, with what the cluster and AWS show about one run of Apply.
+type Forecast struct {
+	Plan issuer.Plan
+	// Spec is the spec as kOps prints it.
+	Spec      []byte
+	Migration issuer.Migration
+	Servers   []issuer.Server
+	// Restarts are the pods that would be evicted, as of now, and AWSChanges is what
+	// publishing would change. Each is nil if it could not be told, or lies beyond the run.
+	Restarts   []issuer.Holder
+	AWSChanges []string
+}
+
 // Snippet is a policy, a piece of Terraform or the like.
 type Snippet struct {
 	Title, Language, Text string
@@ -39,6 +52,10 @@ type Step struct {
 	AllGroups bool
 	// KeepRoles is true if `kops update` must carry issuer.LifecycleOverride.
 	KeepRoles bool
+	// SignerChanges is true if the stage has another issuer sign. Provider is then the
+	// ARN of its IAM provider, if kOps is to manage that.
+	SignerChanges bool
+	Provider      string
 }
 
 func reportOf(r engine.Report, err error) (Report, error) {
