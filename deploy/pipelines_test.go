@@ -52,8 +52,8 @@ func scripts(t *testing.T, job string) map[string]string {
 	return map[string]string{"GitHub": steps[len(steps)-1].Run, "GitLab": strings.Join(gitlab[job].Script, "\n")}
 }
 
-// checkout makes a clone that is a commit ahead of its origin, and stands in for the programs that
-// a pipeline calls. What is tested is how the scripts act on issuer-migrate's exit codes.
+// checkout makes a clone that is a commit ahead of its origin, with the scripts of this folder. Stand-ins
+// note the calls of a pipeline. What is tested is how it acts on issuer-migrate's answers.
 const checkout = `
 git init -q --bare -b main origin.git
 git -C origin.git config receive.advertisePushOptions true
@@ -68,53 +68,94 @@ git commit -qm base
 git push -q origin HEAD:main
 echo head >cluster.yaml
 git commit -qam head
+mkdir deploy ../bin
+cp "$DEPLOY"/*.sh deploy
+echo 'echo roll-out >>../calls' >deploy/roll-out.sh
 kops() { :; }
-gh() { echo "gh $2" >>../calls; }
-issuer-migrate() {
-  if [ "$1" = publish ]; then return; fi
-  echo report
-  if [ "$1" = guard ]; then cat base.yaml cluster.yaml >>../calls; fi
-  if [ "$EDIT" = true ]; then echo next >cluster.yaml; fi
-  return "$CODE"
-}
+gh() { echo "gh $*" >>../calls; }
+curl() { echo "comment $(cat guard.md)" >>../calls; }
+cat >../bin/issuer-migrate <<'END'
+#!/bin/sh
+echo "$*" >>../calls
+case $1 in
+status) echo "{\"stage\": \"$STAGE\"}" ;;
+refresh) exit "${REFRESHED:-0}" ;;
+guard) cat base.yaml cluster.yaml >>../calls; echo "${REVIEW:-report}"; exit "$CODE" ;;
+next) if [ "$CODE" = 0 ]; then echo next >cluster.yaml; fi; echo report; exit "$CODE" ;;
+esac
+END
+chmod +x ../bin/issuer-migrate
+PATH=$PWD/../bin:$PATH
 `
 
-// runJob runs a script in a checkout. It returns the exit code, the calls, and whether the edit was pushed.
-func runJob(t *testing.T, script string, code int, edit bool) (exit int, calls string, pushed bool) {
+// runJob runs a script in a checkout. It returns the exit code, the calls, and the subject of the edit that was pushed.
+func runJob(t *testing.T, script string, env ...string) (exit int, calls, pushed string) {
 	t.Helper()
+	if _, err := exec.LookPath("jq"); err != nil {
+		t.Fatalf("%v (`make tools` installs it)", err)
+	}
+	deploy, err := os.Getwd()
+	if err != nil {
+		t.Fatal(err)
+	}
 	job := exec.CommandContext(t.Context(), "bash", "-ec", checkout+script)
 	job.Dir = t.TempDir()
-	job.Env = []string{
-		"PATH=" + os.Getenv("PATH"), "HOME=" + job.Dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file", fmt.Sprint("CODE=", code), fmt.Sprint("EDIT=", edit),
+	job.Env = append([]string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + job.Dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file", "DEPLOY=" + deploy,
 		"CI_MERGE_REQUEST_TARGET_BRANCH_NAME=main", "PUSH_TOKEN=token", "CI_SERVER_HOST=gitlab.invalid", "CI_PROJECT_PATH=project",
-	}
+		"BEFORE=HEAD^", "CI_COMMIT_BEFORE_SHA=HEAD^", "PUBLISH_FLAGS=--allow-role-edits",
+	}, env...)
 	out, err := job.CombinedOutput()
 	t.Logf("%v\n%s", err, out)
 	log, _ := os.ReadFile(filepath.Join(job.Dir, "calls"))
-	branch, _ := exec.CommandContext(t.Context(), "git", "-C", filepath.Join(job.Dir, "origin.git"), "show", "issuer-migrate:cluster.yaml").Output()
-	return job.ProcessState.ExitCode(), string(log), string(branch) == "next\n"
+	subject, _ := exec.CommandContext(t.Context(), "git", "-C", filepath.Join(job.Dir, "origin.git"), "log", "-1", "--format=%s", "issuer-migrate", "--", "cluster.yaml").Output()
+	return job.ProcessState.ExitCode(), string(log), strings.TrimSpace(string(subject))
 }
 
 func TestReviewComparesWithTheBaseAndFailsWithTheGuard(t *testing.T) {
 	for name, script := range scripts(t, "review") {
 		for _, code := range []int{0, 3} {
-			exit, calls, _ := runJob(t, script, code, false)
-			if exit != code || !strings.HasPrefix(calls, "base\nhead\n") || name == "GitHub" && !strings.Contains(calls, "gh comment") {
+			exit, calls, _ := runJob(t, script, fmt.Sprint("CODE=", code))
+			if exit != code || !strings.Contains(calls, "base\nhead\n") || !strings.Contains(calls, "comment") {
 				t.Errorf("%s: guard exited %d, and the job %d after %q", name, code, exit, calls)
 			}
 		}
 	}
 }
 
-func TestProposeEndsGreenWhileWaitingAndPushesOnlyAnEdit(t *testing.T) {
+func TestProposeNamesItsStageAndChangesNothingInAWS(t *testing.T) {
+	changesAWS := regexp.MustCompile(`(?m)^(publish .*--yes|next .*--allow-role-edits)`)
 	for name, script := range scripts(t, "propose") {
 		for _, c := range []struct {
-			code int
-			edit bool
-			exit int
-		}{{0, true, 0}, {0, false, 0}, {4, false, 0}, {3, false, 3}, {1, false, 1}} {
-			if exit, _, pushed := runJob(t, script, c.code, c.edit); exit != c.exit || pushed != c.edit {
-				t.Errorf("%s: %+v gave exit %d, pushed %t", name, c, exit, pushed)
+			now             string
+			refreshed, gate int
+			exit            int
+			proposes        string
+		}{
+			{"initial", 0, 0, 0, "trust"}, {"trust", 0, 0, 0, "switch"}, {"switch", 3, 0, 0, "drop"},
+			{"switch", 4, 4, 0, ""}, {"switch", 3, 4, 3, ""}, {"trust", 0, 3, 3, ""}, {"trust", 0, 1, 1, ""}, {"mixed", 0, 0, 0, ""}, {"drop", 0, 0, 0, ""},
+		} {
+			exit, calls, pushed := runJob(t, script, "STAGE="+c.now, fmt.Sprint("REFRESHED=", c.refreshed), fmt.Sprint("CODE=", c.gate))
+			if exit != c.exit || (pushed == "") != (c.proposes == "") || !strings.HasSuffix(pushed, c.proposes) || strings.Contains(calls, "refresh --yes") != (c.now == "switch") {
+				t.Errorf("%s: %+v gave exit %d, and pushed %q after\n%s", name, c, exit, pushed, calls)
+			}
+			if name == "GitHub" && pushed != "" && !strings.Contains(calls, "--title "+pushed) {
+				t.Errorf("the title is not %q:\n%s", pushed, calls)
+			}
+			// Before trust, next edits no role whatever its flags.
+			if found := changesAWS.FindString(calls); found != "" && (c.now != "initial" || strings.HasPrefix(found, "publish")) {
+				t.Errorf("%s: at %s it ran %s", name, c.now, found)
+			}
+		}
+	}
+}
+
+func TestOnlyAMergeOfTrustPublishes(t *testing.T) {
+	for name, script := range scripts(t, "roll-out") {
+		for review, publishes := range map[string]bool{`{"toward": "trust"}`: true, `{"toward": "trust", "back": true}`: false, `{"toward": "drop"}`: false, `{}`: false} {
+			exit, calls, _ := runJob(t, script, "REVIEW="+review, "CODE=3")
+			if exit != 0 || !strings.Contains(calls, "base\nhead\n") || !strings.HasSuffix(calls, "roll-out\n") || strings.Contains(calls, "publish --yes") != publishes {
+				t.Errorf("%s: %s gave exit %d after\n%s", name, review, exit, calls)
 			}
 		}
 	}

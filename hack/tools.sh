@@ -181,6 +181,7 @@ for group; do
     [ "$(uname -s)" != Linux ] || static_busybox
     kubernetes kube-controller-manager
     cluster_tools
+    from_conda jq jq 1.8.2 '^jq-1\.([6-9]|[1-9][0-9])' --version
     from_conda actionlint actionlint 1.7.12 '^v?1\.7\.' --version
     ;;
   lab) lab_tools ;;
