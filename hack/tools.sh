@@ -140,15 +140,16 @@ static_busybox() {
   fi
 }
 
-# Debian's Python with its Kubernetes client, down to libc, so that it runs in a pod with nothing but busybox.
+# python_client MODULE provides Debian's Python with that module, down to libc, so that it runs in a pod with nothing but busybox.
 python_client() {
-  local dir=$TOOLS/debian/python3-kubernetes
-  fits '^[0-9]+\.' python3-kubernetes -c 'import kubernetes; print(kubernetes.__version__)' && return
-  debian python3-kubernetes download_with_dependencies
-  install -m 755 "$root/test/lab/files/python.sh" "$dir/python3-kubernetes"
+  local name=python3-$1
+  local dir=$TOOLS/debian/$name
+  fits '^[0-9]+\.' "$name" -c "import $1; print($1.__version__)" && return
+  debian "$name" download_with_dependencies
+  install -m 755 "$root/test/lab/files/python.sh" "$dir/$name"
   # Pods mount it read-only, and would compile every module at each start.
-  "$dir/python3-kubernetes" -c 'import kubernetes'
-  link "$dir/python3-kubernetes"
+  "$dir/$name" -c "import $1"
+  link "$dir/$name"
 }
 
 lab_tools() {
@@ -161,7 +162,8 @@ lab_tools() {
   fits 'CNI ptp plugin' ptp || from_debian containernetworking-plugins ptp host-local loopback
   static_busybox
   from_conda coredns coredns 1.8.4 'CoreDNS-1\.([89]|[1-9][0-9])\.' -version
-  python_client
+  python_client kubernetes
+  python_client boto3
 }
 
 lint_tools() {
