@@ -15,5 +15,6 @@ var (
 var (
 	CleanupLeft   = define("cleanup.left")
 	CleanupRoles  = define("cleanup.roles")
+	CleanupStage  = define("cleanup.stage", Unwaivable)
 	CleanupShared = define("cleanup.shared")
 )

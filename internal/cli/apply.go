@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -42,6 +43,9 @@ on which IRSA was turned on the plain way.`,
 			if last == issuer.Initial {
 				return errors.New("--until initial leaves nothing to apply: to go back, use `issuer-migrate rollback --to-stage initial`")
 			}
+			if role := s.config.RoleARN; role != "" && !strings.Contains(role, ":role/") { // else it would show half way through the switch
+				return fmt.Errorf("--role-arn is %q: write it as arn:aws:iam::ACCOUNT:role/NAME", role)
+			}
 			var r rollout.Report
 			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
 				r, err = m.Apply(ctx, rollout.ApplyOptions{Until: last, Refresh: rollout.Refresh(s.refresh)})
@@ -67,6 +71,7 @@ on which IRSA was turned on the plain way.`,
 	f.BoolVar(&detailed, "detailed-exitcode", false, "without --yes, exit 2 if any stage is left")
 	s.addWaive(f)
 	s.addAWS(f)
+	s.addRole(f, "assume the role with this `ARN` as soon as one server signs with the new issuer")
 	s.addEvidence(f)
 	s.addCluster(f)
 	return cmd
@@ -93,6 +98,10 @@ func (in *invocation) applied(r rollout.Report) report.Footer {
 			"Third, turn on podIdentityWebhook (it needs certManager), to give your own pods their roles. It fails closed, so watch it come up.",
 		}
 		footer.Next = []string{in.command("verify", "--role-arn", "ARN", "--service-account", "NAMESPACE/NAME")}
+	}
+	if r.Migration.ServesOld() {
+		footer.Notes = append(footer.Notes, "Roles still trust the old issuer, and whoever takes its bucket's or domain's name could assume them. cleanup lists what to remove.")
+		footer.Next = append(footer.Next, in.command("cleanup"))
 	}
 	return footer
 }

@@ -66,8 +66,30 @@ func (s *settings) addRoleEdits(f *pflag.FlagSet) {
 	f.BoolVar(&s.config.AllowRoleEdits, "allow-role-edits", false, "add the other issuer to the trust of IAM roles that have only one")
 }
 
+func (s *settings) addRole(f *pflag.FlagSet, usage string) {
+	f.StringVar(&s.config.RoleARN, "role-arn", "", usage)
+	f.StringVar(&s.config.ServiceAccount, "service-account", "", "the account to assume it as, `NAMESPACE/NAME`")
+}
+
+// checkAWS checks the flags that only make sense together.
+func (s *settings) checkAWS() error {
+	c := s.config
+	namespace, account, _ := strings.Cut(c.ServiceAccount, "/")
+	switch {
+	case (c.RoleARN != "" || c.ServiceAccount != "") && (c.RoleARN == "" || namespace == "" || account == ""):
+		return errors.New("to assume a role, give both --role-arn ARN and --service-account NAMESPACE/NAME")
+	case c.CDNCertificate != "" && !c.CreateCDN:
+		return errors.New("--cdn-certificate is for the distribution that --create-cdn makes: give both, or neither")
+	case c.CDNCertificate != "" && c.Target.Store != "" && c.Target.To == "":
+		return errors.New("--cdn-certificate is for a domain of your own: give it with --to https://DOMAIN")
+	}
+	return nil
+}
+
 func (s *settings) addAWS(f *pflag.FlagSet) {
 	f.BoolVar(&s.config.CreateBucket, "create-bucket", false, "create the store's bucket if it is missing")
+	f.BoolVar(&s.config.CreateCDN, "create-cdn", false, "keep the bucket private, put CloudFront in front of it, and take its URL as the new issuer")
+	f.StringVar(&s.config.CDNCertificate, "cdn-certificate", "", "with --create-cdn, the `ARN` of an ACM certificate for the domain in --to")
 	f.BoolVar(&s.config.AllowPublicPolicy, "allow-public-policy", false, "loosen the bucket's Block Public Access, for a policy on the two documents")
 	s.addRoleEdits(f)
 }
@@ -181,7 +203,7 @@ func (s *settings) parse() error {
 		s.config.Deadline = at
 	}
 	s.config.Evidence.SkipNodeProbe, s.config.Evidence.SkipSecrets = !s.nodeProbe, !s.scanSecrets
-	return nil
+	return s.checkAWS()
 }
 
 // live runs work against the cluster, with progress on stderr until it returns.

@@ -146,7 +146,7 @@ func (in *invocation) again(extra ...string) string {
 // carried are the flags that say which cluster, which migration and what to leave alone, and so belong on the next command too.
 var carried = []string{
 	"discovery-store", "to", "from", "bucket-region", "name", "state", "kops", "kubeconfig", "context", "cluster-only",
-	"create-bucket", "allow-public-policy", "allow-role-edits", "probe-image", "probe-namespace", "back",
+	"create-bucket", "create-cdn", "cdn-certificate", "allow-public-policy", "allow-role-edits", "probe-image", "probe-namespace", "back",
 	"update-arg", "roll-arg", "exclude", "waiver-file", "enable-audit",
 }
 

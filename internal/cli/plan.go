@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +16,7 @@ import (
 	"issuer-migrate/internal/manifest"
 	"issuer-migrate/internal/report"
 	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/rollout"
 )
 
@@ -63,6 +66,12 @@ func (p *planCommand) run() error {
 	if err != nil {
 		return err
 	}
+	if p.config.CreateCDN {
+		addCDN(&plan)
+	}
+	if p.out != "" && plan.To == oidc.PendingIssuer {
+		return errors.New("--out needs the distribution's URL: make it first with `issuer-migrate publish --create-cdn --yes`, and offline give that URL with --to")
+	}
 	stages := map[issuer.Stage]*manifest.Manifest{}
 	for i, step := range plan.Steps {
 		next, err := current.With(step.Fields)
@@ -91,7 +100,16 @@ func (p *planCommand) fromFiles() (issuer.Plan, *manifest.Manifest, error) {
 	if err != nil {
 		return issuer.Plan{}, nil, err
 	}
+	if target := &p.config.Target; p.config.CreateCDN && target.Store == "" {
+		return issuer.Plan{}, nil, errors.New("a distribution needs a store to serve: give --discovery-store s3://BUCKET/PREFIX")
+	} else if p.config.CreateCDN {
+		target.To = cmp.Or(target.To, oidc.PendingIssuer)
+	}
 	plan, err := issuer.PlanOffline(p.offlineCluster(m), p.config.Target)
+	if store, invalid := issuer.ParseStore(p.config.Target.Store); p.config.CreateCDN && invalid == nil {
+		store.Region = cmp.Or(p.config.Target.BucketRegion, m.Cluster().Region)
+		plan.Checks = append(plan.Checks, oidc.CDN{Certificate: p.config.CDNCertificate}.Validate(store, plan.To)...)
+	}
 	plan.Checks = plan.Checks.Waive(p.config.Waivers)
 	return plan, m, err
 }
@@ -105,6 +123,16 @@ func (p *planCommand) fromCluster() (plan issuer.Plan, m *manifest.Manifest, err
 		return err
 	})
 	return plan, m, err
+}
+
+// addCDN lists what --create-cdn makes, ahead of the provider, which comes last.
+func addCDN(plan *issuer.Plan) {
+	if len(plan.AWS) == 0 {
+		return
+	}
+	plan.AWS = slices.Insert(plan.AWS, len(plan.AWS)-1,
+		issuer.Object{Kind: "CloudFront distribution", Name: plan.To, Detail: "origin access control, HTTPS only, no caching; deploying can take half an hour"},
+		issuer.Object{Kind: "S3 bucket policy", Name: "the store's bucket", Detail: "read on these two objects, for that distribution only"})
 }
 
 func (p *planCommand) footer(plan issuer.Plan) report.Footer {

@@ -47,7 +47,7 @@ bucket policy and Terraform are written to a folder, for review.`,
 			}); err != nil {
 				return err
 			}
-			footer := report.Footer{Summary: r.Migration.To + " is published, and proven from outside.", Blocks: listed("Done", r.Changes), Next: []string{in.command("status")}}
+			footer := report.Footer{Summary: r.Migration.To + " is published, and readable from this machine without credentials.", Blocks: listed("Done", r.Changes), Next: []string{in.command("status")}}
 			switch {
 			case out != "":
 				written, err := writeTree(out, files)

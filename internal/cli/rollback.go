@@ -22,8 +22,8 @@ func newRollback(in *invocation) *cobra.Command {
 under the same safety rule. From trust to initial it needs proof that no token
 of the new issuer is left, is watched by the canary, and restores the spec.
 
-What was published in AWS stays. It is blocked while workloads or kOps' add-ons
-get their AWS access through the new issuer.`,
+What was published in AWS stays, for cleanup to remove. It is blocked while
+workloads or kOps' add-ons get their AWS access through the new issuer.`,
 		Example: `  # One stage back
   issuer-migrate rollback --yes
 
@@ -55,7 +55,7 @@ get their AWS access through the new issuer.`,
 				footer = in.dryRun(r)
 			}
 			if store := r.Migration.Store; store != nil {
-				footer.Notes = []string{fmt.Sprintf("Whatever was published stays in AWS: the two documents in %s, their statement in the bucket's policy, the IAM OIDC provider for %s, and any statements added to roles. Remove them by hand once nothing needs them.", store, r.Migration.To)}
+				footer.Notes = []string{fmt.Sprintf("Whatever was published stays in AWS: the two documents in %s, their statement in the bucket's policy, the IAM OIDC provider for %s, and any statements added to roles. Once the cluster is at initial, `issuer-migrate cleanup` removes them.", store, r.Migration.To)}
 			}
 			return in.finish(r, footer, false)
 		},

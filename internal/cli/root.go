@@ -87,7 +87,7 @@ Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 		title    string
 		commands []func(*invocation) *cobra.Command
 	}{
-		{"Migrate:", []func(*invocation) *cobra.Command{newPlan, newApply, newRollback}},
+		{"Migrate:", []func(*invocation) *cobra.Command{newPlan, newApply, newRollback, newCleanup}},
 		{"Look:", []func(*invocation) *cobra.Command{newStatus, newVerify, newTokens}},
 		{"Migrate from Git, step by step:", []func(*invocation) *cobra.Command{newNext, newGuard, newPublish, newRefresh}},
 	} {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -16,7 +15,7 @@ import (
 func newVerify(in *invocation) *cobra.Command {
 	s := newSettings()
 	var o rollout.VerifyOptions
-	var account, stage string
+	var stage string
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Run the checks for the current stage",
@@ -35,10 +34,8 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
   issuer-migrate verify --service-account shop/web \
     --role-arn arn:aws:iam::123456789012:role/web`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			o.Namespace, o.Account, _ = strings.Cut(account, "/")
-			if (o.RoleARN != "" || account != "") && (o.RoleARN == "" || o.Namespace == "" || o.Account == "") {
-				return errors.New("to assume a role, give both --role-arn ARN and --service-account NAMESPACE/NAME")
-			}
+			o.RoleARN = s.config.RoleARN
+			o.Namespace, o.Account, _ = strings.Cut(s.config.ServiceAccount, "/")
 			if stage != "" {
 				var err error
 				if o.Stage, err = issuer.ParseStage(stage); err != nil || o.Stage == issuer.Initial {
@@ -63,8 +60,7 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
 	f.BoolVar(&o.Gate, "gate", false, "also run the checks of the next stage's gate")
 	f.StringVar(&stage, "stage", "", "as --gate, but fail unless this `stage` is the next: trust, switch or drop")
 	complete(cmd, "stage", "trust", "switch", "drop")
-	f.StringVar(&o.RoleARN, "role-arn", "", "assume the role with this `ARN`, to prove IRSA")
-	f.StringVar(&account, "service-account", "", "the account to assume it as, `NAMESPACE/NAME`")
+	s.addRole(f, "assume the role with this `ARN`, to prove IRSA")
 	s.addYes(f, "record the switch time, what the canary sees, and any waivers")
 	s.addTarget(f)
 	s.addSoak(f, "during the drop and just after, watch for rejected tokens this long, up to 1m")

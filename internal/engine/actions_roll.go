@@ -44,6 +44,11 @@ func (r *roller) replaceServers(ctx context.Context, s *session, g *gate) error 
 		if err := afterReplacement(ctx, s, g, done > 0); err != nil {
 			return err
 		}
+		if newTakesOver(g) && !g.stsTried { // before a second server signs with NEW
+			if err := s.require(g.Stage, stsAccepts(ctx, g)...); err != nil {
+				return err
+			}
+		}
 		left := queue()
 		if len(left) == 0 {
 			s.journal().rolled()

@@ -59,6 +59,17 @@ func reach(ctx context.Context, s *session, goal Goal, which Refresh) error {
 		s.journal().headBackTo("")
 		return rest(ctx, s)
 	}
+	if s.awaitsCDN() && s.locked {
+		g := &gate{observer: s.observer, Transition: t, goal: goal}
+		if err := s.pass(ctx, g, preflight); err != nil {
+			return err
+		}
+		if err := createCDN(ctx, s, g); err != nil {
+			return err
+		}
+	} else if s.awaitsCDN() {
+		s.changed("create a CloudFront distribution in front of %s, and take its URL as NEW", s.record.Store)
+	}
 	s.say("OLD is %s", s.record.From)
 	s.say("NEW is %s", s.record.To)
 	if s.config.Target.Audit {
@@ -134,7 +145,9 @@ func sumUp(ctx context.Context, s *session, done bool) {
 		s.note(now.current(), checkLifecycle(s.observer))
 	}
 	if done && now.stage() == issuer.Drop && s.record.Store != nil {
-		s.note(issuer.Drop, issuer.Checks{stsUntried()})
+		if !slices.ContainsFunc(s.report.Checks, func(c issuer.Check) bool { return c.ID == check.STSAssumeRole }) {
+			s.note(issuer.Drop, issuer.Checks{stsUntried()})
+		}
 		s.snippet("A trust policy for a role that the account NAMESPACE/NAME may assume", "json", func() (string, error) {
 			return s.AWS.TrustPolicy(ctx, s.record.To, "NAMESPACE", "NAME")
 		})

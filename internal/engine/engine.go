@@ -9,7 +9,9 @@ package engine
 import (
 	"time"
 
+	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/verify"
 )
 
@@ -26,14 +28,20 @@ type Config struct {
 	// Name is the cluster's name, State its state store, and Region AWS' default region.
 	Name, State, Region string
 	// StateACL is the ACL that kOps is told to write with.
-	StateACL    string
-	ClusterOnly bool
-	Target      issuer.Target
+	StateACL string
+	// S3Endpoint and S3Region are where kOps is told to find S3.
+	S3Endpoint, S3Region string
+	ClusterOnly          bool
+	Target               issuer.Target
 
 	Yes                                             bool
 	Owner                                           string
 	Waivers                                         []issuer.Waiver
 	CreateBucket, AllowPublicPolicy, AllowRoleEdits bool
+	// CDN is set if a distribution may be made.
+	CDN *oidc.CDN
+	// Role is one to assume with a token of NEW, besides those that pods use. It may be empty.
+	Role inventory.RoleUse
 
 	// Search says where to look for tokens. The engine fills in which.
 	Search                      verify.Search

@@ -22,6 +22,7 @@ var table = []row{
 	{tier: preflight, when: startsDriving, require: kopsWorks},
 	{tier: preflight, when: startsDriving, require: permitted},
 	{tier: preflight, when: drives, require: nothingElsePending},
+	{tier: preflight, when: reliesOnIAM, require: inClusterAccount},
 	{tier: preflight, when: needsStore, require: storeUsable},
 	{tier: preflight, when: changes, require: healthy},
 	{tier: preflight, when: oldTakesOver, require: nothingDependsOnNew},
@@ -35,6 +36,8 @@ var table = []row{
 	{tier: evidence, when: drops, require: documentsProven},
 	{tier: evidence, when: oldTakesOver, require: oldStillServed},
 	{tier: evidence, when: signerChanges, require: rolesTrustSigner, action: editRoles},
+	{tier: evidence, when: newTakesOver, require: stsAccepts},
+	{tier: evidence, when: drops, require: stsAccepts},
 }
 
 func always(*gate) bool          { return true }
@@ -63,6 +66,10 @@ func needsWorkingTokens(g *gate) bool { return removesAny(g) || changes(g) && !g
 
 // A repair doesn't wait for AWS; the switch after it still does.
 func needsStore(g *gate) bool { return changes(g) && !g.Back && !g.Repair && g.Stage != issuer.Drop }
+
+func reliesOnIAM(g *gate) bool {
+	return hasStore(g) && (needsStore(g) || drops(g)) || signerChanges(g) && hasRoles(g)
+}
 
 // Only a write shows that we may write, and that is better known before the first roll.
 func publishesEarly(g *gate) bool {
@@ -114,6 +121,8 @@ type gate struct {
 	// planning is true for plan, which does not ask who owns the spec.
 	planning bool
 	refresh  Refresh
+	// stsTried is true once roles have been assumed with a token of NEW.
+	stsTried bool
 	// found is the last search for holders.
 	found verify.Evidence
 }

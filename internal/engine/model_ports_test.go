@@ -11,6 +11,7 @@ import (
 	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/internal/evidence/holders"
+	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
@@ -31,6 +32,11 @@ func (w *world) engine(config Config) *Engine {
 			Kops: w, API: w, Cluster: w, Tokens: w, AWS: w, Clock: clock{w},
 			ServerLogs:   func(context.Context, []issuer.Counters) rejection.ServerLogs { return nil },
 			StateVersion: func(ctx context.Context, _ issuer.Store) (string, error) { return fmt.Sprint(w.stamp), w.call(ctx) },
+			CheckAccount: func(ctx context.Context, _, _ string, _ []string) issuer.Checks { return w.looked(ctx, "aws.account") },
+			RoleUses:     func(ctx context.Context) ([]inventory.RoleUse, error) { return nil, w.call(ctx) },
+			TokenFrom: func(ctx context.Context, server issuer.Server, _, _, _ string) (string, error) {
+				return server.Issuers.Signer(), w.call(ctx)
+			},
 			Roles: func(ctx context.Context, _, _ string) (oidc.Roles, error) {
 				return oidc.Roles{Checks: w.looked(ctx, "roles.trust")}, nil
 			},
@@ -38,7 +44,9 @@ func (w *world) engine(config Config) *Engine {
 		Writers: Writers{
 			Kops: w, Publish: w.publish, Evict: w.evict, Records: w, Lock: w,
 			RemoveProbes: func(ctx context.Context, _ verify.Probes) error { return w.write(ctx, "probes") },
-			EditRoles: func(ctx context.Context, _, _ string) (oidc.Roles, error) {
+			DeleteRecord: func(ctx context.Context) error { return w.steps(ctx, "record", func() { w.record = nil }) },
+			DeleteLock:   w.call,
+			EditRoles: func(ctx context.Context, _, _ string, _ []string) (oidc.Roles, error) {
 				return oidc.Roles{Checks: w.looked(ctx, "roles.trust")}, w.write(ctx, "roles")
 			},
 		},

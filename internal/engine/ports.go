@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube/refresh"
@@ -65,6 +66,11 @@ type Readers struct {
 	}
 	// Roles says which IAM roles trust one issuer and not the other.
 	Roles func(ctx context.Context, from, to string) (oidc.Roles, error)
+	// CheckAccount says whether AWS' credentials are for the account that has the nodes.
+	CheckAccount func(ctx context.Context, cluster, region string, nodes []string) issuer.Checks
+	RoleUses     func(ctx context.Context) ([]inventory.RoleUse, error)
+	TokenFrom    func(ctx context.Context, server issuer.Server, namespace, account, audience string) (string, error)
+	CDNURL       func(ctx context.Context, store issuer.Store) (string, error)
 
 	Clock Clock
 }
@@ -78,10 +84,13 @@ type Writers struct {
 		DeleteInstance(ctx context.Context, node string, surge bool) (bool, error)
 		DeleteInstanceToRepair(ctx context.Context, node string) (bool, error)
 	}
-	Publish      func(ctx context.Context, site oidc.Site, dryRun bool) ([]string, issuer.Checks, error)
-	EditRoles    func(ctx context.Context, from, to string) (oidc.Roles, error)
-	Evict        func(context.Context, []issuer.PodRef, refresh.Options) ([]issuer.PodRef, issuer.Checks, error)
-	RemoveProbes func(ctx context.Context, probes verify.Probes) error
+	Publish                  func(ctx context.Context, site oidc.Site, dryRun bool) ([]string, issuer.Checks, error)
+	CreateCDN                func(ctx context.Context, site oidc.Site) ([]string, issuer.Checks, error)
+	Retire                   func(ctx context.Context, r oidc.Retirement, dryRun bool) ([]string, issuer.Checks, error)
+	EditRoles                func(ctx context.Context, from, to string, leave []string) (oidc.Roles, error)
+	Evict                    func(context.Context, []issuer.PodRef, refresh.Options) ([]issuer.PodRef, issuer.Checks, error)
+	RemoveProbes             func(ctx context.Context, probes verify.Probes) error
+	DeleteRecord, DeleteLock func(ctx context.Context) error
 
 	Records interface {
 		Load(ctx context.Context) ([]byte, error)

@@ -17,6 +17,14 @@ func (e *Engine) Publish(ctx context.Context) (Report, error) {
 		if err != nil {
 			return err
 		}
+		if err := s.require(g.Stage, inClusterAccount(ctx, g)...); err != nil {
+			return err
+		}
+		if s.awaitsCDN() && s.locked {
+			if err := createCDN(ctx, s, g); err != nil {
+				return err
+			}
+		}
 		checks, err := publish.take(ctx, s, g, documentsProven)
 		if err != nil {
 			return err

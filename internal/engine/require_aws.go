@@ -23,6 +23,7 @@ func describeSite(ctx context.Context, g *gate) (oidc.Site, issuer.Checks) {
 	site := oidc.Site{
 		Issuer: g.record.To, Store: *g.record.Store, Cluster: now.Manifest.Name, Keys: keys,
 		Audiences: g.record.Audiences, IPv6Only: now.Manifest.IPv6Only, StateACL: g.config.StateACL,
+		S3Endpoint: g.config.S3Endpoint, S3Region: g.config.S3Region, Labels: now.Manifest.CloudLabels, CDN: g.config.CDN,
 		StateStores:  now.Manifest.StateStores,
 		CreateBucket: g.config.CreateBucket, AllowPublicPolicy: g.config.AllowPublicPolicy,
 		Waived: func(c issuer.Check) bool { return g.waivePreflight(issuer.Checks{c}).Open() },
@@ -55,12 +56,22 @@ func withSite(ctx context.Context, g *gate, look func(context.Context, oidc.Site
 	return append(checks, look(ctx, site)...)
 }
 
+// inClusterAccount keeps every other look at IAM from passing in an account where there is nothing to find.
+func inClusterAccount(ctx context.Context, g *gate) issuer.Checks {
+	now := g.snapshot()
+	var nodes []string
+	for _, server := range now.known() {
+		nodes = append(nodes, server.Node)
+	}
+	return g.unlessReclaiming(g.CheckAccount(ctx, now.Manifest.Name, cmp.Or(now.Manifest.Region, g.config.Region), nodes))
+}
+
 // storeUsable finds out whether our writes, and kOps' later ones, will be readable.
 func storeUsable(ctx context.Context, g *gate) issuer.Checks {
 	return withSite(ctx, g, g.AWS.Preflight)
 }
 
-// documentsProven checks from outside what is published for NEW and, while its tokens are about, for OLD.
+// documentsProven checks, as an anonymous reader, what is published for NEW and, while its tokens are about, for OLD.
 func documentsProven(ctx context.Context, g *gate) issuer.Checks {
 	if g.record.Store != nil && g.config.ClusterOnly && newTakesOver(g) {
 		return issuer.Checks{issuer.Found(check.DiscoveryServed, issuer.Unknown, "with --cluster-only, the documents of %s were not looked at", g.record.To).
@@ -70,7 +81,7 @@ func documentsProven(ctx context.Context, g *gate) issuer.Checks {
 		return ownDocumentsServed(ctx, g)
 	}
 	return withSite(ctx, g, func(ctx context.Context, site oidc.Site) issuer.Checks {
-		g.say("checking the published documents from outside")
+		g.say("checking the published documents without credentials")
 		token, err := stsToken(ctx, g.observer, proofNamespace, proofAccount)
 		if err != nil {
 			return unknown(check.DiscoveryServed, "check a token against the published keys", err)
@@ -189,9 +200,4 @@ func checkLifecycle(o *observer) issuer.Checks {
 		o.waivers.withdraw(lifecycle.ID)
 	}
 	return issuer.Checks{lifecycle}
-}
-
-func stsUntried() issuer.Check {
-	return issuer.Found(check.STSAssumeRole, issuer.Warn, "STS was not tried: only assuming a real role proves IRSA").
-		WithRemedy("Run `issuer-migrate verify --role-arn ARN --service-account NAMESPACE/NAME`.")
 }

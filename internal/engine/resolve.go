@@ -22,7 +22,10 @@ func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
 	if err != nil || checks.Blocked() {
 		return checks, err
 	}
-	target := s.config.Target
+	target, err := targetOf(ctx, s.observer)
+	if err != nil {
+		return nil, err
+	}
 	if stored != nil {
 		s.record = stored
 		s.journal().endStaleAttempt()
@@ -64,6 +67,7 @@ func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
 	owner := s.record.Owner
 	s.record = &state.Record{Record: *issuer.NewRecord(s.snapshot().Manifest.Name, m)}
 	s.record.Owner = owner
+	inherit(s.record, stored)
 	return append(checks, checkFrom(s.snapshot(), false)...), nil
 }
 

@@ -128,7 +128,7 @@ func (s *session) pass(ctx context.Context, g *gate, last tier, actions ...*acti
 
 // save writes the record if it has changed, and only under the lock.
 func (s *session) save(ctx context.Context) error {
-	if !s.locked || s.record.To == "" || s.record.From == "" {
+	if !s.locked || s.record.To == "" || s.record.From == "" || s.awaitsCDN() {
 		return nil
 	}
 	for _, w := range s.waivers.unrecorded {

@@ -27,6 +27,7 @@ func (m *Manifest) Cluster() issuer.Cluster {
 		Name:                m.cluster.Name,
 		Cloud:               spec.LegacyCloudProvider,
 		Region:              region(spec),
+		CloudLabels:         maps.Clone(spec.CloudLabels),
 		KubernetesVersion:   spec.KubernetesVersion,
 		IPv6Only:            err == nil && pods.Addr().Unmap().Is6(),
 		DefaultIssuer:       defaultIssuer(m.cluster),

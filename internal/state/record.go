@@ -32,6 +32,16 @@ type Record struct {
 	TrippedStage issuer.Stage `json:"trippedStage,omitempty"`
 	// DropNoise goes with DropRate.
 	DropNoise rejection.Noise `json:"dropNoise,omitzero"`
+	// Leftovers are the issuers of earlier migrations that have not been cleaned up.
+	Leftovers []Leftover `json:"leftovers,omitempty"`
+}
+
+// Leftover is an issuer of which AWS may still have something.
+type Leftover struct {
+	Issuer string        `json:"issuer"`
+	Store  *issuer.Store `json:"store,omitempty"`
+	// Target is true if it was a migration's NEW.
+	Target bool `json:"target,omitempty"`
 }
 
 // Attempt is one try at taking the cluster to a stage.

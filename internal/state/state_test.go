@@ -56,6 +56,31 @@ func TestWithAnAPIServer(t *testing.T) {
 		release()
 	})
 
+	t.Run("a lock is deleted only when it is free, and a record only as it was seen", func(t *testing.T) {
+		_, release := take(ctx, t, "first")
+		if err := contender("cleaner").Delete(ctx); err != nil {
+			t.Fatal(err)
+		}
+		wantHeld(t, true)
+		release()
+		ours, theirs := &ConfigMap{Client: cluster.Client}, &ConfigMap{Client: cluster.Client}
+		if err := errors.Join(theirs.Save(ctx, []byte("theirs")), contender("cleaner").Delete(ctx), contender("cleaner").Delete(ctx)); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := cluster.Client.CoordinationV1().Leases(namespace).Get(ctx, name, metav1.GetOptions{}); err == nil {
+			t.Error("the lock is still there")
+		}
+		if err := ours.Delete(ctx); !errors.Is(err, ErrChanged) {
+			t.Errorf("deleting an unseen record gives %v", err)
+		}
+		if err := errors.Join(theirs.Delete(ctx), theirs.Delete(ctx)); err != nil {
+			t.Fatal(err)
+		}
+		if data, err := ours.Load(ctx); data != nil || err != nil {
+			t.Errorf("the record is %q, %v", data, err)
+		}
+	})
+
 	t.Run("a dead holder's lock lapses", func(t *testing.T) {
 		alive, die := context.WithCancel(ctx)
 		take(alive, t, "first")

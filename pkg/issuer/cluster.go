@@ -58,6 +58,8 @@ type Cluster struct {
 	RoleAccounts []string
 	// PodIdentityWebhook is podIdentityWebhook.enabled.
 	PodIdentityWebhook bool
+	// CloudLabels are the tags that kOps puts on what it makes.
+	CloudLabels map[string]string
 	// Groups are the instance groups, as far as the input has them.
 	Groups []Group
 }

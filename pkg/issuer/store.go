@@ -100,10 +100,6 @@ var anyS3URL = regexp.MustCompile(`^https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9-]+){0
 
 // isAt reports whether S3 answers for the issuer with this store's documents.
 func (s Store) isAt(issuer string) bool {
-	m := anyS3URL.FindStringSubmatch(issuer)
-	if m == nil {
-		return false
-	}
-	at, err := ParseStore("s3://" + strings.TrimPrefix(m[1]+m[2], "/"))
-	return err == nil && s.same(at)
+	at, ok := storeBehind(issuer)
+	return ok && s.same(at)
 }

@@ -37,6 +37,12 @@ type Config struct {
 	Waivers []issuer.Waiver
 	// CreateBucket, AllowPublicPolicy and AllowRoleEdits each allow one kind of change in AWS.
 	CreateBucket, AllowPublicPolicy, AllowRoleEdits bool
+	// CreateCDN allows making a CloudFront distribution in front of the store, whose URL is then NEW. With
+	// CDNCertificate, the ARN of an ACM certificate, it serves the domain of Target.To instead.
+	CreateCDN      bool
+	CDNCertificate string
+	// RoleARN is assumed as ServiceAccount, which is NAMESPACE/NAME, as soon as a server signs with NEW.
+	RoleARN, ServiceAccount string
 
 	Evidence Evidence
 	// Exclude names what is never evicted, each as NAMESPACE/NAME of a workload

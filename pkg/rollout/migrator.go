@@ -36,6 +36,12 @@ func (m *Migrator) Rollback(ctx context.Context, o RollbackOptions) (Report, err
 	return reportOf(m.engine.Rollback(ctx, o.To, engine.Refresh(o.Refresh)))
 }
 
+// Cleanup removes what AWS has of the issuers that the cluster is done with, then the record and the lock.
+// It edits roles only with AllowRoleEdits. Without Yes it says what it would remove.
+func (m *Migrator) Cleanup(ctx context.Context) (Report, error) {
+	return reportOf(m.engine.Cleanup(ctx))
+}
+
 // Next works out the edit that takes a manifest to the next stage, or with back
 // to the previous one, if the live gate passes. It writes no spec and runs no
 // update. With Yes it keeps the record up to date, and with AllowRoleEdits too it
@@ -80,7 +86,7 @@ func (m *Migrator) Refresh(ctx context.Context, o HolderOptions) (Report, error)
 }
 
 // Publish puts NEW's discovery document and keys into S3, makes the IAM provider,
-// and proves both from outside. Without Yes it says what it would change.
+// and proves both. Without Yes it says what it would change.
 func (m *Migrator) Publish(ctx context.Context) (Report, error) {
 	return reportOf(m.engine.Publish(ctx))
 }

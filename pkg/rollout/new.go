@@ -12,7 +12,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/engine"
+	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube"
@@ -45,7 +47,7 @@ func New(config Config) (*Migrator, error) {
 	if err != nil {
 		return nil, fmt.Errorf("setting up the Kubernetes client: %w", err)
 	}
-	cloud := oidc.New(config.AWS, progress.Say)
+	cloud := oidc.New(config.AWS, progress.Say).WithRole(os.Getenv("KOPS_AWS_ROLE_ARN"))
 	cli := &kops.CLI{
 		Path: cmp.Or(k.Path, "kops"), Name: k.Name, State: k.State, Kubeconfig: k.Kubeconfig,
 		RollArgs: k.RollArgs, UpdateArgs: k.UpdateArgs, Client: client, Progress: progress.Say,
@@ -56,6 +58,15 @@ func New(config Config) (*Migrator, error) {
 		Roles: func(ctx context.Context, from, to string) (oidc.Roles, error) {
 			return cloud.Roles(ctx, from, to, false)
 		},
+		TokenFrom: cluster.TokenFrom, CDNURL: cloud.CDNURL,
+		RoleUses: func(ctx context.Context) ([]inventory.RoleUse, error) { return inventory.RoleUses(ctx, client) },
+		CheckAccount: func(ctx context.Context, name, region string, nodes []string) issuer.Checks {
+			ids, err := inventory.Instances(ctx, client, nodes)
+			if err != nil {
+				return issuer.Checks{kube.Unknown(check.AWSAccount, "tell which instances the cluster has", err)}
+			}
+			return cloud.CheckAccount(ctx, name, region, ids)
+		},
 		StateVersion: func(ctx context.Context, configBase issuer.Store) (string, error) {
 			// A store outside AWS has no region to find; any will do to sign with.
 			region, _ := cloud.BucketRegion(ctx, configBase.Bucket)
@@ -63,11 +74,13 @@ func New(config Config) (*Migrator, error) {
 			return kops.StateVersion(ctx, config.AWS, configBase)
 		},
 	}
+	records, lock := &state.ConfigMap{Client: client}, state.NewLock(client, cluster.Now, progress.Say)
 	writers := engine.Writers{
 		Kops: cli, Publish: cloud.Publish, RemoveProbes: cluster.RemoveProbes,
-		Records: &state.ConfigMap{Client: client}, Lock: state.NewLock(client, cluster.Now, progress.Say),
-		EditRoles: func(ctx context.Context, from, to string) (oidc.Roles, error) {
-			return cloud.Roles(ctx, from, to, true)
+		CreateCDN: cloud.CreateCDN, Retire: cloud.Retire,
+		Records: records, DeleteRecord: records.Delete, Lock: lock, DeleteLock: lock.Delete,
+		EditRoles: func(ctx context.Context, from, to string, leave []string) (oidc.Roles, error) {
+			return cloud.EditRoles(ctx, from, to, leave), nil
 		},
 		Evict: func(ctx context.Context, pods []issuer.PodRef, o refresh.Options) ([]issuer.PodRef, issuer.Checks, error) {
 			o.Exclude = config.Exclude
@@ -80,7 +93,14 @@ func New(config Config) (*Migrator, error) {
 // forEngine fills in the defaults, and reads the environment.
 func (c Config) forEngine() engine.Config {
 	e := c.Evidence
+	var cdn *oidc.CDN
+	if c.CreateCDN {
+		cdn = &oidc.CDN{Certificate: c.CDNCertificate}
+	}
+	namespace, account, _ := strings.Cut(c.ServiceAccount, "/")
 	return engine.Config{
+		S3Endpoint: os.Getenv("S3_ENDPOINT"), S3Region: os.Getenv("S3_REGION"), CDN: cdn,
+		Role: inventory.RoleUse{Role: c.RoleARN, Namespace: namespace, Account: account, Audience: issuer.STSAudience},
 		Name: c.Kops.Name, State: c.Kops.State, Region: c.AWS.Region, StateACL: strings.TrimSpace(os.Getenv("KOPS_STATE_S3_ACL")),
 		ClusterOnly: c.ClusterOnly, Target: c.Target, Yes: c.Yes, Owner: c.Owner, Waivers: c.Waivers,
 		CreateBucket: c.CreateBucket, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,

@@ -25,15 +25,28 @@ const (
 // Token mints a token for a ServiceAccount that lasts ten minutes, the least
 // there is. An empty audience stands for the API server's own.
 func (c *Cluster) Token(ctx context.Context, namespace, account, audience string) (string, error) {
+	return mintFor(ctx, c.client, namespace, account, audience)
+}
+
+func mintFor(ctx context.Context, client kubernetes.Interface, namespace, account, audience string) (string, error) {
 	var spec authenticationv1.TokenRequestSpec
 	if audience != "" {
 		spec.Audiences = []string{audience}
 	}
-	token, err := mint(ctx, c.client, namespace, account, spec)
+	token, err := mint(ctx, client, namespace, account, spec)
 	if err != nil {
 		return "", fmt.Errorf("minting a token for the ServiceAccount %s/%s: %w", namespace, account, err)
 	}
 	return token, nil
+}
+
+// TokenFrom is Token from one server, which matters while the servers sign with different issuers.
+func (c *Cluster) TokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string) (string, error) {
+	minter := c.connect(ctx, []issuer.Server{server})[0]
+	if minter.err != nil {
+		return "", fmt.Errorf("asking the API server on %s: %w", server.Node, minter.err)
+	}
+	return mintFor(ctx, minter.link.Client, namespace, account, audience)
 }
 
 func mint(ctx context.Context, client kubernetes.Interface, namespace, account string, spec authenticationv1.TokenRequestSpec) (string, error) {

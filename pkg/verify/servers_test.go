@@ -19,6 +19,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -154,6 +156,16 @@ func TestServers(t *testing.T) {
 		if s := servers[1]; s.Node != second.Node || s.Group != "" || !s.ControlPlane || s.Leaving || s.ID == servers[0].ID ||
 			!strings.HasPrefix(s.Version, "v1.") || !slices.Equal(s.Audiences, []string{testcluster.Audience}) {
 			t.Errorf("got %+v", s)
+		}
+		for _, server := range servers {
+			token, err := cluster.TokenFrom(t.Context(), server, "kube-public", "default", issuer.STSAudience)
+			noError(t, err)
+			parsed, err := jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.RS256, jose.ES256})
+			noError(t, err)
+			var claims jwt.Claims
+			if noError(t, parsed.UnsafeClaimsWithoutVerification(&claims)); claims.Issuer != server.Issuers.Signer() || !claims.Audience.Contains(issuer.STSAudience) {
+				t.Errorf("%s minted a token of %s for %s", server.Node, claims.Issuer, claims.Audience)
+			}
 		}
 		// Another Cluster finds the servers from their description.
 		wantFinding(t, connectTo(t, c.Config).CrossCheck(t.Context(), servers), "servers.tokens", issuer.Pass, "", "2 API servers")

@@ -45,10 +45,14 @@ type bucketMove struct {
 	iam   *iam.Client
 }
 
+func (s *scenario) moveTo(store issuer.Store) bucketMove {
+	return bucketMove{s, store, s3.NewFromConfig(s.lab.AWS), iam.NewFromConfig(s.lab.AWS)}
+}
+
 func TestAWSMoveBetweenBuckets(t *testing.T) {
 	long(t)
 	inLab(t, lab.Options{IRSA: true, Spec: kopsRoleSpec}, func(s *scenario) {
-		m := bucketMove{s, issuer.Store{Bucket: "lab-moved", Prefix: "prod", Region: lab.Region}, s3.NewFromConfig(s.lab.AWS), iam.NewFromConfig(s.lab.AWS)}
+		m := s.moveTo(issuer.Store{Bucket: "lab-moved", Prefix: "prod", Region: lab.Region})
 		target, next := "--discovery-store="+m.store.String(), m.store.URL(false)
 		m.prepare()
 
@@ -77,13 +81,13 @@ func TestAWSMoveBetweenBuckets(t *testing.T) {
 		s.step("pods with tokens of both issuers assume both roles")
 		s.kubectl("-n", lab.Namespace, "scale", "deployment", kopsCaller, userCaller, "--replicas=2")
 		s.kubectl("-n", lab.Namespace, "rollout", "status", "deployment", kopsCaller, userCaller, "--timeout=2m")
-		m.wantRolesAssumed()
+		m.wantAssumed(kopsCaller, userCaller)
 		s.wantText(s.migrate(0, "verify", "--role-arn", arnOfRole(userRole), "--service-account", "shop/"+userCaller).Stdout, "sts.assume-role")
 		s.wantText(s.migrate(3, "verify", "--role-arn", arnOfRole(kopsRole), "--service-account", "shop/"+userCaller).Stdout, "doesn't trust system:serviceaccount:shop:by-user")
 
 		s.step("the drop")
 		s.wantText(s.migrate(0, "apply", "--yes", "--refresh=all").Stdout,
-			"STS was not tried", "sts:AssumeRoleWithWebIdentity", "useServiceAccountExternalPermissions", "podIdentityWebhook")
+			"issuer-migrate cleanup", "sts:AssumeRoleWithWebIdentity", "useServiceAccountExternalPermissions", "podIdentityWebhook")
 		s.wantIssuers(next)
 		s.wantText(s.kops("update", "cluster"), "No changes need to be applied")
 		if user, kops := m.trust(userRole), m.trust(kopsRole); !strings.Contains(user, "lab-legacy") || strings.Contains(kops, "lab-legacy") {
@@ -92,7 +96,7 @@ func TestAWSMoveBetweenBuckets(t *testing.T) {
 		if status := m.fetch(lab.LegacyIssuer, issuer.KeysPath); status != http.StatusOK {
 			s.Errorf("the old keys give %d", status)
 		}
-		m.wantRolesAssumed()
+		m.wantAssumed(kopsCaller, userCaller)
 
 		s.step("a key rotation stops publish, and what kOps then writes is still public")
 		s.kops("create", "keypair", "service-account")
@@ -101,7 +105,7 @@ func TestAWSMoveBetweenBuckets(t *testing.T) {
 		if m.writtenByUs(issuer.KeysPath) {
 			s.Error("kOps did not rewrite the keys")
 		}
-		m.wantRolesAssumed()
+		m.wantAssumed(kopsCaller, userCaller)
 		s.wantNoRejections(1000)
 	})
 }
@@ -112,20 +116,25 @@ func arnOfRole(name string) string { return "arn:aws:iam::" + awsfront.Account +
 func (m bucketMove) prepare() {
 	_, err := m.s3.CreateBucket(m.Context(), &s3.CreateBucketInput{Bucket: &m.store.Bucket})
 	m.check(err)
-	_, err = m.iam.CreateRole(m.Context(), &iam.CreateRoleInput{RoleName: aws.String(userRole), AssumeRolePolicyDocument: aws.String(fmt.Sprintf(
+	m.check(m.lab.StartSTSCaller(m.Context(), kopsCaller, arnOfRole(kopsRole)))
+	m.startCaller(lab.LegacyIssuer)
+}
+
+// startCaller makes the user's role for an issuer, and starts a pod that assumes it.
+func (m bucketMove) startCaller(issuerURL string) {
+	_, err := m.iam.CreateRole(m.Context(), &iam.CreateRoleInput{RoleName: aws.String(userRole), AssumeRolePolicyDocument: aws.String(fmt.Sprintf(
 		`{"Version":"2012-10-17","Statement":{"Effect":"Allow","Action":"sts:AssumeRoleWithWebIdentity","Principal":{"Federated":"arn:aws:iam::%s:oidc-provider/%s"},
 		"Condition":{"StringEquals":{"%[2]s:sub":"system:serviceaccount:shop:by-user","%[2]s:aud":"sts.amazonaws.com"}}}}`,
-		awsfront.Account, strings.TrimPrefix(lab.LegacyIssuer, "https://")))})
+		awsfront.Account, strings.TrimPrefix(issuerURL, "https://")))})
 	m.check(err)
-	m.check(m.lab.StartSTSCaller(m.Context(), kopsCaller, arnOfRole(kopsRole)))
 	m.check(m.lab.StartSTSCaller(m.Context(), userCaller, arnOfRole(userRole)))
 }
 
-// wantRolesAssumed waits for more attempts of both callers, and fails if any has ever gone wrong.
-func (m bucketMove) wantRolesAssumed() {
+// wantAssumed waits for more attempts of the callers, and fails if any has ever gone wrong.
+func (m bucketMove) wantAssumed(callers ...string) {
 	m.Helper()
 	before := m.lab.Counts()
-	for _, name := range []string{kopsCaller, userCaller} {
+	for _, name := range callers {
 		m.eventually(time.Minute, func() error {
 			if count := m.lab.Counts()[name]; count.Accepted < before[name].Accepted+6 || count.Rejected+count.Failed > 0 {
 				return fmt.Errorf("%s: %+v", name, count)

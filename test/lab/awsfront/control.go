@@ -187,3 +187,10 @@ func (f *Front) faultFor(c *call) Kind {
 func denied(message string) *apiError {
 	return &apiError{http.StatusForbidden, "AccessDenied", message}
 }
+
+// BlockPublicAccess turns all of an account's Block Public Access on.
+func (f *Front) BlockPublicAccess(account string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.accountBlocks[account] = blockAll()
+}
