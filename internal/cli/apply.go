@@ -39,6 +39,9 @@ on which IRSA was turned on the plain way.`,
 			if err != nil {
 				return err
 			}
+			if err := s.checkRole(); err != nil {
+				return err
+			}
 			var r rollout.Report
 			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
 				r, err = m.Apply(ctx, rollout.ApplyOptions{Until: last, Refresh: rollout.Refresh(s.refresh)})
@@ -63,6 +66,7 @@ on which IRSA was turned on the plain way.`,
 	f.BoolVar(&detailed, "detailed-exitcode", false, "without --yes, exit 2 if any stage is left")
 	s.addWaive(f)
 	s.addAWS(f)
+	s.addRole(f, assumeAtSwitch)
 	s.addEvidence(f)
 	s.addCluster(f)
 	return cmd
@@ -105,6 +109,10 @@ func (in *invocation) applied(r rollout.Report) report.Footer {
 			"Third, turn on podIdentityWebhook (it needs certManager), to give your own pods their roles. It fails closed, so watch it come up.",
 		}
 		footer.Next = []string{in.command("verify", "--service-account", "NAMESPACE/NAME")}
+	}
+	if r.Migration.ServesOld() {
+		footer.Notes = append(footer.Notes, "Roles still trust the old issuer, and whoever takes its bucket's or domain's name could assume them. cleanup lists what to remove.")
+		footer.Next = append(footer.Next, in.command("cleanup"))
 	}
 	return footer
 }

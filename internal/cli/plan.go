@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +18,7 @@ import (
 	"issuer-migrate/internal/shell"
 	"issuer-migrate/internal/ticket"
 	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/rollout"
 )
 
@@ -58,12 +61,16 @@ the live cluster and runs the preflight checks. It starts no pod.`,
 	p.addRecording(f)
 	p.addWaive(f)
 	p.addAWS(f)
+	p.addRole(f, assumeAtSwitch)
 	p.addEvidence(f)
 	p.addCluster(f)
 	return cmd
 }
 
 func (p *planCommand) run() error {
+	if err := p.checkRole(); err != nil {
+		return err
+	}
 	until, err := parseUntil(p.until)
 	if err != nil {
 		return err
@@ -77,6 +84,9 @@ func (p *planCommand) run() error {
 		return err
 	}
 	plan, k := p.plannedRun(until, found, current).Write(found.Plan)
+	if p.out != "" && plan.To == oidc.PendingIssuer {
+		return errors.New("--out needs the distribution's URL: make it first with `issuer-migrate publish --create-cdn --yes`, and offline give that URL with --to")
+	}
 	stages := map[issuer.Stage]*manifest.Manifest{}
 	for i, step := range plan.Steps {
 		next, err := current.With(step.Fields)
@@ -104,11 +114,19 @@ func (p *planCommand) fromFiles(issuer.Stage) (found rollout.Forecast, m *manife
 	if m, err = readManifest(p.cmd, p.files, p.config.Kops.Name); err != nil {
 		return found, nil, err
 	}
+	if target := &p.config.Target; p.config.CreateCDN && target.Store == "" {
+		return found, nil, errors.New("a distribution needs a store to serve: give --discovery-store s3://BUCKET/PREFIX")
+	} else if p.config.CreateCDN {
+		target.To = cmp.Or(target.To, oidc.PendingIssuer)
+	}
 	c := p.offlineCluster(m)
 	if found.Migration, _, err = issuer.Resolve(c, p.config.Target, nil); err != nil {
 		return found, nil, err
 	}
 	found.Plan, err = issuer.PlanOffline(c, p.config.Target)
+	if store := found.Migration.Store; p.config.CreateCDN && store != nil {
+		found.Plan.Checks = append(found.Plan.Checks, oidc.CDN{Certificate: p.config.CDNCertificate}.Validate(*store, found.Plan.To)...)
+	}
 	found.Plan.Checks = found.Plan.Checks.Waive(p.config.Waivers)
 	return found, m, err
 }
@@ -129,7 +147,7 @@ func (p *planCommand) plannedRun(until issuer.Stage, found rollout.Forecast, m *
 	c := p.config
 	run := ticket.Run{
 		Migration: found.Migration, Until: until, Refresh: p.refresh, Cluster: m.Cluster(),
-		CreateBucket: c.CreateBucket, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
+		CreateBucket: c.CreateBucket, CreateCDN: c.CreateCDN, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
 		NodeProbe: p.nodeProbe, ScanSecrets: p.scanSecrets, ProbeNamespace: c.Evidence.Probes.Namespace,
 		Settle: c.Settle, Soak: c.Soak, Window: c.Evidence.Window,
 	}

@@ -26,7 +26,13 @@ func (w writer) objects(planned []issuer.Object) []issuer.Object {
 		}
 		all = append(all, issuer.Object{Kind: "S3 Block Public Access", Name: store.Bucket, Detail: detail})
 	}
-	return append(all, planned...)
+	all = append(all, planned...)
+	if w.CreateCDN { // ahead of the provider, which comes last
+		all = slices.Insert(all, len(all)-1,
+			issuer.Object{Kind: "CloudFront distribution", Name: w.Migration.To, Detail: "origin access control, HTTPS only, no caching; deploying can take half an hour"},
+			issuer.Object{Kind: "S3 bucket policy", Name: store.Bucket, Detail: "read on these two objects, for that distribution only"})
+	}
+	return all
 }
 
 func (w writer) awsChanges(objects []issuer.Object) []string {
@@ -38,7 +44,7 @@ func (w writer) awsChanges(objects []issuer.Object) []string {
 			changes = append(changes, o.Kind+" "+o.Name+" ("+o.Detail+")")
 		}
 	}
-	if w.Live == nil && !w.AllowPublicPolicy && !w.CreateBucket && slices.ContainsFunc(objects, isPolicy) {
+	if w.Live == nil && !w.CreateCDN && !w.AllowPublicPolicy && !w.CreateBucket && slices.ContainsFunc(objects, isPolicy) {
 		changes = append(changes, "if the bucket blocks public policies, as new ones do, the run stops until it is given --allow-public-policy")
 	}
 	if w.AllowRoleEdits && w.has(issuer.Switch) {

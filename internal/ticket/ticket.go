@@ -15,7 +15,8 @@ type Run struct {
 	Until     issuer.Stage
 	// Refresh is the value of --refresh.
 	Refresh                                         string
-	CreateBucket, AllowPublicPolicy, AllowRoleEdits bool
+	CreateBucket, CreateCDN bool
+	AllowPublicPolicy, AllowRoleEdits bool
 	NodeProbe, ScanSecrets                          bool
 	ProbeNamespace                                  string
 	Settle, Soak, Window                            time.Duration
