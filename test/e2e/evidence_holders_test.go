@@ -52,10 +52,10 @@ func TestEvidenceHolders(t *testing.T) {
 			{[]string{"holders.pods=planted/reads-once"}, 4, "the node probe found the outgoing issuer"},
 			{[]string{"holders.host=" + stalled}, 3, "/etc/cni/net.d/calico-kubeconfig"},
 			{[]string{"holders.host=" + multus, "holders.pods=planted/multus"}, 3, "/etc/cni/net.d/multus.d/multus.kubeconfig"},
-			{[]string{"holders.pods=planted/custom-path"}, 3, "in its token file; no counter shows the use of its 24h token at /vault/jwt"},
+			{[]string{"holders.pods=planted/custom-path"}, 4, "in its token file; no counter shows the use of its 24h token at /vault/jwt"},
 			{[]string{"holders.pods=planted/sub-path"}, 3, "/jwt with subPath"},
-			{[]string{"holders.secrets=planted/ci"}, 3, "key kubeconfig"},
-			{[]string{"holders.pods=planted/minter"}, 3, "may mint tokens"},
+			{[]string{"holders.secrets=planted/ci", "holders.outside=planted/ci"}, 3, "key kubeconfig"},
+			{[]string{"holders.pods=planted/minter", "holders.outside=planted/app"}, 3, "may mint tokens"},
 			{[]string{"holders.pods=planted/budgeted"}, 4, "the node probe found the outgoing issuer"},
 			{[]string{"holders.pods=planted/bare"}, 4, "it is a bare pod"},
 		}
@@ -70,8 +70,9 @@ func TestEvidenceHolders(t *testing.T) {
 			s.wantAlone(holder, slices.Delete(slices.Clone(holders), i, i+1))
 		}
 
-		s.step("the audit logs name the token that the controller cached")
+		s.step("the audit logs name the token that the controller cached, also from files")
 		args := []string{"tokens", "--node-probe=false"}
+		s.wantReport(3, args, `"minter" called from`)
 		logs, err := s.lab.AuditLogs()
 		s.check(err)
 		for _, path := range logs {

@@ -102,6 +102,12 @@ func (l *Lab) RunOn(ctx context.Context, id, script string) (string, error) {
 	return run(ctx, "", busybox, "nsenter", "-t", pid, "-m", "-p", "-n", "-u", "-i", "--", busybox, "sh", "-ec", script)
 }
 
+// RestartKubelet ends a machine's kubelet, which then starts again. That renews the tokens of its pods, which else takes 48 minutes.
+func (l *Lab) RestartKubelet(ctx context.Context, id string) error {
+	_, err := l.RunOn(ctx, id, `read -r pid </run/kubelet.pid; kill "$pid"`)
+	return err
+}
+
 func (l *Lab) pidOf(id string) (string, error) {
 	m := l.machine(id)
 	if m == nil || m.pid == 0 || m.alive.Err() != nil {

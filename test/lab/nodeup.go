@@ -142,6 +142,13 @@ func (l *Lab) provision(ctx context.Context, m *machine, config *nodeup.Config) 
 	d.certificate("/etc/kubernetes/kubelet", m.ID, "", m.ID, m.IP)
 	d.kubeconfig("/etc/kubernetes/kubelet.kubeconfig", "system:node:"+m.ID, "system:nodes")
 	d.staticPod(kubeProxyPod())
+	for _, asset := range config.FileAssets {
+		if asset.IsBase64 || !strings.HasPrefix(asset.Path, "/etc/") {
+			d.check(fmt.Errorf("the file asset %s: the lab writes only plain text below /etc", asset.Name))
+			continue
+		}
+		d.write(asset.Path, []byte(asset.Content))
+	}
 
 	if m.Role != RoleNode {
 		pair, _, err := l.keystore(ctx, "service-account", config.KeypairIDs["service-account"])

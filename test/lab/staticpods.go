@@ -35,9 +35,6 @@ func (l *Lab) provisionAPIServer(d *disk, m *machine, config *nodeup.APIServerCo
 	server.KubeletClientCertificate, server.KubeletClientKey = serverDir+"/kubelet-api.crt", serverDir+"/kubelet-api.key"
 	server.ServiceAccountKeyFile = append(server.ServiceAccountKeyFile, serverDir+"/service-account.pub")
 	server.ServiceAccountSigningKeyFile = new(signingKeyFile)
-	if server.AuditPolicyFile != "" {
-		d.render(server.AuditPolicyFile, "audit-policy.yaml", nil)
-	}
 
 	flags, err := flagbuilder.BuildFlagsList(&server)
 	d.check(err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"issuer-migrate/internal/evidence/audit"
@@ -138,7 +139,9 @@ func (j *judge) replacing(pod *Pod, r ruling) string {
 	}
 	switch {
 	case pod.Obstacle != nil:
-		return wait + "It can't be evicted, because " + pod.Obstacle.Cause + ". " + pod.Obstacle.Remedy
+		_, name, _ := strings.Cut(pod.Workload, "/")
+		return wait + "It can't be evicted, because " + pod.Obstacle.Cause + ". " + pod.Obstacle.Remedy +
+			" If it has no use for its token, --waive " + checkPods + "=" + pod.Namespace + "/" + cmp.Or(name, pod.Name) + "."
 	case j.forecast() && r.expires:
 		return wait + "After the switch, `--refresh needed` replaces it unless --wait lasts that long."
 	case j.forecast() && wait != "":

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"time"
 
 	"issuer-migrate/test/lab/workload"
@@ -18,7 +20,7 @@ import (
 
 func main() {
 	name := flag.String("name", "client", "the name to count under")
-	mode := flag.String("mode", "reload", "once: read the token at start; reload: for each request; sts: assume AWS_ROLE_ARN; mesh: have the token reviewed")
+	mode := flag.String("mode", "reload", "once: read the token at start; reload: for each request; watch: read it at start, and only keep a watch; sts: assume AWS_ROLE_ARN; mesh: have the token reviewed")
 	file := flag.String("token", workload.TokenFile, "the token file, for once, reload and mesh")
 	every := flag.Duration("every", 250*time.Millisecond, "the time between requests; 0 makes one and exits")
 	flag.Parse()
@@ -43,6 +45,13 @@ func newStep(name, mode, file string) (func() error, error) {
 	case "mesh":
 		api, err := workload.InCluster(name + "-reviewer")
 		return func() error { return review(api, name, file) }, err
+	case "watch":
+		api, err := workload.InCluster(name)
+		if err != nil {
+			return nil, err
+		}
+		token, err := workload.ReadToken(file)
+		return func() error { return watch(api, token) }, err
 	case "once", "reload":
 		api, err := workload.InCluster(name)
 		var token string
@@ -57,6 +66,30 @@ func newStep(name, mode, file string) (func() error, error) {
 		}, err
 	}
 	return nil, fmt.Errorf("there is no mode %q", mode)
+}
+
+// watch keeps a watch on the pod's namespace until the server ends it. It asks for no time-out.
+func watch(api *workload.API, token string) error {
+	namespace, err := os.ReadFile(filepath.Join(filepath.Dir(workload.TokenFile), "namespace"))
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequest(http.MethodGet, api.Server+"/api/v1/namespaces/"+string(namespace)+"/configmaps?watch=true&resourceVersion=0", nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Authorization", "Bearer "+token)
+	request.Header.Set("User-Agent", api.Name)
+	response, err := api.Client.Transport.RoundTrip(request) // the client itself has a time-out
+	if err != nil {
+		workload.Report(api.Name, workload.Failed)
+		return nil
+	}
+	defer func() { _ = response.Body.Close() }()
+	outcome := map[int]workload.Outcome{http.StatusOK: workload.Accepted, http.StatusUnauthorized: workload.Rejected}[response.StatusCode]
+	workload.Report(api.Name, cmp.Or(outcome, workload.Failed))
+	_, _ = io.Copy(io.Discard, response.Body) // it ends with an error when its server goes
+	return nil
 }
 
 // review does with a sidecar's token what istiod does: it asks the API whether that is valid for the audience istio-ca.

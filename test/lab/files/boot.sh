@@ -33,7 +33,9 @@ supervise() {
   service=$1
   shift
   while :; do
-    "/etc/lab/bin/$service" "$@" >>"/var/log/$service.log" 2>&1 || true
+    "/etc/lab/bin/$service" "$@" >>"/var/log/$service.log" 2>&1 &
+    echo $! >"/run/$service.pid"
+    wait $! || true
     sleep 1
   done
 }

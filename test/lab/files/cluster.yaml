@@ -32,6 +32,21 @@ spec:
   kubeAPIServer:
     auditLogPath: /var/log/kube-apiserver-audit.log
     auditPolicyFile: /etc/kubernetes/audit/policy-config.yaml
+  fileAssets:
+  - name: audit-policy-config
+    path: /etc/kubernetes/audit/policy-config.yaml
+    roles: [ControlPlane, APIServer]
+    content: |
+      apiVersion: audit.k8s.io/v1
+      kind: Policy
+      omitStages: [RequestReceived]
+      rules:
+      - level: Metadata
+        userGroups: [system:serviceaccounts]
+      - level: Metadata
+        resources:
+        - group: ""
+          resources: [serviceaccounts/token]
   {{- end}}
   {{- if .Production}}
   kubeDNS:
