@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -19,6 +20,7 @@ func newCleanup(in *invocation) *cobra.Command {
 with: its statements in roles, its IAM provider, its documents and their
 distribution. That is the old issuer after the drop, and the new one after a
 rollback to initial or if it was only published. Last go the record and lock.
+The record's report is printed first: on stderr, if the output is JSON or JUnit.
 
 Nothing is removed that another cluster or a role still uses, and no bucket is.
 Once the old issuer is cleaned up, a rollback would cost pods their roles.`,
@@ -27,7 +29,7 @@ Once the old issuer is cleaned up, a rollback would cost pods their roles.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var r rollout.Report
 			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
-				r, err = m.Cleanup(ctx)
+				r, err = m.Cleanup(ctx, rollout.CleanupOptions{BeforeDeletingRecord: func(ctx context.Context) error { return in.printHistory(ctx, s) }})
 				return err
 			}); err != nil {
 				return err
@@ -51,4 +53,22 @@ Once the old issuer is cleaned up, a rollback would cost pods their roles.`,
 	s.addWaive(f)
 	s.addCluster(f)
 	return cmd
+}
+
+// printHistory prints the report that is about to be deleted. Output for programs stays one document.
+func (in *invocation) printHistory(ctx context.Context, s *settings) error {
+	r, err := s.readHistory(ctx)
+	if err != nil {
+		return err
+	}
+	s.progress.Close()
+	printer := in.printer
+	if printer.Format == report.JSON || printer.Format == report.JUnit {
+		printer = report.Printer{Out: in.cmd.ErrOrStderr(), Format: report.Text}
+	}
+	if err := printer.History(r, historyFooter(r)); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(printer.Out)
+	return err
 }

@@ -27,6 +27,8 @@ type settings struct {
 	context, deadline      string
 	nodeProbe, scanSecrets bool
 	refresh                string
+	// progress is that of the live run.
+	progress *report.Progress
 }
 
 func newSettings() *settings {
@@ -231,9 +233,9 @@ func (s *settings) live(cmd *cobra.Command, work func(context.Context, *rollout.
 	if err := s.connect(cmd.Context()); err != nil {
 		return err
 	}
-	progress := report.NewProgress(cmd.ErrOrStderr(), time.Now)
-	defer progress.Close()
-	s.config.Progress, s.config.Caller = progress.Say, caller(cmd)
+	s.progress = report.NewProgress(cmd.ErrOrStderr(), time.Now)
+	defer s.progress.Close()
+	s.config.Progress, s.config.Caller = s.progress.Say, caller(cmd)
 	migrator, err := rollout.New(s.config)
 	if err != nil {
 		return err

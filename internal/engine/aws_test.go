@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"io"
+	"errors"
 	"context"
 	"fmt"
 	"slices"
@@ -74,7 +76,7 @@ func TestTheWrongAccountStopsEverything(t *testing.T) {
 	c.failing = "aws.account"
 	c.expecter(t)(issuer.Initial, "aws.account")(c.with().Apply(ctx, issuer.Drop, RefreshAll))
 	c.expecter(t)(issuer.Initial, "aws.account")(c.with().Publish(ctx))
-	c.expecter(t)(issuer.Initial, "aws.account")(c.with().Cleanup(ctx))
+	c.expecter(t)(issuer.Initial, "aws.account")(c.with().Cleanup(ctx, nil))
 	if c.published || c.revision != 0 || c.retired != nil {
 		t.Errorf("changed %q", c.writes)
 	}
@@ -190,24 +192,28 @@ func TestCleanupAfterTheDrop(t *testing.T) {
 	former, expect := c.withIRSA(), c.expecter(t)
 	for _, stage := range []issuer.Stage{issuer.Trust, issuer.Switch} {
 		expect(stage)(c.with(waiving("roles.lifecycle")).Apply(ctx, stage, RefreshAll))
-		expect(stage, "cleanup.stage")(c.with(noTarget, waiving("cleanup.stage")).Cleanup(ctx))
+		expect(stage, "cleanup.stage")(c.with(noTarget, waiving("cleanup.stage")).Cleanup(ctx, nil))
 	}
 	expect(issuer.Drop)(c.with().Apply(ctx, issuer.Drop, RefreshAll))
-	report, err := c.with(noTarget, dry).Cleanup(ctx)
+	report, err := c.with(noTarget, dry).Cleanup(ctx, nil)
 	expect(issuer.Drop)(report, err)
 	if c.wantRetired(t); len(report.Changes) != 2 {
 		t.Errorf("the dry run says %q", report.Changes)
 	}
 
 	c.blocking = issuer.Checks{{ID: "cleanup.roles", Result: issuer.Fail}}
-	expect(issuer.Drop, "cleanup.roles")(c.with(noTarget).Cleanup(ctx))
+	expect(issuer.Drop, "cleanup.roles")(c.with(noTarget).Cleanup(ctx, nil))
 	if c.wantRetired(t, former+" former false"); c.record == nil {
 		t.Fatal("the record went before the rest")
 	}
 	c.blocking = nil
-	expect(issuer.Drop)(c.with(noTarget).Cleanup(ctx))
+	_, err = c.with(noTarget).Cleanup(ctx, func(context.Context) error { return io.ErrClosedPipe })
+	if c.wantRetired(t, former+" former false"); !errors.Is(err, io.ErrClosedPipe) || c.record == nil {
+		t.Fatalf("the record went though its history was not printed: %v", err)
+	}
+	expect(issuer.Drop)(c.with(noTarget).Cleanup(ctx, nil))
 	c.wantRetired(t, former+" former false")
-	report, err = c.with(noTarget).Cleanup(ctx)
+	report, err = c.with(noTarget).Cleanup(ctx, nil)
 	expect(issuer.Drop)(report, err)
 	if c.wantRetired(t); c.record != nil || report.Changes != nil {
 		t.Errorf("the record is %s, and a second run did %q", c.record, report.Changes)
@@ -221,7 +227,7 @@ func TestCleanupOfTargetsThatWereGivenUp(t *testing.T) {
 	expect(issuer.Initial)(c.with(func(c *Config) { c.Target.Store = "s3://first" }).Publish(ctx))
 	expect(issuer.Trust)(c.with().Apply(ctx, issuer.Trust, RefreshAll))
 	expect(issuer.Initial)(c.with().Rollback(ctx, issuer.Initial, RefreshAll))
-	expect(issuer.Initial)(c.with(noTarget).Cleanup(ctx))
+	expect(issuer.Initial)(c.with(noTarget).Cleanup(ctx, nil))
 	c.wantRetired(t, "https://first.s3.eu-central-1.amazonaws.com first true", newIssuer+" oidc true")
 }
 
@@ -233,7 +239,7 @@ func TestNoCleanupAfterASwapThatNoGateSaw(t *testing.T) {
 	for _, i := range c.instances {
 		i.issuers = issuer.Issuers{newIssuer}
 	}
-	report, err := c.with(dry, func(c *Config) { c.Target.From = former }).Cleanup(t.Context())
+	report, err := c.with(dry, func(c *Config) { c.Target.From = former }).Cleanup(t.Context(), nil)
 	if err != nil || len(report.Changes) > 0 || !strings.Contains(fmt.Sprint(obstacles(report)), "holders.unproven") {
 		t.Errorf("%v: would do %q, held up by %q", err, report.Changes, obstacles(report))
 	}

@@ -12,8 +12,8 @@ import (
 )
 
 // Cleanup removes what AWS has of the issuers that the cluster is done with, then the record and
-// the lock. Without Yes it lists that.
-func (e *Engine) Cleanup(ctx context.Context) (Report, error) {
+// the lock. Without Yes it lists that. The record goes only if beforeDeleting has returned no error.
+func (e *Engine) Cleanup(ctx context.Context, beforeDeleting func(context.Context) error) (Report, error) {
 	return e.run(ctx, func(s *session) error {
 		ctx, err := open(ctx, s, opening{kops: kopsRequired, writes: func(now Snapshot) bool { return s.saved != nil || now.Record.From != now.Record.To }})
 		if err != nil {
@@ -32,7 +32,7 @@ func (e *Engine) Cleanup(ctx context.Context) (Report, error) {
 				return err
 			}
 		}
-		return forget(ctx, s)
+		return deleteRecord(ctx, s, beforeDeleting)
 	})
 }
 
@@ -118,10 +118,18 @@ func retire(ctx context.Context, s *session, g *gate, gone []state.Leftover) err
 	return s.require(g.Stage, checks...)
 }
 
-// forget deletes the record, and then the lock that guarded it.
-func forget(ctx context.Context, s *session) error {
+// deleteRecord deletes the record, and then the lock that guarded it.
+func deleteRecord(ctx context.Context, s *session, before func(context.Context) error) error {
 	if s.saved != nil {
 		if s.locked {
+			if err := s.save(ctx); err != nil { // so that the history has what this run removed
+				return err
+			}
+			if before != nil {
+				if err := before(ctx); err != nil {
+					return err
+				}
+			}
 			if err := retry(ctx, s.observer, "delete the record", s.write.DeleteRecord); err != nil {
 				return err
 			}

@@ -44,8 +44,8 @@ func (m *Migrator) Rollback(ctx context.Context, o RollbackOptions) (Report, err
 
 // Cleanup removes what AWS has of the issuers that the cluster is done with, then the record and the lock.
 // It edits roles only with AllowRoleEdits. Without Yes it says what it would remove.
-func (m *Migrator) Cleanup(ctx context.Context) (Report, error) {
-	return reportOf(m.engine.Cleanup(ctx))
+func (m *Migrator) Cleanup(ctx context.Context, o CleanupOptions) (Report, error) {
+	return reportOf(m.engine.Cleanup(ctx, o.BeforeDeletingRecord))
 }
 
 // Next works out the edit that takes a manifest to the next stage, or with back

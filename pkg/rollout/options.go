@@ -1,6 +1,10 @@
 package rollout
 
-import "issuer-migrate/pkg/issuer"
+import (
+	"context"
+
+	"issuer-migrate/pkg/issuer"
+)
 
 // Refresh says which holders Apply and Rollback may replace.
 type Refresh string
@@ -28,6 +32,12 @@ type RollbackOptions struct {
 	// headed, else to the stage before the furthest that any server has reached.
 	To      issuer.Stage
 	Refresh Refresh
+}
+
+// CleanupOptions are the options of Cleanup.
+type CleanupOptions struct {
+	// BeforeDeletingRecord, if set, is the last chance to read the record. If it fails, the record stays.
+	BeforeDeletingRecord func(context.Context) error
 }
 
 // VerifyOptions are the options of Verify.

@@ -100,7 +100,7 @@ func TestAWSMoveFromHandMadeIRSAAndCleanup(t *testing.T) {
 		}
 
 		s.step("after the cleanup only the new issuer assumes it")
-		s.wantText(s.migrate(0, "cleanup", "--allow-role-edits", "--yes").Stdout, "bucket "+handMadeBucket+" stays")
+		s.wantText(s.migrate(0, "cleanup", "--allow-role-edits", "--yes").Stdout, "Report on ", "the stage drop", "bucket "+handMadeBucket+" stays")
 		if old, next := m.assume(handMadeIssuer), m.assume(lab.DiscoveryIssuer); old == nil || next != nil || strings.Contains(m.trust(userRole), handMadeBucket) {
 			s.Errorf("the old issuer gets %v, the new one %v, and the role has %s", old, next, m.trust(userRole))
 		}
