@@ -1,4 +1,4 @@
-// Package deploy_test tests the files in this folder, and the pipelines of docs/gitops.md that use them.
+// Package deploy_test tests the files in this folder, and the pipelines of docs/examples that use them.
 package deploy_test
 
 import (

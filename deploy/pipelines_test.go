@@ -12,21 +12,16 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// example returns the YAML block of the guide whose first line names the file.
 func example(t *testing.T, file string) string {
 	t.Helper()
-	guide, err := os.ReadFile("../docs/gitops.md")
+	text, err := os.ReadFile(filepath.Join("../docs/examples", file))
 	if err != nil {
 		t.Fatal(err)
 	}
-	found := regexp.MustCompile("(?s)```yaml\n(# " + regexp.QuoteMeta(file) + "\n.*?)```").FindSubmatch(guide)
-	if found == nil {
-		t.Fatalf("the guide has no example of %s", file)
-	}
-	return string(found[1])
+	return string(text)
 }
 
-const workflow = ".github/workflows/issuer.yml"
+const workflow = "github.yml"
 
 func TestActionlintAcceptsTheWorkflow(t *testing.T) {
 	lint := exec.CommandContext(t.Context(), "actionlint", "-")
@@ -43,7 +38,7 @@ func scripts(t *testing.T, job string) map[string]string {
 		Jobs map[string]struct{ Steps []struct{ Run string } }
 	}
 	var gitlab map[string]struct{ Script []string }
-	for file, into := range map[string]any{workflow: &github, ".gitlab-ci.yml": &gitlab} {
+	for file, into := range map[string]any{workflow: &github, "gitlab.yml": &gitlab} {
 		if err := yaml.Unmarshal([]byte(example(t, file)), into); err != nil {
 			t.Fatal(err)
 		}

@@ -106,9 +106,9 @@ func TestTheIAMPolicyAllowsWhatIsCalledAndNoMore(t *testing.T) {
 	}
 	slices.Sort(needed)
 	needed = slices.Compact(needed)
-	_, policy, _ := strings.Cut(read(t, "aws.md"), "\n## Permissions\n")
+	policy := read(t, "examples/iam-policy.json")
 	if allowed := slices.Sorted(maps.Keys(matches(`"((?:s3|iam|sts|cloudfront|autoscaling):\w+)"`, policy))); len(needed) == 0 || !slices.Equal(allowed, needed) {
-		t.Errorf("aws.md allows\n%q\nand the code needs\n%q", allowed, needed)
+		t.Errorf("iam-policy.json allows\n%q\nand the code needs\n%q", allowed, needed)
 	}
 }
 

@@ -3,7 +3,6 @@ package aws
 import (
 	"encoding/json"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -18,11 +17,11 @@ type statement struct {
 	Resource    any
 }
 
-// documentedPolicy returns the statements of the policy in docs/aws.md, with its placeholders filled in.
+// documentedPolicy returns the statements of the least IAM policy, with its placeholders filled in.
 func documentedPolicy(values ...string) []statement {
-	_, section, _ := strings.Cut(string(must(os.ReadFile("../../docs/aws.md"))), "\n## Permissions\n")
+	text := string(must(os.ReadFile("../../docs/examples/iam-policy.json")))
 	var policy struct{ Statement []statement }
-	must(0, json.Unmarshal([]byte(strings.NewReplacer(values...).Replace(regexp.MustCompile("(?s)```json\n(.*?)```").FindStringSubmatch(section)[1])), &policy))
+	must(0, json.Unmarshal([]byte(strings.NewReplacer(values...).Replace(text)), &policy))
 	return policy.Statement
 }
 
