@@ -31,7 +31,7 @@ var editRoles = &action{
 	take: func(ctx context.Context, s *session, g *gate, _ requirement) (issuer.Checks, error) {
 		// The edit reports on the roles as it leaves them. IAM may take a while to show that to a second look.
 		roles, checks := compareRoles(ctx, g, func(ctx context.Context, from, to string) (oidc.Roles, error) {
-			return s.write.EditRoles(ctx, from, to, waivedRoles(g))
+			return s.write.EditRoles(ctx, from, to, g.roleWaived)
 		})
 		s.report.Changes = append(s.report.Changes, roles.Changes...)
 		return g.unlessReclaiming(append(checks, roles.Checks...)), nil

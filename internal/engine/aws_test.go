@@ -47,8 +47,8 @@ func (c *cloud) with(edits ...func(*Config)) *Engine {
 	e.Readers.AWS = c
 	e.Readers.RoleUses = func(context.Context) ([]inventory.RoleUse, error) { return slices.Clone(c.uses), nil }
 	e.Readers.CDNURL = func(context.Context, issuer.Store) (string, error) { return c.cdn, nil }
-	e.Writers.EditRoles = func(_ context.Context, _, _ string, leave []string) (oidc.Roles, error) {
-		c.left = leave
+	e.Writers.EditRoles = func(_ context.Context, _, _ string, leave func(string) bool) (oidc.Roles, error) {
+		c.left = slices.DeleteFunc([]string{"by-terraform", "legacy-web", "web", "x"}, func(name string) bool { return !leave(name) })
 		return oidc.Roles{}, nil
 	}
 	e.Writers.CreateCDN = func(ctx context.Context, _ oidc.Site) ([]string, issuer.Checks, error) {
@@ -139,13 +139,13 @@ func TestNoDropWhileSTSRefusesEveryRole(t *testing.T) {
 	c.expecter(t)(issuer.Switch, "sts.assume-role")(c.with().Apply(ctx, issuer.Drop, RefreshAll))
 }
 
-func TestOnlyRolesWaivedByNameAreLeftUnedited(t *testing.T) {
+func TestOnlyRolesWaivedByNameOrPatternAreLeftUnedited(t *testing.T) {
 	c := newCloud()
 	c.withIRSA()
 	c.expecter(t)(issuer.Initial)(c.with(func(c *Config) {
-		c.AllowRoleEdits, c.Waivers = true, []issuer.Waiver{{ID: "roles.trust"}, {ID: "roles.trust", Subject: "by-terraform"}, {ID: "system.ready", Subject: "x"}}
+		c.AllowRoleEdits, c.Waivers = true, []issuer.Waiver{{ID: "roles.trust"}, {ID: "roles.trust", Subject: "by-terraform"}, {ID: "roles.trust", Subject: "legacy-*"}, {ID: "system.ready", Subject: "x"}}
 	}).Publish(t.Context()))
-	if !slices.Equal(c.left, []string{"by-terraform"}) {
+	if !slices.Equal(c.left, []string{"by-terraform", "legacy-web"}) {
 		t.Errorf("left %q", c.left)
 	}
 }

@@ -91,7 +91,7 @@ type Writers struct {
 	Publish                  func(ctx context.Context, site oidc.Site, dryRun bool) ([]string, issuer.Checks, error)
 	CreateCDN                func(ctx context.Context, site oidc.Site) ([]string, issuer.Checks, error)
 	Retire                   func(ctx context.Context, r oidc.Retirement, dryRun bool) ([]string, issuer.Checks, error)
-	EditRoles                func(ctx context.Context, from, to string, leave []string) (oidc.Roles, error)
+	EditRoles                func(ctx context.Context, from, to string, leave func(role string) bool) (oidc.Roles, error)
 	Evict                    func(context.Context, []issuer.PodRef, refresh.Options) ([]issuer.PodRef, issuer.Checks, error)
 	RemoveProbes             func(ctx context.Context, probes verify.Probes) error
 	DeleteRecord, DeleteLock func(ctx context.Context) error

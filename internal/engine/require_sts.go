@@ -46,9 +46,8 @@ func tryRolesInUse(ctx context.Context, g *gate) issuer.Checks {
 	if err != nil {
 		return unknown(check.STSAssumeRole, "tell which roles are in use", err)
 	}
-	waived := waivedRoles(g)
 	uses = slices.DeleteFunc(uses, func(use inventory.RoleUse) bool {
-		return use == g.config.Role || slices.Contains(waived, path.Base(use.Role))
+		return use == g.config.Role || g.roleWaived(path.Base(use.Role))
 	})
 	if len(uses) > maxRolesTried {
 		g.say("pods use %d roles; trying %d of them", len(uses), maxRolesTried)
@@ -111,14 +110,11 @@ func (s Snapshot) signerOf(name string) (issuer.Server, bool) {
 	return issuer.Server{}, false
 }
 
-// waivedRoles are the roles that the user has taken on themselves, by name.
-func waivedRoles(g *gate) (names []string) {
-	for _, w := range slices.Concat(g.waivers.given, g.record.Waivers) {
-		if w.ID == check.RolesTrust && w.Subject != "" && !w.Spent {
-			names = append(names, w.Subject)
-		}
-	}
-	return names
+// roleWaived reports whether the user has taken a role on themselves, by its name or a pattern.
+func (g *gate) roleWaived(name string) bool {
+	return slices.ContainsFunc(slices.Concat(g.waivers.given, g.record.Waivers), func(w issuer.Waiver) bool {
+		return w.Subject != "" && w.Lifts(issuer.Check{ID: check.RolesTrust, Result: issuer.Fail, Subject: name})
+	})
 }
 
 func stsUntried() issuer.Check {

@@ -37,7 +37,7 @@ type move struct {
 	from, to awspolicy.Provider
 	toURL    string
 	edit     bool
-	leave    []string
+	leave    func(role string) bool
 }
 
 // Roles checks that every role of the account that trusts the issuer `from`
@@ -51,13 +51,13 @@ func (c *Client) Roles(ctx context.Context, from, to string, edit bool) (Roles, 
 	return c.roles(ctx, from, to, edit, nil)
 }
 
-// EditRoles is Roles with edit, but it leaves the named roles as they are, and an edit that fails is only a finding.
-func (c *Client) EditRoles(ctx context.Context, from, to string, leave []string) Roles {
+// EditRoles is Roles with edit, but an edit that fails is only a finding. If leave is set, the roles whose names it accepts stay as they are.
+func (c *Client) EditRoles(ctx context.Context, from, to string, leave func(role string) bool) Roles {
 	roles, _ := c.roles(ctx, from, to, true, leave) // the checks have it
 	return roles
 }
 
-func (c *Client) roles(ctx context.Context, from, to string, edit bool, leave []string) (Roles, error) {
+func (c *Client) roles(ctx context.Context, from, to string, edit bool, leave func(role string) bool) (Roles, error) {
 	var result Roles
 	giveUp := func(err error) (Roles, error) {
 		result.Checks = append(result.Checks, unknown(idTrust, err))
@@ -189,7 +189,7 @@ func (m move) examine(ctx context.Context, role types.Role, result *Roles) error
 			"the trust policy of role %s would grow to %d characters with %s, and the account allows %d", name, size, m.toURL, quota))
 		return nil
 	}
-	if !m.edit || slices.Contains(m.leave, name) {
+	if !m.edit || m.leave != nil && m.leave(name) {
 		report(fail(idTrust, "Use --allow-role-edits, or add to its trust policy: "+strings.Join(texts, ", "), "role %s would refuse tokens of %s", name, m.toURL))
 		return nil
 	}

@@ -84,7 +84,7 @@ func New(config Config) (*Migrator, error) {
 		Kops: cli, Publish: cloud.Publish, RemoveProbes: cluster.RemoveProbes,
 		CreateCDN: cloud.CreateCDN, Retire: cloud.Retire,
 		Records: records, DeleteRecord: records.Delete, Lock: lock, DeleteLock: lock.Delete,
-		EditRoles: func(ctx context.Context, from, to string, leave []string) (oidc.Roles, error) {
+		EditRoles: func(ctx context.Context, from, to string, leave func(string) bool) (oidc.Roles, error) {
 			return cloud.EditRoles(ctx, from, to, leave), nil
 		},
 		Evict: func(ctx context.Context, pods []issuer.PodRef, o refresh.Options) ([]issuer.PodRef, issuer.Checks, error) {

@@ -162,7 +162,7 @@ func TestARoleThatCannotBeEditedStopsNoOther(t *testing.T) {
 	}
 	limited := m.as(awsfront.Caller{Policy: `{"Statement":[{"Effect":"Allow","Action":"*","Resource":"*"},
 		{"Effect":"Deny","Action":"iam:UpdateAssumeRolePolicy","Resource":"` + arns[0] + `"}]}`})
-	roles := limited.client.EditRoles(t.Context(), m.old.Issuer, m.site.Issuer, names[2:3])
+	roles := limited.client.EditRoles(t.Context(), m.old.Issuer, m.site.Issuer, func(name string) bool { return name == names[2] })
 	m.expect(roles.Checks, "roles.trust", issuer.Fail, "Allow iam:UpdateAssumeRolePolicy")
 	for i, want := range []bool{false, true, false, true} {
 		if m.assumes(arns[i], m.site, subject) != want {
