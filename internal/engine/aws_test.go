@@ -1,10 +1,10 @@
 package engine
 
 import (
-	"io"
-	"errors"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"

@@ -14,12 +14,12 @@ type Run struct {
 	Migration issuer.Migration
 	Until     issuer.Stage
 	// Refresh is the value of --refresh.
-	Refresh                                         string
-	CreateBucket, CreateCDN bool
+	Refresh                           string
+	CreateBucket, CreateCDN           bool
 	AllowPublicPolicy, AllowRoleEdits bool
-	NodeProbe, ScanSecrets                          bool
-	ProbeNamespace                                  string
-	Settle, Soak, Window                            time.Duration
+	NodeProbe, ScanSecrets            bool
+	ProbeNamespace                    string
+	Settle, Soak, Window              time.Duration
 
 	Cluster issuer.Cluster
 	// Live is nil for a plan from a manifest alone.
