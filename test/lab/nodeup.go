@@ -143,6 +143,9 @@ func (l *Lab) provision(ctx context.Context, m *machine, config *nodeup.Config) 
 	d.kubeconfig("/etc/kubernetes/kubelet.kubeconfig", "system:node:"+m.ID, "system:nodes")
 	d.staticPod(kubeProxyPod())
 	for _, asset := range config.FileAssets {
+		if asset.Name == "" {
+			continue // kOps' own configuration of the scheduler, which the lab starts with flags
+		}
 		if asset.IsBase64 || !strings.HasPrefix(asset.Path, "/etc/") {
 			d.check(fmt.Errorf("the file asset %s: the lab writes only plain text below /etc", asset.Name))
 			continue
