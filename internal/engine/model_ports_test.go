@@ -46,7 +46,7 @@ func (w *world) engine(config Config) *Engine {
 			RemoveProbes: func(ctx context.Context, _ verify.Probes) error { return w.write(ctx, "probes") },
 			DeleteRecord: func(ctx context.Context) error { return w.steps(ctx, "record", func() { w.record = nil }) },
 			DeleteLock:   w.call,
-			EditRoles: func(ctx context.Context, _, _ string, _ []string) (oidc.Roles, error) {
+			EditRoles: func(ctx context.Context, _, _ string, _ func(string) bool) (oidc.Roles, error) {
 				return oidc.Roles{Checks: w.looked(ctx, "roles.trust")}, w.write(ctx, "roles")
 			},
 		},
