@@ -129,6 +129,7 @@ func TestProposeNamesItsStageAndChangesNothingInAWS(t *testing.T) {
 		}{
 			{"initial", 0, 0, 0, "trust"}, {"trust", 0, 0, 0, "switch"}, {"switch", 3, 0, 0, "drop"},
 			{"switch", 4, 4, 0, ""}, {"switch", 3, 4, 3, ""}, {"trust", 0, 3, 3, ""}, {"trust", 0, 1, 1, ""}, {"mixed", 0, 0, 0, ""}, {"drop", 0, 0, 0, ""},
+			{"unknown", 0, 0, 3, ""},
 		} {
 			exit, calls, pushed := runJob(t, script, "STAGE="+c.now, fmt.Sprint("REFRESHED=", c.refreshed), fmt.Sprint("CODE=", c.gate))
 			if exit != c.exit || (pushed == "") != (c.proposes == "") || !strings.HasSuffix(pushed, c.proposes) || strings.Contains(calls, "refresh --yes") != (c.now == "switch") {

@@ -12,8 +12,13 @@ set -euo pipefail
 file=${1:?usage: propose.sh FILE}
 
 refreshed=0 flags=
-now=$(issuer-migrate status --cluster-only --scan-secrets=false -o json | jq -r .stage)
+now=$(issuer-migrate status --scan-secrets=false -o json | jq -r 'if .to == "" then "unknown" else .stage end')
 case $now in
+unknown)
+  issuer-migrate status --scan-secrets=false >&2
+  echo "No target could be worked out: see the checks above, and ISSUER_MIGRATE_DISCOVERY_STORE." >&2
+  exit 3
+  ;;
 initial) stage=trust flags=${PUBLISH_FLAGS:-} ;;
 trust) stage=switch ;;
 switch)

@@ -29,9 +29,12 @@ const productionWaivers = `waivers:
 // awaitProposal runs the pipeline's scheduled job until it has edited the manifest, and commits that.
 func (g gitops) awaitProposal(stage issuer.Stage) {
 	g.Helper()
-	for deadline := time.Now().Add(10 * time.Minute); ; time.Sleep(10 * time.Second) {
-		g.step("$ propose.sh")
-		proposal := g.run(filepath.Join(g.deploy, "propose.sh"), gitopsFile)
+	for deadline := time.Now().Add(4 * time.Minute); ; time.Sleep(10 * time.Second) {
+		r := g.try(filepath.Join(g.deploy, "propose.sh"), gitopsFile)
+		if r.Code != 0 {
+			g.Fatalf("propose.sh exited with %d", r.Code)
+		}
+		proposal := r.Stdout
 		if g.try("git", "diff", "--quiet").Code != 0 {
 			if title, _, _ := strings.Cut(proposal, "\n"); !strings.HasSuffix(title, " "+string(stage)) {
 				g.Fatalf("the pull request for %s is called %q", stage, title)
