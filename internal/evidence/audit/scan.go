@@ -95,7 +95,7 @@ func (c *cursor) scanDocuments(ctx context.Context, r io.Reader, take func(*even
 		limited.N = maxLine
 		document, err := documents.ReadValue()
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil && limited.N == 0:
 			return fmt.Errorf("it has a JSON document of over %d MiB: put each event on a line of its own, as `jq -c '.events[]'` does", maxLine>>20)

@@ -6,8 +6,9 @@ const (
 	TemporaryAsset      = "issuer-migrate-audit-policy"
 	TemporaryPolicyPath = "/etc/kubernetes/issuer-migrate/audit-policy.yaml"
 	TemporaryLogPath    = "/var/log/issuer-migrate-audit.log"
-	// A server keeps the file that it writes and so many rotated ones, of so many megabytes each.
-	TemporaryBackups, TemporaryMegabytes = 9, 100
+	// TemporaryBackups is how many rotated files a server keeps, each of TemporaryMegabytes.
+	TemporaryBackups   = 9
+	TemporaryMegabytes = 100
 )
 
 // TemporaryPolicy logs the requests of service accounts and the issue of tokens, without
