@@ -113,7 +113,8 @@ func rest(ctx context.Context, s *session) error {
 	now := s.snapshot()
 	health := s.Cluster.Health(ctx)
 	for i := range health {
-		if health[i].Blocks() && now.stage() == issuer.Drop && s.record.Owner == "" {
+		// With no switch time on record, no gate has let this drop through.
+		if health[i].Blocks() && now.stage() == issuer.Drop && (s.record.Owner == "" || now.switchTime(s.record.From) == nil) {
 			health[i].Remedy += " If this began when the issuer changed, `issuer-migrate rollback --from OLD` makes the servers accept the old one again."
 		}
 	}

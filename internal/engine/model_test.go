@@ -138,6 +138,11 @@ func (s *user) play() {
 	}
 	s.waivers = []issuer.Waiver{{ID: "drop.retry"}}
 	report, err := s.apply(issuer.Drop, RefreshAll)
+	// Where plain kops has got to every server, apply can't tell why the cluster is ill, and names the way out.
+	if s.broken && slices.ContainsFunc(report.Checks, func(c issuer.Check) bool { return c.Blocks() && strings.Contains(c.Remedy, "rollback --from OLD") }) {
+		_, _ = s.rollback(issuer.Switch, RefreshAll)
+		report, err = s.apply(issuer.Drop, RefreshAll)
+	}
 	s.expect(report, err, newIssuer)
 	before := s.terminations
 	if report, _ = s.apply(issuer.Drop, RefreshAll); len(report.Changes) > 0 || s.terminations != before {
