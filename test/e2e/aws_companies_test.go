@@ -41,7 +41,7 @@ func TestAWSPrivateBucketBehindACDN(t *testing.T) {
 
 		s.step("the account rules out a public bucket")
 		s.wantText(s.migrate(3, with("apply", "--yes")...).Stdout, "discovery.account", "--create-cdn")
-		s.wantText(s.migrate(0, with("plan", "--create-cdn")...).Stdout, "CloudFront distribution", "aws.account")
+		s.wantText(s.migrate(0, with("plan", "--create-cdn", "-o", "json")...).Stdout, "CloudFront distribution", "aws.account")
 
 		s.step("a run is killed while CloudFront deploys")
 		s.lab.Front.Set(awsfront.Settings{DeployDelay: time.Hour})
