@@ -106,6 +106,7 @@ func TestClusterOfAUsualManifest(t *testing.T) {
 		StateStores:   []string{"s3://example-state/prod.example.com"},
 		DefaultIssuer: "https://api.internal.prod.example.com", Authenticators: []string{"https://login.example.com"},
 		OwnAudit: true, AuditPolicies: map[string]string{"/srv/kubernetes/kube-apiserver/audit.yaml": "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: Metadata\n"},
+		CloudLabels: map[string]string{"environment": "prod", "team": "platform"},
 		Groups: []issuer.Group{
 			{Name: "control-plane-a", ControlPlane: true, APIServer: true, MinSize: 1},
 			{Name: "control-plane-b", ControlPlane: true, APIServer: true, MinSize: 1},

@@ -96,7 +96,9 @@ func TestAMachineThatInheritsANodeHasAnotherID(t *testing.T) {
 
 func TestParseFlags(t *testing.T) {
 	want := flags{issuers: issuer.Issuers{"https://a?x=1", "https://b"}, audiences: []string{"one", "two"}, port: 443}
-	words := []string{"--service-account-issuer=https://a?x=1", "--api-audiences=one,two", "--service-account-issuer", "https://b", "--secure-port=443"}
+	want.settings = Settings{LongestWatch: 20 * time.Minute, AuditLog: "/var/log/audit.log"}
+	words := []string{"--service-account-issuer=https://a?x=1", "--api-audiences=one,two", "--service-account-issuer", "https://b", "--secure-port=443",
+		"--min-request-timeout=600", "--audit-log-path=/var/log/audit.log"}
 	for _, container := range []corev1.Container{
 		{Command: []string{"/go-runner"}, Args: append([]string{"--log-file=x", "/usr/local/bin/kube-apiserver"}, words...)},
 		{Command: append([]string{"kube-apiserver"}, words...)},
