@@ -45,6 +45,14 @@ func safeStep(_ context.Context, g *gate) issuer.Checks {
 	if g.Stage == issuer.Switch && g.Back || g.Repair {
 		checks = except(checks, check.IssuerURL) // OLD need not be a URL, and the way back to it must stay open
 	}
+	return g.aboutARealManifest(checks)
+}
+
+// aboutARealManifest drops the manifest's version where only servers were seen. Theirs has a row of its own.
+func (g *gate) aboutARealManifest(checks issuer.Checks) issuer.Checks {
+	if !g.snapshot().Specs.Stored && g.file == nil {
+		return except(checks, check.KubernetesVersion)
+	}
 	return checks
 }
 
@@ -68,9 +76,7 @@ func validManifest(_ context.Context, g *gate) issuer.Checks {
 	checks := slices.DeleteFunc(g.record.Validate(g.Before), func(c issuer.Check) bool {
 		return (g.Back || g.goal.Back) && (check.Is(c.ID, check.AboutStore) || check.Is(c.ID, check.AboutSwitch))
 	})
-	if !g.snapshot().Specs.Stored && g.file == nil {
-		checks = except(checks, check.KubernetesVersion) // there is no manifest, and the servers' versions have a row of their own
-	}
+	checks = g.aboutARealManifest(checks)
 	for _, a := range g.snapshot().Specs.Bootable {
 		if g.record.StageOf(a.Issuers) == issuer.Mixed {
 			return append(checks, issuer.Found(check.SpecIssuers, issuer.Fail, "%s would sign with %s, which is neither %s nor %s", a.Name, a.Issuers.Signer(), g.record.From, g.record.To).
