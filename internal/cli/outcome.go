@@ -84,9 +84,8 @@ func (in *invocation) remedies(checks issuer.Checks) []string {
 	case holds(check.HoldersUnproven):
 	case holds("holders.") && rolls:
 		return in.refreshes(checks)
-	case name != "refresh" && restartHelps(checks, "refresh --needed --yes"):
-		next = append(next, in.command("refresh", "--needed", "--yes"))
-	case name != "refresh" && !rolls && holds(check.SwitchTime) && !checks.Blocked():
+	case name != "refresh" && restartHelps(checks, "refresh --needed --yes"),
+		name != "refresh" && !rolls && holds(check.SwitchTime) && !checks.Blocked():
 		next = append(next, in.command("refresh", "--needed", "--yes"))
 	case name != "refresh" && restartHelps(checks, "refresh --yes"):
 		next = append(next, in.command("refresh", "--yes")+" # to be done sooner, restarting every old pod")

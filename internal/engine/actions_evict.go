@@ -25,8 +25,7 @@ const (
 
 // evictHolders replaces the holders that it may, and stays for the others as long as Wait allows.
 var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *session, g *gate, noneLeft requirement) (issuer.Checks, error) {
-	giveUp := s.Clock.Now().Add(s.config.Wait)
-	e := &evictor{s: s, stage: g.Stage, which: g.refresh, giveUp: giveUp, tried: map[string]bool{}}
+	e := &evictor{s: s, stage: g.Stage, which: g.refresh, giveUp: s.Clock.Now().Add(s.config.Wait), tried: map[string]bool{}}
 	// The pods that are too old are replaced before any probe, which saves a pass over every node.
 	// Which pods need it can't be told without the probes.
 	for byAge := g.refresh != RefreshNone && g.refresh != RefreshNeeded && s.config.Search.NodeProbe; ; byAge = false {
@@ -59,7 +58,7 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 		}
 		// A pod that could not be evicted may yet end or clear by itself, and so ends no wait.
 		until, _ := checks.Waiting()
-		left := giveUp.Sub(s.Clock.Now())
+		left := e.giveUp.Sub(s.Clock.Now())
 		if rest := except(checks, check.HoldersOutside); !e.stopped() && s.Clock.Now().Before(e.callersDue) &&
 			!onlyOutside(checks).Open() && (rest.Open() || !rest.Blocked() && left > 0) {
 			s.say("waiting for the new pods to show in the audit logs")

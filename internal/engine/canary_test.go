@@ -15,7 +15,7 @@ import (
 func proposeDrop(t *testing.T) *odd {
 	t.Helper()
 	o := switchedFromGit(t, 3)
-	o.expecter(t)(issuer.Switch)(o.with().Refresh(t.Context(), false, refresh.Options{}))
+	o.expecter(t)(issuer.Switch)(o.with().Refresh(t.Context(), false, RefreshAll, refresh.Options{}))
 	_, r, err := o.with().Next(t.Context(), o.describe(o.spec), false)
 	o.expecter(t)(issuer.Switch)(r, err)
 	return o

@@ -28,7 +28,7 @@ func TestTheEvictorGetsTheScopeAndTheWaivers(t *testing.T) {
 		}
 		return nil, nil, nil
 	}
-	expect(issuer.Switch)(m.Refresh(t.Context(), false, refresh.Options{Namespaces: []string{"shop", "billing"}}))
+	expect(issuer.Switch)(m.Refresh(t.Context(), false, RefreshAll, refresh.Options{Namespaces: []string{"shop", "billing"}}))
 	if !called {
 		t.Error("the evictor was not called")
 	}

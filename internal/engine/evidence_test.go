@@ -98,7 +98,7 @@ func TestWithoutLogsTheDefaultPathEndsIfEveryClientReloads(t *testing.T) {
 func TestRefreshAllReplacesLikelyPodsToo(t *testing.T) {
 	for name, run := range map[string]func(*Engine) (Report, error){
 		"apply":   func(e *Engine) (Report, error) { return e.Apply(t.Context(), issuer.Drop, RefreshAll) },
-		"refresh": func(e *Engine) (Report, error) { return e.Refresh(t.Context(), false, refresh.Options{}) },
+		"refresh": func(e *Engine) (Report, error) { return e.Refresh(t.Context(), false, RefreshAll, refresh.Options{}) },
 	} {
 		b := newBusy(1, &app{name: "web"}, &app{name: "spared"})
 		b.expecter(t)(issuer.Switch)(b.with().Apply(t.Context(), issuer.Switch, RefreshSystem))
@@ -140,7 +140,7 @@ func TestRefreshNeededLeavesWhatCanClear(t *testing.T) {
 	b := newBusy(1, &app{name: "web", reloads: true, period: time.Minute}, &app{name: "reads-once", period: time.Minute})
 	b.expecter(t)(issuer.Switch)(b.with(auditing).Apply(t.Context(), issuer.Switch, RefreshSystem))
 	b.pass(55 * time.Minute)
-	b.expecter(t)(issuer.Switch)(b.with().RefreshNeeded(t.Context(), false, refresh.Options{}))
+	b.expecter(t)(issuer.Switch)(b.with().Refresh(t.Context(), false, RefreshNeeded, refresh.Options{}))
 	b.wantHarm(t, "reads-once")
 }
 

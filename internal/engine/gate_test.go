@@ -96,12 +96,12 @@ func readyFor(t *testing.T, stage issuer.Stage, back bool) *odd {
 	case stage == issuer.Trust && back:
 		expect(issuer.Switch)(o.with().Apply(ctx, issuer.Switch, RefreshSystem))
 		expect(issuer.Trust)(o.with().Rollback(ctx, "", RefreshSystem))
-		expect(issuer.Trust)(o.with().Refresh(ctx, true, refresh.Options{}))
+		expect(issuer.Trust)(o.with().Refresh(ctx, true, RefreshAll, refresh.Options{}))
 	case stage != issuer.Initial:
 		expect(stage)(o.with().Apply(ctx, stage, RefreshAll))
 	}
 	if stage == issuer.Switch {
-		expect(stage)(o.with().Refresh(ctx, false, refresh.Options{}))
+		expect(stage)(o.with().Refresh(ctx, false, RefreshAll, refresh.Options{}))
 	}
 	return o
 }

@@ -21,14 +21,7 @@ func (o *odd) rollOut(f issuer.Fields, count int) {
 // withIRSA makes the cluster one that is served from another bucket, and returns its issuer.
 func (o *odd) withIRSA() string {
 	const former = "https://former.s3.eu-central-1.amazonaws.com"
-	o.spec = issuer.Fields{Discovery: &issuer.Discovery{Store: "s3://former", EnableProvider: true}}
-	o.completed, o.template = o.spec, o.spec
-	for _, i := range o.instances {
-		i.issuers = issuer.Issuers{former}
-	}
-	for _, p := range o.pods {
-		p.issuer, p.file = former, former
-	}
+	o.startWith(issuer.Fields{Discovery: &issuer.Discovery{Store: "s3://former", EnableProvider: true}}, former)
 	return former
 }
 
@@ -64,7 +57,7 @@ func TestNextAndGuardThereAndBack(t *testing.T) {
 	dropped := switched
 	dropped.Additional = nil
 	expect(issuer.Switch, "switch.time")(guard(dropped))
-	expect(issuer.Switch)(o.with().Refresh(ctx, false, refresh.Options{}))
+	expect(issuer.Switch)(o.with().Refresh(ctx, false, RefreshAll, refresh.Options{}))
 	expect(issuer.Switch)(guard(dropped))
 
 	// Reverted and made again, with none of our commands in between.
@@ -78,7 +71,7 @@ func TestNextAndGuardThereAndBack(t *testing.T) {
 	}
 	o.rollOut(trust, 3)
 	expect(issuer.Trust, "switch.time")(next(true))
-	expect(issuer.Trust)(o.with().Refresh(ctx, true, refresh.Options{}))
+	expect(issuer.Trust)(o.with().Refresh(ctx, true, RefreshAll, refresh.Options{}))
 	expect(issuer.Trust)(next(true))
 	if !step.Fields.Equal(issuer.Fields{}) {
 		t.Fatalf("back from trust: %+v", step.Fields)

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
 
 	"issuer-migrate/internal/history"
 	"issuer-migrate/pkg/issuer"
@@ -28,7 +27,7 @@ func (s *session) reported(format string, args ...any) {
 	if s.logged < len(s.report.Changes) {
 		s.log()
 	}
-	s.report.Changes = append(s.report.Changes, fmt.Sprintf(format, args...))
+	s.changed(format, args...)
 	s.logged = len(s.report.Changes)
 }
 

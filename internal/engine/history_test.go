@@ -119,7 +119,7 @@ func TestTheHistoryTellsAPipelinesMigration(t *testing.T) {
 	must(o.with().Publish(ctx))
 	for _, stage := range []issuer.Stage{issuer.Trust, issuer.Switch, issuer.Drop} {
 		if stage == issuer.Drop {
-			must(o.with().Refresh(ctx, false, refresh.Options{}))
+			must(o.with().Refresh(ctx, false, RefreshAll, refresh.Options{}))
 		}
 		step, report, err := o.with().Next(ctx, o.describe(o.spec), false)
 		must(report, err)

@@ -114,7 +114,9 @@ func (s *user) wander() {
 }
 
 func (s *user) refresh(back bool) {
-	_, _ = s.command("refresh", func(ctx context.Context, e *Engine) (Report, error) { return e.Refresh(ctx, back, refresh.Options{}) })
+	_, _ = s.command("refresh", func(ctx context.Context, e *Engine) (Report, error) {
+		return e.Refresh(ctx, back, RefreshAll, refresh.Options{})
+	})
 }
 
 // play wanders, then finishes the migration or its rollback in peace.

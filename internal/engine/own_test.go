@@ -12,8 +12,12 @@ import (
 
 // pinnedTo makes the cluster one that has always had another issuer.
 func (o *odd) pinnedTo(name string) *odd {
-	pinned := issuer.Fields{Issuer: name}
-	o.spec, o.completed, o.template = pinned, pinned, pinned
+	return o.startWith(issuer.Fields{Issuer: name}, name)
+}
+
+// startWith makes it a cluster that has always had this spec, and so this issuer.
+func (o *odd) startWith(spec issuer.Fields, name string) *odd {
+	o.spec, o.completed, o.template = spec, spec, spec
 	for _, i := range o.instances {
 		i.issuers = issuer.Issuers{name}
 	}

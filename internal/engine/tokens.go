@@ -52,16 +52,7 @@ func (e *Engine) Tokens(ctx context.Context, back bool) (Report, error) {
 
 // Refresh evicts the pods within scope that hold a token of the outgoing issuer.
 // Without Yes it lists them, going by their age, and starts no pod.
-func (e *Engine) Refresh(ctx context.Context, back bool, scope refresh.Options) (Report, error) {
-	return e.refresh(ctx, back, RefreshAll, scope)
-}
-
-// RefreshNeeded is Refresh for only the pods that won't clear by themselves.
-func (e *Engine) RefreshNeeded(ctx context.Context, back bool, scope refresh.Options) (Report, error) {
-	return e.refresh(ctx, back, RefreshNeeded, scope)
-}
-
-func (e *Engine) refresh(ctx context.Context, back bool, which Refresh, scope refresh.Options) (Report, error) {
+func (e *Engine) Refresh(ctx context.Context, back bool, which Refresh, scope refresh.Options) (Report, error) {
 	return e.run(ctx, func(s *session) error {
 		ctx, err := open(ctx, s, opening{kops: kopsHelpful, writes: anyState})
 		if err == nil {

@@ -37,7 +37,7 @@ func TestVerifyGateFailsWithAMistypedFrom(t *testing.T) {
 func TestVerifyGateSaysWhichGateItJudged(t *testing.T) {
 	o, ctx := switchedFromGit(t, 3), t.Context()
 	o.expecter(t)(issuer.Switch, "switch.time")(o.with(dry).Verify(ctx, VerifyOptions{Stage: issuer.Drop}))
-	o.expecter(t)(issuer.Switch)(o.with().Refresh(ctx, false, refresh.Options{}))
+	o.expecter(t)(issuer.Switch)(o.with().Refresh(ctx, false, RefreshAll, refresh.Options{}))
 	r, err := o.with(dry).Verify(ctx, VerifyOptions{Gate: true})
 	if o.expecter(t)(issuer.Switch)(r, err); r.Toward != issuer.Drop {
 		t.Errorf("it names the gate before %q", r.Toward)

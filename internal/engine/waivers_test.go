@@ -35,7 +35,7 @@ func TestAWaiverForTheDropEndsWithItsRevert(t *testing.T) {
 	for name, watched := range map[string]bool{"with verify after each roll": true, "with none of our commands": false} {
 		t.Run(name, func(t *testing.T) {
 			o, ctx := switchedFromGit(t, 3), t.Context()
-			o.expecter(t)(issuer.Switch)(o.with().Refresh(ctx, false, refresh.Options{}))
+			o.expecter(t)(issuer.Switch)(o.with().Refresh(ctx, false, RefreshAll, refresh.Options{}))
 			o.probed = issuer.Checks{{ID: "holders.secrets", Result: issuer.Fail, Subject: "ci/kubeconfig"}}
 			_, r, err := o.with(waiving("holders.secrets")).Next(ctx, o.describe(o.spec), false)
 			o.expecter(t)(issuer.Switch)(r, err)
@@ -45,7 +45,7 @@ func TestAWaiverForTheDropEndsWithItsRevert(t *testing.T) {
 					o.expecter(t)(stage)(o.with().Verify(ctx, VerifyOptions{}))
 				}
 			}
-			o.expecter(t)(issuer.Switch)(o.with().Refresh(ctx, false, refresh.Options{}))
+			o.expecter(t)(issuer.Switch)(o.with().Refresh(ctx, false, RefreshAll, refresh.Options{}))
 			o.expecter(t)(issuer.Switch, "holders.secrets")(o.with(dry).Guard(ctx, o.describe(fieldsOf[issuer.Drop])))
 		})
 	}

@@ -59,7 +59,7 @@ func TestRefreshRestartsTheWindowOnlyAfterARise(t *testing.T) {
 				w.stale, w.blind, ended = w.stale+tc.lastCalls, tc.blind, w.time
 				return pods, nil, nil
 			}
-			expect(issuer.Switch)(m.Refresh(t.Context(), false, refresh.Options{}))
+			expect(issuer.Switch)(m.Refresh(t.Context(), false, RefreshAll, refresh.Options{}))
 			if _, err := m.Tokens(t.Context(), false); err != nil {
 				t.Fatal(err)
 			}

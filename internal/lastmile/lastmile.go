@@ -106,7 +106,7 @@ func (a Access) Patch(w Workload) (string, error) {
 	}
 	text, err := yaml.Marshal(patch)
 	// In quotes, and not as a here-document, so that it can be pasted with an indentation.
-	return shell.Join("kubectl", "-n", a.Namespace, "patch", w.Kind, w.Name, "--patch") + " '\n" + strings.ReplaceAll(string(text), "'", `'\''`) + "'\n", err
+	return shell.Join("kubectl", "-n", a.Namespace, "patch", w.Kind, w.Name, "--patch", "\n"+string(text)) + "\n", err
 }
 
 func (a Access) env(c corev1.Container) []corev1.EnvVar {

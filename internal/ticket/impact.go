@@ -9,14 +9,13 @@ import (
 	"time"
 
 	"issuer-migrate/internal/english"
+	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/pkg/issuer"
 )
 
 const (
 	// What kops usually takes to replace one instance on EC2. It is an estimate, and not measured here.
 	fastRoll, slowRoll = 5 * time.Minute, 10 * time.Minute
-	// defaultTokenLife is the age from which an API server counts a default pod token as stale.
-	defaultTokenLife = 3607 * time.Second
 	// longestWatch is that of an API server with the default --min-request-timeout.
 	longestWatch = time.Hour
 )
@@ -58,7 +57,7 @@ func (w writer) total() string {
 		servers, basis = 3, "for three API servers "+basis
 	}
 	var fixed time.Duration
-	if w.has(issuer.Switch) && w.Until != issuer.Trust {
+	if w.has(issuer.Switch) {
 		fixed += w.Settle
 	}
 	if w.has(issuer.Drop) {
@@ -82,7 +81,7 @@ func (w writer) tokenWait() string {
 		return "the time until you have replaced the pods with old tokens yourself"
 	}
 	// Without a log, the stale-token counter must stay flat for as long as a watch can last.
-	usual := span(defaultTokenLife + cmp.Or(w.Window, longestWatch))
+	usual := span(audit.StaleAfter + cmp.Or(w.Window, longestWatch))
 	if w.audited() {
 		usual = "about an hour"
 	}

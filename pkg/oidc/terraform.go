@@ -116,16 +116,20 @@ func (s Site) terraform() string {
 	case s.CDN != nil:
 		text += s.terraformCDN(bucket)
 	case s.direct():
-		sources := "[" + hclFile(policyFile) + "]"
 		if s.CreateBucket || s.AllowPublicPolicy {
 			text, bucket = text+fmt.Sprintf(hclBlock, bucket), "aws_s3_bucket_public_access_block.issuer.bucket" // so that the block comes first
 		}
-		if !s.CreateBucket {
-			text, sources = text+hclExistingPolicy, "concat(var.existing_bucket_policies, "+sources+")"
-		}
-		text += fmt.Sprintf(hclPolicy, sources, bucket)
+		text += s.terraformPolicy(hclPolicy, hclFile(policyFile), bucket)
 	}
 	return text + fmt.Sprintf(hclProvider, issuerURL, hclList(s.audiences()), hclList(thumbprints), hclEntries(s.tags()))
+}
+
+// terraformPolicy fills in a bucket policy with our statement's source, after the present policy of a bucket that exists.
+func (s Site) terraformPolicy(format, source, bucket string) string {
+	if s.CreateBucket {
+		return fmt.Sprintf(format, "["+source+"]", bucket)
+	}
+	return hclExistingPolicy + fmt.Sprintf(format, "concat(var.existing_bucket_policies, ["+source+"])", bucket)
 }
 
 func hclFile(path string) string { return `file("${path.module}/` + path + `")` }

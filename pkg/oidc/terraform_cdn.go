@@ -99,14 +99,11 @@ func (s Site) terraformCDN(bucket string) string {
 	if s.CDN.Certificate != "" {
 		certificate = fmt.Sprintf(hclOwnCertificate, hclString(s.CDN.Certificate), leastTLS)
 	}
-	sources, variable := "[data.aws_iam_policy_document.distribution.json]", ""
 	if s.CreateBucket { // so that the name is ours before a distribution serves it
 		origin = `"${` + bucket + `}.s3.` + s.Store.Region + `.amazonaws.com"`
-	} else {
-		sources, variable = "concat(var.existing_bucket_policies, "+sources+")", hclExistingPolicy
 	}
 	path, _ := originPath(s.Store, s.Issuer)
 	return fmt.Sprintf(hclCDN, hclString(cdnName(s.Store)), hclList(s.aliases()), originID, origin, hclString(path), cachingDisabled,
 		certificate, hclEntries(s.cdnTags()), s.sid(cdnSid), hclList(s.documentARNs()), awspolicy.CloudFront) +
-		variable + fmt.Sprintf(hclCDNPolicy, sources, bucket)
+		s.terraformPolicy(hclCDNPolicy, "data.aws_iam_policy_document.distribution.json", bucket)
 }

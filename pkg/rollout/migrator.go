@@ -84,11 +84,11 @@ func (m *Migrator) Tokens(ctx context.Context, o HolderOptions) (Report, error) 
 // Without Yes it lists them, going by their age, and starts no pod.
 func (m *Migrator) Refresh(ctx context.Context, o HolderOptions) (Report, error) {
 	namespaces := strings.FieldsFunc(o.Namespace, func(c rune) bool { return c == ',' })
-	run := m.engine.Refresh
+	which := engine.RefreshAll
 	if o.Needed {
-		run = m.engine.RefreshNeeded
+		which = engine.RefreshNeeded
 	}
-	return reportOf(run(ctx, o.Back, refresh.Options{Namespaces: namespaces, Selector: o.Selector}))
+	return reportOf(m.engine.Refresh(ctx, o.Back, which, refresh.Options{Namespaces: namespaces, Selector: o.Selector}))
 }
 
 // Publish puts NEW's discovery document and keys into S3, makes the IAM provider,

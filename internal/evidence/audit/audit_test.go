@@ -176,8 +176,8 @@ func TestReadRefuses(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := read(ctx, files(t, good)...); err == nil {
-		t.Error("no error after a cancel")
+	if _, err := read(ctx, files(t, good)...); !errors.Is(err, context.Canceled) {
+		t.Errorf("after a cancel: %v", err)
 	}
 }
 

@@ -44,9 +44,7 @@ func coverageOf(f Facts) coverage {
 		case f.Now.Sub(s.Until) > maxServerLag:
 			c.gaps = append(c.gaps, "on "+s.Node+" it ends at "+stamp(s.Until))
 		}
-		if c.since = later(c.since, s.Since); s.Until.Before(c.until) {
-			c.until = s.Until
-		}
+		c.since, c.until = later(c.since, s.Since), earlier(s.Until, c.until)
 		fromStart := !s.Started.IsZero() && s.Since.Before(s.Started.Add(bootTime))
 		c.unlogged = c.unlogged || fromStart && countedMore(s, f.Counters)
 		c.hasWatches = c.hasWatches && (fromStart || s.Until.Sub(s.Since) >= f.LongestWatch)
