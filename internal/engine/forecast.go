@@ -76,8 +76,10 @@ func forecastRestarts(ctx context.Context, s *session, which Refresh) []issuer.H
 		return []issuer.Holder{}
 	}
 	s.say("listing the pods that would be restarted")
-	s.config.Search.ScanSecrets = false // reading them is one of the things that the plan asks leave for
-	found, err := search(ctx, s.observer, s.record.From, false)
+	// Reading Secrets is one of the things that the plan asks leave for. The preflight must still see that the run will.
+	noSecrets := *s.observer
+	noSecrets.config.Search.ScanSecrets = false
+	found, err := search(ctx, &noSecrets, s.record.From, false)
 	var pods []issuer.PodRef
 	var costs issuer.Checks
 	if err == nil {

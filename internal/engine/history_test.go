@@ -12,6 +12,7 @@ import (
 	"issuer-migrate/internal/lastmile"
 	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/verify"
 )
 
 func (o *odd) history(t *testing.T) history.Report {
@@ -86,6 +87,36 @@ func TestAForecastChangesNothingAndListsThePodsThatApplyEvicts(t *testing.T) {
 	}
 	if counts[RefreshNone] != 0 || counts[RefreshSystem] == 0 || counts[RefreshSystem] >= counts[RefreshAll] || counts[RefreshAll] != len(o.pods) {
 		t.Errorf("%v, of %d pods", counts, len(o.pods))
+	}
+}
+
+// askedOf notes what the engine wants to be allowed, and whether it has read Secrets.
+type askedOf struct {
+	*world
+	needs       verify.Needs
+	readSecrets bool
+}
+
+func (a *askedOf) Permissions(ctx context.Context, needs verify.Needs) issuer.Checks {
+	a.needs = needs
+	return a.world.Permissions(ctx, needs)
+}
+
+func (a *askedOf) Holders(ctx context.Context, search verify.Search) (verify.Evidence, error) {
+	a.readSecrets = a.readSecrets || search.ScanSecrets
+	return a.world.Holders(ctx, search)
+}
+
+func TestAForecastReadsNoSecretButChecksThatApplyMay(t *testing.T) {
+	o := newOdd()
+	e, asked := o.with(func(c *Config) { c.Yes, c.Search.ScanSecrets = false, true }), &askedOf{world: o.world}
+	e.Readers.Cluster, e.Readers.Tokens = asked, asked
+	f, err := e.Forecast(t.Context(), issuer.Drop, RefreshAll)
+	if err != nil || len(f.Restarts) == 0 {
+		t.Fatalf("%+v, %v", f, err)
+	}
+	if asked.readSecrets || !asked.needs.Secrets {
+		t.Errorf("read Secrets: %t; checked the permission: %t", asked.readSecrets, asked.needs.Secrets)
 	}
 }
 
