@@ -73,7 +73,7 @@ cat >../bin/issuer-migrate <<'END'
 #!/bin/sh
 echo "$*" >>../calls
 case $1 in
-status) echo "{\"stage\": \"$STAGE\"}" ;;
+status) echo "{\"stage\": \"$STAGE\", \"to\": \"${TO-https://new.example}\"}" ;;
 refresh) exit "${REFRESHED:-0}" ;;
 guard) cat base.yaml cluster.yaml >>../calls; echo "${REVIEW:-report}"; exit "$CODE" ;;
 next) if [ "$CODE" = 0 ]; then echo next >cluster.yaml; fi; echo report; exit "$CODE" ;;
@@ -142,6 +142,15 @@ func TestProposeNamesItsStageAndChangesNothingInAWS(t *testing.T) {
 			if found := changesAWS.FindString(calls); found != "" && (c.now != "initial" || strings.HasPrefix(found, "publish")) {
 				t.Errorf("%s: at %s it ran %s", name, c.now, found)
 			}
+		}
+	}
+}
+
+func TestProposeStopsWithoutATarget(t *testing.T) {
+	for name, script := range scripts(t, "propose") {
+		exit, calls, pushed := runJob(t, script, "STAGE=initial", "TO=", "CODE=0")
+		if exit != 3 || pushed != "" || strings.Contains(calls, "next") {
+			t.Errorf("%s: exit %d, and pushed %q after\n%s", name, exit, pushed, calls)
 		}
 	}
 }
