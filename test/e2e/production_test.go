@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -34,7 +35,10 @@ func TestProductionMigration(t *testing.T) {
 		oldToken, job := s.newToken(), s.onlyPod(lab.Namespace, "job-name="+lab.LongJob)
 
 		s.step("the running Job, and nothing else, holds up the drop")
-		blocking := s.stoppedBy(applyArgs()...)
+		blocking := slices.DeleteFunc(s.stoppedBy(applyArgs()...), waitsForChurn)
+		if len(blocking) == 0 {
+			s.Error("the running Job is not in the way")
+		}
 		for _, check := range blocking {
 			if check.Owner != longJob {
 				s.Errorf("%s is in the way: %s", check.ID, check.Message)
@@ -42,7 +46,7 @@ func TestProductionMigration(t *testing.T) {
 		}
 		s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
 
-		s.migrate(0, applyArgs(waiveLongJob)...)
+		s.migrate(0, applyArgs(waiveLongJob, "--wait", "3m")...) // for a worker that has just left
 		s.lab.StopChurn()
 		s.wantChurn()
 		s.wantMigrated()
@@ -54,6 +58,12 @@ func TestProductionMigration(t *testing.T) {
 		s.wantProductionWorking()
 		s.wantNoRejections(10000)
 	})
+}
+
+// waitsForChurn reports whether a finding is about a pod whose worker has just left. Its token is valid
+// until Kubernetes removes the pod, so the gate rightly waits that minute.
+func waitsForChurn(check issuer.Check) bool {
+	return check.Result == issuer.Waiting && strings.Contains(check.Message, "its Node is gone")
 }
 
 // Restarting node-local-dns cuts its node's DNS, so the default refresh leaves it to clear by itself.
