@@ -27,14 +27,14 @@ linters:
           deny:
             - { pkg: issuer-migrate/pkg/rollout, desc: rollout is the engine's facade }
         verify:
-          files: ["**/pkg/verify/**"]
+          files: ["**/internal/cluster/**"]
           deny:
             - { pkg: issuer-migrate/pkg/oidc, desc: verify and oidc don't know each other }
             - { pkg: issuer-migrate/pkg/rollout, desc: rollout passes values down }
         oidc:
           files: ["**/pkg/oidc/**"]
           deny:
-            - { pkg: issuer-migrate/pkg/verify, desc: verify and oidc don't know each other }
+            - { pkg: issuer-migrate/internal/cluster, desc: verify and oidc don't know each other }
             - { pkg: issuer-migrate/pkg/rollout, desc: rollout passes values down }
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]

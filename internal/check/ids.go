@@ -19,6 +19,8 @@ var (
 	GroupsRollable           = define("groups.rollable")
 	ControlPlaneSingle       = define("control-plane.single")
 	VerifiersOutside         = define("verifiers.outside", AboutSwitch)
+	AuditCoverage            = define("audit.coverage")
+	AuditPolicy              = define("audit.policy", Unwaivable)
 	AuditEnabled             = define("audit.enabled")
 	AudiencesChanged         = define("audiences.changed")
 )
@@ -35,6 +37,7 @@ var (
 // kOps and the spec.
 var (
 	KopsAPI        = define("kops.api")
+	KopsUnrolled   = define("kops.unrolled")
 	KopsPending    = define("kops.pending")
 	KopsState      = define("kops.state")
 	KopsValidation = define("kops.validation")

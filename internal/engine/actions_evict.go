@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 // Refresh says which holders may be replaced. The zero value means RefreshSystem.
@@ -90,7 +90,7 @@ func onlyOutside(checks issuer.Checks) issuer.Checks {
 }
 
 // keepStaleReading puts the reading that the stale-token window counts from into the record.
-func keepStaleReading(s *session, outgoing string, found verify.Evidence) {
+func keepStaleReading(s *session, outgoing string, found cluster.Evidence) {
 	if st := s.snapshot().switchTime(outgoing); st != nil && found.Stale != nil {
 		st.Stale = found.Stale
 	}
@@ -124,7 +124,7 @@ func (e *evictor) stopped() bool { return refresh.Stopped(e.s.applyWaivers(e.sta
 
 // round evicts the pods that a search has found or, without the lock, says which
 // it would. It returns false if there was none to try.
-func (e *evictor) round(ctx context.Context, found verify.Evidence) (bool, error) {
+func (e *evictor) round(ctx context.Context, found cluster.Evidence) (bool, error) {
 	s, pods := e.s, e.candidates(found)
 	if len(pods) == 0 || e.rounds == maxRounds || e.stopped() {
 		return false, nil
@@ -161,7 +161,7 @@ func (e *evictor) takes(h issuer.Holder) bool {
 }
 
 // candidates lists the pods whose replacement clears a holder.
-func (e *evictor) candidates(found verify.Evidence) (pods []issuer.PodRef) {
+func (e *evictor) candidates(found cluster.Evidence) (pods []issuer.PodRef) {
 	// A finding that the user has waived is left alone.
 	waived := map[string]bool{}
 	for _, c := range e.s.applyWaivers(e.stage, found.Checks) {

@@ -9,11 +9,11 @@ package engine
 import (
 	"time"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/history"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
-	"issuer-migrate/pkg/verify"
 )
 
 // Engine works on one cluster. It takes one call at a time.
@@ -47,7 +47,7 @@ type Config struct {
 	Role inventory.RoleUse
 
 	// Search says where to look for tokens. The engine fills in which.
-	Search                      verify.Search
+	Search                      cluster.Search
 	Wait, Timeout, Settle, Soak time.Duration
 	Deadline                    Limit
 }

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 func TestTheEvictorGetsTheScopeAndTheWaivers(t *testing.T) {
@@ -66,7 +66,7 @@ type ending struct {
 	at *time.Time
 }
 
-func (e ending) Holders(ctx context.Context, search verify.Search) (verify.Evidence, error) {
+func (e ending) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
 	if !e.at.IsZero() && e.time.After(*e.at) {
 		for i := range e.pods {
 			e.restart(i)

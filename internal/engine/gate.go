@@ -3,8 +3,8 @@ package engine
 import (
 	"context"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 // table is every gate. A transition may go ahead when each row that applies to
@@ -124,7 +124,7 @@ type gate struct {
 	// stsTried is true once roles have been assumed with a token of NEW.
 	stsTried bool
 	// found is the last search for holders.
-	found verify.Evidence
+	found cluster.Evidence
 }
 
 func (g *gate) waive(checks issuer.Checks) issuer.Checks { return g.applyWaivers(g.Stage, checks) }

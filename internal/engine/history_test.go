@@ -7,12 +7,12 @@ import (
 	"testing"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/history"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/internal/lastmile"
 	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 func (o *odd) history(t *testing.T) history.Report {
@@ -93,16 +93,16 @@ func TestAForecastChangesNothingAndListsThePodsThatApplyEvicts(t *testing.T) {
 // askedOf notes what the engine wants to be allowed, and whether it has read Secrets.
 type askedOf struct {
 	*world
-	needs       verify.Needs
+	needs       cluster.Needs
 	readSecrets bool
 }
 
-func (a *askedOf) Permissions(ctx context.Context, needs verify.Needs) issuer.Checks {
+func (a *askedOf) Permissions(ctx context.Context, needs cluster.Needs) issuer.Checks {
 	a.needs = needs
 	return a.world.Permissions(ctx, needs)
 }
 
-func (a *askedOf) Holders(ctx context.Context, search verify.Search) (verify.Evidence, error) {
+func (a *askedOf) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
 	a.readSecrets = a.readSecrets || search.ScanSecrets
 	return a.world.Holders(ctx, search)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/internal/evidence/holders"
@@ -16,7 +17,6 @@ import (
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 // app is a pod with a default token, or a client outside, that makes requests one by one.
@@ -188,7 +188,7 @@ type looker struct {
 	reader audit.Reader
 }
 
-func (l *looker) Holders(ctx context.Context, s verify.Search) (verify.Evidence, error) {
+func (l *looker) Holders(ctx context.Context, s cluster.Search) (cluster.Evidence, error) {
 	q := holders.Question{Outgoing: s.Outgoing, Accepted: s.Accepted, SwitchTime: s.SwitchTime, Window: s.Window, NodeProbe: s.NodeProbe, ScanSecrets: true}
 	node := &holders.Node{Name: "node"}
 	files := map[string][]claims.Claims{}
@@ -227,7 +227,7 @@ func (l *looker) Holders(ctx context.Context, s verify.Search) (verify.Evidence,
 	}
 	f.Audit, f.AuditErr = l.reader.Read(ctx, servers, nil)
 	answer := holders.Judge(q, f)
-	return verify.Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened}, err
+	return cluster.Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened}, err
 }
 
 func (b *busy) with(edits ...func(*Config)) *Engine {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/internal/evidence/holders"
@@ -19,7 +20,6 @@ import (
 	"issuer-migrate/internal/manifest"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
-	"issuer-migrate/pkg/verify"
 )
 
 // engine returns the real engine, with the world behind each of its ports.
@@ -43,7 +43,7 @@ func (w *world) engine(config Config) *Engine {
 		},
 		Writers: Writers{
 			Kops: w, Publish: w.publish, Evict: w.evict, Records: w, Lock: w,
-			RemoveProbes: func(ctx context.Context, _ verify.Probes) error { return w.write(ctx, "probes") },
+			RemoveProbes: func(ctx context.Context, _ cluster.Probes) error { return w.write(ctx, "probes") },
 			DeleteRecord: func(ctx context.Context) error { return w.steps(ctx, "record", func() { w.record = nil }) },
 			DeleteLock:   w.call,
 			EditRoles: func(ctx context.Context, _, _ string, _ func(string) bool) (oidc.Roles, error) {
@@ -320,7 +320,7 @@ func (w *world) Health(ctx context.Context) issuer.Checks {
 	return w.looked(ctx, "cluster.health")
 }
 
-func (w *world) Permissions(ctx context.Context, _ verify.Needs) issuer.Checks {
+func (w *world) Permissions(ctx context.Context, _ cluster.Needs) issuer.Checks {
 	return w.looked(ctx, "permissions.kubernetes")
 }
 
@@ -333,9 +333,9 @@ func (w *world) System(ctx context.Context, _ []issuer.Server, _ []string, _ *is
 }
 
 // Holders gives the real judge what a cluster shows, which is never the token that a pod has in memory.
-func (w *world) Holders(ctx context.Context, search verify.Search) (verify.Evidence, error) {
+func (w *world) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
 	if err := w.call(ctx); err != nil {
-		return verify.Evidence{}, err
+		return cluster.Evidence{}, err
 	}
 	q := holders.Question{
 		Outgoing: search.Outgoing, Accepted: search.Accepted, SwitchTime: search.SwitchTime,
@@ -362,7 +362,7 @@ func (w *world) Holders(ctx context.Context, search verify.Search) (verify.Evide
 		facts.Counters, facts.CountersErr = w.Counters(ctx, search.Servers)
 	}
 	answer := holders.Judge(q, facts)
-	return verify.Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened}, nil
+	return cluster.Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened}, nil
 }
 
 func (w *world) evict(ctx context.Context, pods []issuer.PodRef, o refresh.Options) ([]issuer.PodRef, issuer.Checks, error) {
@@ -382,7 +382,7 @@ func (w *world) evict(ctx context.Context, pods []issuer.PodRef, o refresh.Optio
 
 func (w *world) OwnToken(context.Context, string) issuer.Checks { return nil }
 
-func (w *world) Sandboxes(ctx context.Context, _ verify.Probes) issuer.Checks {
+func (w *world) Sandboxes(ctx context.Context, _ cluster.Probes) issuer.Checks {
 	return w.looked(ctx, "nodes.sandbox")
 }
 

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 var (
@@ -52,7 +52,7 @@ func (s *user) command(name string, call func(context.Context, *Engine) (Report,
 func (s *user) config() Config {
 	return Config{
 		Yes: true, Owner: "kops", Target: issuer.Target{Store: newStore, From: oldIssuer}, Soak: time.Minute,
-		Waivers: s.waivers, Search: verify.Search{NodeProbe: s.nodeProbe},
+		Waivers: s.waivers, Search: cluster.Search{NodeProbe: s.nodeProbe},
 	}
 }
 

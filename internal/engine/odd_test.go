@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 // odd is a calm model cluster with three servers, in which single things can be made to go wrong.
@@ -60,7 +60,7 @@ func (o *odd) System(context.Context, []issuer.Server, []string, *issuer.Baselin
 	return o.sick
 }
 
-func (o *odd) Holders(ctx context.Context, search verify.Search) (verify.Evidence, error) {
+func (o *odd) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
 	evidence, err := o.world.Holders(ctx, search)
 	if search.NodeProbe {
 		evidence.Checks = append(evidence.Checks, o.probed...)
@@ -74,7 +74,7 @@ func (o *odd) AWSUsers(context.Context) ([]issuer.PodRef, error) { return o.awsU
 func (o *odd) Event(_ context.Context, _ bool, reason, _ string) { o.events = append(o.events, reason) }
 
 func (o *odd) with(edits ...func(*Config)) *Engine {
-	config := Config{Yes: true, Owner: "kops", Target: issuer.Target{Store: newStore}, Soak: time.Minute, Search: verify.Search{NodeProbe: true}}
+	config := Config{Yes: true, Owner: "kops", Target: issuer.Target{Store: newStore}, Soak: time.Minute, Search: cluster.Search{NodeProbe: true}}
 	for _, edit := range edits {
 		edit(&config)
 	}

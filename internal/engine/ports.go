@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
@@ -13,7 +14,6 @@ import (
 	"issuer-migrate/internal/lastmile"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
-	"issuer-migrate/pkg/verify"
 )
 
 // Readers look at the world and leave nothing behind: the most that they make
@@ -45,14 +45,14 @@ type Readers struct {
 	Cluster interface {
 		Identify(ctx context.Context, caPEM []byte) issuer.Checks
 		Health(ctx context.Context) issuer.Checks
-		Permissions(ctx context.Context, needs verify.Needs) issuer.Checks
+		Permissions(ctx context.Context, needs cluster.Needs) issuer.Checks
 		Baseline(ctx context.Context, systemNamespaces []string) (issuer.Baseline, error)
 		System(ctx context.Context, servers []issuer.Server, systemNamespaces []string, since *issuer.Baseline) issuer.Checks
 	}
 	Tokens interface {
-		Holders(ctx context.Context, search verify.Search) (verify.Evidence, error)
+		Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error)
 		OwnToken(ctx context.Context, outgoing string) issuer.Checks
-		Sandboxes(ctx context.Context, probes verify.Probes) issuer.Checks
+		Sandboxes(ctx context.Context, probes cluster.Probes) issuer.Checks
 		AWSUsers(ctx context.Context) ([]issuer.PodRef, error)
 	}
 	// Workloads lists the controllers whose pods use an account.
@@ -93,7 +93,7 @@ type Writers struct {
 	Retire                   func(ctx context.Context, r oidc.Retirement, dryRun bool) ([]string, issuer.Checks, error)
 	EditRoles                func(ctx context.Context, from, to string, leave func(role string) bool) (oidc.Roles, error)
 	Evict                    func(context.Context, []issuer.PodRef, refresh.Options) ([]issuer.PodRef, issuer.Checks, error)
-	RemoveProbes             func(ctx context.Context, probes verify.Probes) error
+	RemoveProbes             func(ctx context.Context, probes cluster.Probes) error
 	DeleteRecord, DeleteLock func(ctx context.Context) error
 
 	Records interface {

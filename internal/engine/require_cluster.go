@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 func serversKnown(_ context.Context, g *gate) issuer.Checks {
@@ -119,7 +119,7 @@ func checkKubernetes(s Snapshot) issuer.Checks {
 }
 
 func permitted(ctx context.Context, g *gate) issuer.Checks {
-	return g.Cluster.Permissions(ctx, verify.Needs{
+	return g.Cluster.Permissions(ctx, cluster.Needs{
 		Record: true, Probes: true, Evict: true,
 		Secrets: g.config.Search.ScanSecrets, ProbeNamespace: g.config.Search.Probes.Namespace,
 		// A repair or a rollback must not wait for a webhook that the outage has taken down.

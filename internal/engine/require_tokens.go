@@ -7,14 +7,14 @@ import (
 	"strings"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 // noHolders is the evidence that no token of the issuer is left.
 func noHolders(ctx context.Context, g *gate) issuer.Checks {
-	g.found = verify.Evidence{}
+	g.found = cluster.Evidence{}
 	checks := issuer.Checks{checkSwitchTime(ctx, g.observer, g.Removes)}
 	if !checks.Open() || g.snapshot().neverSigned(g.Removes) {
 		return checks
@@ -82,14 +82,14 @@ func auditPolicy(o *observer) func(context.Context, string) string {
 }
 
 // search looks for holders of an issuer: since its switch time if there is one, else as a forecast.
-func search(ctx context.Context, o *observer, outgoing string, probes bool) (verify.Evidence, error) {
+func search(ctx context.Context, o *observer, outgoing string, probes bool) (cluster.Evidence, error) {
 	now, query := o.snapshot(), o.config.Search
 	query.Outgoing, query.Accepted, query.Servers = outgoing, now.accepted(), now.Servers
 	query.NodeProbe, query.AuditPolicy = query.NodeProbe && probes, auditPolicy(o)
 	if st := now.switchTime(outgoing); st != nil {
 		query.SwitchTime, query.Stale = st.At, st.Stale
 	}
-	return fetch(ctx, o, "look for holders of "+outgoing, func(ctx context.Context) (verify.Evidence, error) { return o.Tokens.Holders(ctx, query) })
+	return fetch(ctx, o, "look for holders of "+outgoing, func(ctx context.Context) (cluster.Evidence, error) { return o.Tokens.Holders(ctx, query) })
 }
 
 // othersProvenGone can't hold: only OLD and NEW have a switch time.

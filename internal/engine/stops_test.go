@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 func TestPreflightStopsBeforeAnyChange(t *testing.T) {
@@ -223,8 +223,8 @@ func TestRollbackIsBlockedByDependents(t *testing.T) {
 
 type noProbes struct{ *odd }
 
-func (noProbes) Holders(context.Context, verify.Search) (verify.Evidence, error) {
-	return verify.Evidence{}, errors.New("holders were looked for")
+func (noProbes) Holders(context.Context, cluster.Search) (cluster.Evidence, error) {
+	return cluster.Evidence{}, errors.New("holders were looked for")
 }
 
 func TestRollbackNeedsNoEvidenceIfNewNeverSigned(t *testing.T) {

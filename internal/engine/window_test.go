@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 // watched is a cluster whose stale-token window is open.
@@ -28,7 +28,7 @@ func (w *watched) Counters(ctx context.Context, servers []issuer.Server) ([]issu
 	return reading, err
 }
 
-func (w *watched) Holders(ctx context.Context, search verify.Search) (verify.Evidence, error) {
+func (w *watched) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
 	evidence, err := w.odd.Holders(ctx, search)
 	if w.from, evidence.Stale = search.Stale, search.Stale; err == nil && search.Stale == nil {
 		evidence.Stale, err = w.Counters(ctx, search.Servers)

@@ -36,6 +36,47 @@ type Check struct {
 	Until time.Time `json:"until,omitzero"`
 	// Reason is why a Waived finding was waived, if the user has said.
 	Reason string `json:"reason,omitempty"`
+	// Fix is what opens the check, as data. Commands are made from it, never from Remedy.
+	Fix Fix `json:"fix,omitzero"`
+}
+
+// Fix says what opens a check that blocks or waits. The zero value means that a
+// person must act on the remedy or, for a Waiting result, that time will do it.
+type Fix struct {
+	Action Action `json:"action"`
+	// Flag is the flag of GiveFlag, with its dashes and any value.
+	Flag string `json:"flag,omitempty"`
+}
+
+// Action is a kind of Fix.
+type Action string
+
+// The actions.
+const (
+	// Evict: only a new pod clears it, and --refresh needed makes one.
+	Evict Action = "evict"
+	// EvictAll: it waits, or can't be proven, and --refresh all clears it now.
+	EvictAll Action = "evict-all"
+	// GiveFlag: the same command with Fix.Flag goes through.
+	GiveFlag Action = "flag"
+	// Consent: nothing is broken, and a waiver of the finding is the user's consent to what it says.
+	Consent Action = "consent"
+	// Publish: `publish --yes` puts in place what is missing.
+	Publish Action = "publish"
+	// Record: any run with --yes records what is missing.
+	Record Action = "record"
+)
+
+// WithFix returns the check with the action that opens it.
+func (c Check) WithFix(action Action) Check {
+	c.Fix = Fix{Action: action}
+	return c
+}
+
+// WithFlag returns the check with the flag that opens it.
+func (c Check) WithFlag(flag string) Check {
+	c.Fix = Fix{Action: GiveFlag, Flag: flag}
+	return c
 }
 
 // Blocks reports whether the result is Fail or Unknown.

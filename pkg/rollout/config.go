@@ -15,8 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"k8s.io/client-go/rest"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/verify"
 )
 
 // Config says which cluster to work on, and how. Durations left zero get the
@@ -99,7 +99,7 @@ type Evidence struct {
 	AuditLogs []string
 	// Window is how long the stale-token counter must stay flat. Zero covers the longest watch that the API servers allow.
 	Window time.Duration
-	Probes verify.Probes
+	Probes cluster.Probes
 }
 
 // The defaults for the durations of Config.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/engine"
 	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/evidence/rejection"
@@ -25,7 +26,6 @@ import (
 	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
-	"issuer-migrate/pkg/verify"
 )
 
 // New returns a Migrator. It makes no request.
@@ -38,7 +38,7 @@ func New(config Config) (*Migrator, error) {
 		return nil, err
 	}
 	progress := &engine.Progress{Out: config.Progress}
-	cluster, err := verify.New(config.Kube, progress.Say)
+	live, err := cluster.New(config.Kube, progress.Say)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func New(config Config) (*Migrator, error) {
 		RollArgs: k.RollArgs, UpdateArgs: k.UpdateArgs, Client: client, Progress: progress.Say,
 	}
 	readers := engine.Readers{
-		Kops: cli, API: cluster, Cluster: cluster, Tokens: cluster, AWS: cloud, Clock: sleep.Clock{},
+		Kops: cli, API: live, Cluster: live, Tokens: live, AWS: cloud, Clock: sleep.Clock{},
 		ServerLogs: (&rejection.ServerLogReader{Client: client}).Read,
 		Roles: func(ctx context.Context, from, to string) (oidc.Roles, error) {
 			return cloud.Roles(ctx, from, to, false)
@@ -63,7 +63,7 @@ func New(config Config) (*Migrator, error) {
 		Workloads: func(ctx context.Context, namespace, account string) ([]lastmile.Workload, error) {
 			return lastmile.Find(ctx, client, namespace, account)
 		},
-		TokenFrom: cluster.TokenFrom, CDNURL: cloud.CDNURL,
+		TokenFrom: live.TokenFrom, CDNURL: cloud.CDNURL,
 		RoleUses: func(ctx context.Context) ([]inventory.RoleUse, error) { return inventory.RoleUses(ctx, client) },
 		CheckAccount: func(ctx context.Context, name, region string, nodes []string) issuer.Checks {
 			ids, err := inventory.Instances(ctx, client, nodes)
@@ -79,9 +79,9 @@ func New(config Config) (*Migrator, error) {
 			return kops.StateVersion(ctx, config.AWS, configBase)
 		},
 	}
-	records, lock := &state.ConfigMap{Client: client}, state.NewLock(client, cluster.Now, progress.Say)
+	records, lock := &state.ConfigMap{Client: client}, state.NewLock(client, live.Now, progress.Say)
 	writers := engine.Writers{
-		Kops: cli, Publish: cloud.Publish, RemoveProbes: cluster.RemoveProbes,
+		Kops: cli, Publish: cloud.Publish, RemoveProbes: live.RemoveProbes,
 		CreateCDN: cloud.CreateCDN, Retire: cloud.Retire,
 		Records: records, DeleteRecord: records.Delete, Lock: lock, DeleteLock: lock.Delete,
 		EditRoles: func(ctx context.Context, from, to string, leave func(string) bool) (oidc.Roles, error) {
@@ -110,7 +110,7 @@ func (c Config) forEngine() engine.Config {
 		ClusterOnly: c.ClusterOnly, Target: c.Target, Yes: c.Yes, Owner: c.Owner, Waivers: c.Waivers,
 		Run:          history.Run(c.Caller),
 		CreateBucket: c.CreateBucket, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
-		Search: verify.Search{
+		Search: cluster.Search{
 			NodeProbe: !e.SkipNodeProbe, ScanSecrets: !e.SkipSecrets, Strict: e.Strict, SystemNamespaces: e.SystemNamespaces,
 			AuditLogs: e.AuditLogs, Window: e.Window, Probes: e.Probes,
 		},

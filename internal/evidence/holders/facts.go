@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"issuer-migrate/internal/evidence/audit"
-	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
@@ -99,11 +98,6 @@ type Token struct {
 	SubPath bool
 }
 
-// Reference names a Secret or ConfigMap in a pod's namespace.
-type Reference struct {
-	Kind, Name string
-}
-
 // Node is the little that is kept of a node.
 type Node struct {
 	Name    string
@@ -116,21 +110,4 @@ type Node struct {
 	Windows     bool
 	// Reading is nil if the node needed no probe.
 	Reading *probe.Reading
-}
-
-// Object is a Secret or ConfigMap with tokens in it.
-type Object struct {
-	Reference
-	Namespace string
-	// Changed is when its data was last written, as far as it tells.
-	Created, Changed time.Time
-	// Managed is true for a Secret of the type whose legacy token Kubernetes writes.
-	Managed bool
-	Tokens  []Pasted
-}
-
-// Pasted is a token under one key of an Object.
-type Pasted struct {
-	Key string
-	claims.Claims
 }

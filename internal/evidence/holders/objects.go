@@ -8,6 +8,28 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
+// Reference names a Secret or ConfigMap in a pod's namespace.
+type Reference struct {
+	Kind, Name string
+}
+
+// Object is a Secret or ConfigMap with tokens in it.
+type Object struct {
+	Reference
+	Namespace string
+	// Changed is when its data was last written, as far as it tells.
+	Created, Changed time.Time
+	// Managed is true for a Secret of the type whose legacy token Kubernetes writes.
+	Managed bool
+	Tokens  []Pasted
+}
+
+// Pasted is a token under one key of an Object.
+type Pasted struct {
+	Key string
+	claims.Claims
+}
+
 func (j *judge) judgeObjects() {
 	switch {
 	case !j.ScanSecrets:

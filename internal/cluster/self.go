@@ -1,0 +1,91 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/evidence/claims"
+	"issuer-migrate/internal/evidence/holders"
+	"issuer-migrate/internal/kube"
+	"issuer-migrate/pkg/issuer"
+)
+
+// bearer looks at requests after client-go has put in the credentials. So it
+// sees a token whether that is in the kubeconfig, in a file, or from a plugin.
+type bearer struct {
+	last atomic.Pointer[claims.Claims]
+}
+
+type bearerTransport struct {
+	*bearer
+	next http.RoundTripper
+}
+
+func (b *bearer) watch(next http.RoundTripper) http.RoundTripper {
+	return bearerTransport{b, next}
+}
+
+// WrappedRoundTripper lets client-go find the transport underneath.
+func (t bearerTransport) WrappedRoundTripper() http.RoundTripper {
+	return t.next
+}
+
+func (t bearerTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if strings.HasSuffix(request.URL.Path, "/selfsubjectreviews") {
+		var sent *claims.Claims
+		if found := claims.Find([]byte(request.Header.Get("Authorization"))); len(found) > 0 {
+			sent = &found[0]
+		}
+		t.last.Store(sent)
+	}
+	return t.next.RoundTrip(request)
+}
+
+// self returns the service-account token that the cluster knows this connection by, or nil.
+func (c *Cluster) self(ctx context.Context) (*holders.Self, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	review, err := c.client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	user := review.Status.UserInfo
+	account, isAccount := claims.Account(user.Username)
+	// A client certificate comes before a token that is sent with it.
+	byCertificate := err == nil && !isAccount && c.config.Impersonate.UserName == ""
+	if sent := c.bearer.last.Load(); sent != nil && !byCertificate {
+		return &holders.Self{Claims: *sent, Reloads: c.config.BearerTokenFile != ""}, nil
+	}
+	switch {
+	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err): // before Kubernetes 1.28
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("asking the cluster who the kubeconfig's user is: %w", err)
+	}
+	if ids := user.Extra["authentication.kubernetes.io/credential-id"]; isAccount && len(ids) > 0 {
+		return &holders.Self{Claims: claims.Claims{Account: account, ID: strings.TrimPrefix(ids[0], "JTI=")}}, nil
+	}
+	return nil, nil
+}
+
+// OwnToken returns the check holders.self if the connection itself has a token of the outgoing
+// issuer, and else none. [Cluster.Holders] includes it; this is for a removal that has begun.
+func (c *Cluster) OwnToken(ctx context.Context, outgoing string) issuer.Checks {
+	self, err := c.self(ctx)
+	if err != nil {
+		return issuer.Checks{kube.Unknown(check.HoldersSelf, "tell what the kubeconfig's credentials are", err)}
+	}
+	now, err := c.Now(ctx)
+	if err != nil {
+		return issuer.Checks{kube.Unknown(check.HoldersSelf, "read the cluster's clock", err)}
+	}
+	if self == nil || self.Issuer == "" { // only the audit logs could date that one, and the gate has asked them
+		return nil
+	}
+	return holders.JudgeSelf(holders.Question{Outgoing: outgoing, SwitchTime: now}, holders.Facts{Now: now, Self: self})
+}
