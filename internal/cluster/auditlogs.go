@@ -27,6 +27,20 @@ func keepsLogs(servers []issuer.Server, settings map[string]apiserver.Settings) 
 	return slices.ContainsFunc(servers, func(s issuer.Server) bool { return settings[s.ID].Audits() })
 }
 
+// auditLog reads the logs by themselves. It goes by Servers, AuditLogs, AuditPolicy and SwitchTime of the search.
+// A server's log that can't be read has its error in the result's Servers.
+func (c *Cluster) auditLog(ctx context.Context, s Search) (audit.Log, error) {
+	now, err := c.Now(ctx)
+	if err != nil {
+		return audit.Log{}, err
+	}
+	settings, err := c.fleet.Settings(ctx)
+	if err != nil {
+		return audit.Log{}, err
+	}
+	return c.readAuditLogs(ctx, s, slices.DeleteFunc(slices.Clone(s.Servers), gone), settings, nil, now)
+}
+
 // readAuditLogs reads what is new in the servers' logs and the shipped ones. The error is about the latter.
 func (c *Cluster) readAuditLogs(ctx context.Context, s Search, servers []issuer.Server, settings map[string]apiserver.Settings, counters []issuer.Counters, now time.Time) (audit.Log, error) {
 	if s.SkipServerLogs || !keepsLogs(servers, settings) {

@@ -55,7 +55,9 @@ type Search struct {
 	// means a minute more than the longest watch that the Servers allow.
 	Window time.Duration
 	// Stale is [Evidence.Stale] of an earlier search, or nil.
-	Stale  []issuer.Counters
+	Stale []issuer.Counters
+	// Seen is [Evidence.Seen] of an earlier search.
+	Seen   issuer.Seen
 	Probes Probes
 }
 
@@ -68,6 +70,10 @@ type Evidence struct {
 	Checks issuer.Checks
 	// Stale is the reading that the stale-token window counts from. Keep it for the next search.
 	Stale []issuer.Counters
+	// Seen replaces [Search.Seen]. Keep it for the next search, whatever becomes of the servers and the switch time.
+	Seen issuer.Seen
+	// Searched says what was searched, in phrases such as "the audit logs of 3 API servers".
+	Searched []string
 }
 
 // Holders finds who may still hold a token of the outgoing issuer. It returns an
@@ -90,7 +96,7 @@ func (c *Cluster) Holders(ctx context.Context, s Search) (Evidence, error) {
 		return Evidence{}, err
 	}
 	answer := holders.Judge(q, facts)
-	return Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened}, nil
+	return Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened, Seen: s.Seen}, nil
 }
 
 func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question) (holders.Facts, error) {

@@ -40,6 +40,8 @@ type Holder struct {
 	Remedy string `json:"remedy,omitempty"`
 	// Needs is empty for a holder that stands in nobody's way.
 	Needs Need `json:"needs,omitempty"`
+	// RestartIfSilent is set with NeedsTime on a pod that will need a restart unless it is seen on a new token.
+	RestartIfSilent bool `json:"restartIfSilent,omitempty"`
 	// ClearsAt is when it clears by itself, if it does.
 	ClearsAt time.Time `json:"clearsAt,omitzero"`
 	// Workload is the KIND/NAME of what owns a pod, such as "Deployment/web".
@@ -58,4 +60,33 @@ type PodRef struct {
 	UID       string `json:"uid"`
 	// CNI is true for a pod of a network plugin. Those are replaced first.
 	CNI bool `json:"cni,omitempty"`
+}
+
+// Seen is what the evidence remembers between runs, since logs are rotated and
+// servers replaced. It has no token in it, and stays under 200 kB.
+type Seen struct {
+	// Callers are the tokens that audit logs showed in use, and that are not yet accounted for.
+	Callers []Caller `json:"callers,omitempty"`
+	// Omitted counts those that did not fit.
+	Omitted int `json:"omitted,omitempty"`
+}
+
+// Caller is one client's use of one token.
+type Caller struct {
+	// Account is the NAMESPACE/NAME of the token's ServiceAccount.
+	Account string `json:"account"`
+	// ID is the token's jti, which is no secret. It is empty before Kubernetes 1.30.
+	ID string `json:"id,omitempty"`
+	// PodUID is set if the token is bound to a pod.
+	PodUID  string `json:"podUID,omitempty"`
+	Agent   string `json:"agent,omitempty"`
+	Address string `json:"address,omitempty"`
+	// Issuer, Issued and Expires are empty where they are not known.
+	Issuer  string    `json:"issuer,omitempty"`
+	Issued  time.Time `json:"issued,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
+	First   time.Time `json:"first"`
+	Last    time.Time `json:"last"`
+	// Stale is true if it is a pod's default token that was used when over an hour old.
+	Stale bool `json:"stale,omitempty"`
 }

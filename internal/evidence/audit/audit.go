@@ -49,6 +49,14 @@ type Log struct {
 	End time.Time
 	// Servers says what the log of each server covers.
 	Servers []Coverage
+	// Discovery has the callers of the discovery paths, sorted by user, agent and address.
+	Discovery []Visitor
+}
+
+// Visitor is a client that has fetched the API servers' discovery document or keys.
+type Visitor struct {
+	User, Agent, Address string
+	Last                 time.Time
 }
 
 // Coverage is what the log of one running API server covers.

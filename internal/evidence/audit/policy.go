@@ -44,6 +44,14 @@ func ParsePolicy(text string) (*Policy, error) {
 	return p, nil
 }
 
+// Shortfall returns "" if logs under the policy can clear pods, and else the cause, as a clause.
+func (p *Policy) Shortfall() string {
+	if !p.LogsAccount("any/any") {
+		return "the audit policy leaves out requests of service accounts"
+	}
+	return ""
+}
+
 // LogsAccount reports whether every request of the account NAMESPACE/NAME is
 // logged, and each watch both as it starts and as it ends.
 func (p *Policy) LogsAccount(account string) bool {
