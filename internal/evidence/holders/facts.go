@@ -43,8 +43,10 @@ type Facts struct {
 	InventoryWarnings issuer.Checks
 
 	// Mints reports whether an account may create tokens.
-	Mints    func(account string) bool
-	MintsErr error
+	Mints func(account string) bool
+	// HasRights reports whether RBAC gives an account more than it gives to all. Nil means that any may have.
+	HasRights func(account string) bool
+	MintsErr  error
 
 	// Objects are the Secrets and ConfigMaps that have a token in them.
 	Objects    []Object
@@ -60,6 +62,11 @@ type Facts struct {
 	// Audit.Servers is empty if no server keeps a log, and else has every server. AuditErr is about shipped logs.
 	Audit    audit.Log
 	AuditErr error
+
+	// Seen is what earlier runs remembered.
+	Seen issuer.Seen
+	// Searched says which objects were searched for tokens.
+	Searched []string
 
 	// Self is nil unless this run is known to the cluster as a service account.
 	Self *Self
