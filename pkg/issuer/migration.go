@@ -18,8 +18,17 @@ type Migration struct {
 	Original Fields `json:"original"`
 	// OwnIRSA is true if OLD gives AWS access through documents and a provider that kOps doesn't manage.
 	OwnIRSA bool `json:"ownIRSA,omitempty"`
-	// Audit gives a cluster without audit settings an audit log in the stages Trust and Switch.
+	// Audit gives a cluster that writes no audit log one in the stages Trust and Switch.
 	Audit bool `json:"audit,omitempty"`
+	// AuditDeclined is true once the user has turned that log off. A record of an earlier release may have neither.
+	AuditDeclined bool `json:"auditDeclined,omitempty"`
+}
+
+// WithAudit returns the migration with the temporary audit log, unless the user declines it or has done so.
+func (m Migration) WithAudit(t Target) Migration {
+	m.AuditDeclined = m.AuditDeclined || t.NoAudit
+	m.Audit = !m.AuditDeclined
+	return m
 }
 
 // StageOf returns the stage that a list of issuers belongs to, or Mixed if a
@@ -59,7 +68,7 @@ func (m Migration) Fields(stage Stage, c Cluster) Fields {
 	if len(f.Additional) == 0 {
 		f.Additional = nil
 	}
-	f.Audit = (stage == Trust || stage == Switch) && (c.Fields.Audit || m.Audit && !c.OwnAudit)
+	f.Audit = m.auditsAt(stage, c)
 	switch stage {
 	case Initial:
 		if m.Original.Issuer == "" && m.derives(c, f.Discovery) {
@@ -69,6 +78,20 @@ func (m Migration) Fields(stage Stage, c Cluster) Fields {
 		f.Discovery = m.discovery(c)
 	}
 	return f
+}
+
+// auditsAt reports whether a stage has the temporary audit log. The log comes
+// and goes only with a change of issuers, so that it never costs a roll.
+func (m Migration) auditsAt(stage Stage, c Cluster) bool {
+	switch {
+	case stage != Trust && stage != Switch:
+		return false
+	case stage == m.StageOf(c.Issuers()):
+		return c.Fields.Audit
+	case c.Fields.Audit:
+		return !m.AuditDeclined
+	}
+	return m.Audit && !c.OwnAudit
 }
 
 // ServesOld reports whether OLD's documents are published, by kOps or by the

@@ -19,8 +19,8 @@ type Target struct {
 	Store string
 	// BucketRegion is the store's region. The cluster's is assumed without it.
 	BucketRegion string
-	// Audit asks for [Migration.Audit].
-	Audit bool
+	// NoAudit declines the temporary audit log.
+	NoAudit bool
 }
 
 // ErrNoTarget is returned where neither the Target nor the manifest names NEW.
@@ -58,9 +58,7 @@ func Resolve(c Cluster, t Target, running []Issuers) (Migration, Checks, error) 
 	if checks = append(checks, found...); from == "" {
 		return Migration{To: to, Store: store}, checks, nil
 	}
-	m := newMigration(c, from, to, store)
-	m.Audit = t.Audit
-	return m, checks, nil
+	return newMigration(c, from, to, store).WithAudit(t), checks, nil
 }
 
 // destination returns NEW and its store. NEW is empty where it is the store's URL.
