@@ -15,7 +15,7 @@ import (
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/manifest"
 	"issuer-migrate/internal/report"
-	"issuer-migrate/internal/terraform"
+	"issuer-migrate/internal/text/terraform"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/rollout"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"issuer-migrate/internal/terraform"
+	"issuer-migrate/internal/text/terraform"
 	"issuer-migrate/pkg/rollout"
 )
 

@@ -16,7 +16,7 @@ import (
 	"issuer-migrate/internal/manifest"
 	"issuer-migrate/internal/report"
 	"issuer-migrate/internal/shell"
-	"issuer-migrate/internal/ticket"
+	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/rollout"

@@ -11,9 +11,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"issuer-migrate/internal/english"
-	"issuer-migrate/internal/history"
 	"issuer-migrate/internal/report"
 	"issuer-migrate/internal/state"
+	"issuer-migrate/internal/text/history"
 	"issuer-migrate/pkg/rollout"
 )
 

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"issuer-migrate/internal/history"
 	"issuer-migrate/internal/state"
 	"issuer-migrate/internal/testcluster"
+	"issuer-migrate/internal/text/history"
 	"issuer-migrate/pkg/issuer"
 )
 

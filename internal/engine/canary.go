@@ -9,7 +9,7 @@ import (
 
 	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/evidence/rejection"
-	"issuer-migrate/internal/history"
+	"issuer-migrate/internal/text/history"
 	"issuer-migrate/pkg/issuer"
 )
 

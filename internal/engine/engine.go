@@ -11,7 +11,7 @@ import (
 
 	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/evidence/inventory"
-	"issuer-migrate/internal/history"
+	"issuer-migrate/internal/text/history"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 )

@@ -3,7 +3,7 @@ package engine
 import (
 	"cmp"
 
-	"issuer-migrate/internal/history"
+	"issuer-migrate/internal/text/history"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -8,10 +8,10 @@ import (
 
 	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/cluster"
-	"issuer-migrate/internal/history"
 	"issuer-migrate/internal/kube/refresh"
-	"issuer-migrate/internal/lastmile"
 	"issuer-migrate/internal/state"
+	"issuer-migrate/internal/text/history"
+	"issuer-migrate/internal/text/workloadpatch"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -124,8 +124,8 @@ func TestAnAccountIsToldHowToGetARoleFromTheSwitchOn(t *testing.T) {
 	o, ctx := newOdd(), t.Context()
 	verify := func() (Report, error) {
 		e := o.with()
-		e.Readers.Workloads = func(context.Context, string, string) ([]lastmile.Workload, error) {
-			return []lastmile.Workload{{Kind: "deployment", Name: "front"}}, nil
+		e.Readers.Workloads = func(context.Context, string, string) ([]workloadpatch.Workload, error) {
+			return []workloadpatch.Workload{{Kind: "deployment", Name: "front"}}, nil
 		}
 		return e.Verify(ctx, VerifyOptions{Namespace: "shop", Account: "web"})
 	}

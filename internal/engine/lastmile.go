@@ -7,7 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"issuer-migrate/internal/check"
-	"issuer-migrate/internal/lastmile"
+	"issuer-migrate/internal/text/workloadpatch"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -30,9 +30,9 @@ func explainAccess(ctx context.Context, s *session, namespace, account string) i
 		s.say("could not find the account's workloads: %v", err)
 	}
 	if len(workloads) == 0 {
-		workloads = []lastmile.Workload{{Kind: "deployment", Name: "NAME", Pod: corev1.PodSpec{Containers: []corev1.Container{{Name: "CONTAINER"}}}}}
+		workloads = []workloadpatch.Workload{{Kind: "deployment", Name: "NAME", Pod: corev1.PodSpec{Containers: []corev1.Container{{Name: "CONTAINER"}}}}}
 	}
-	a := lastmile.Access{Namespace: namespace, Account: account, Provider: provider, Region: now.Manifest.Region}
+	a := workloadpatch.Access{Namespace: namespace, Account: account, Provider: provider, Region: now.Manifest.Region}
 	s.snippet("Make the role "+a.RoleARN()+" with this trust policy", "json", func() (string, error) {
 		return s.AWS.TrustPolicy(ctx, s.record.To, namespace, account)
 	})

@@ -11,7 +11,7 @@ import (
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube/refresh"
-	"issuer-migrate/internal/lastmile"
+	"issuer-migrate/internal/text/workloadpatch"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 )
@@ -56,7 +56,7 @@ type Readers struct {
 		AWSUsers(ctx context.Context) ([]issuer.PodRef, error)
 	}
 	// Workloads lists the controllers whose pods use an account.
-	Workloads func(ctx context.Context, namespace, account string) ([]lastmile.Workload, error)
+	Workloads func(ctx context.Context, namespace, account string) ([]workloadpatch.Workload, error)
 
 	AWS interface {
 		BucketRegion(ctx context.Context, bucket string) (string, error)

@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"slices"
 
-	"issuer-migrate/internal/history"
 	"issuer-migrate/internal/state"
+	"issuer-migrate/internal/text/history"
 	"issuer-migrate/pkg/issuer"
 )
 

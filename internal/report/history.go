@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"issuer-migrate/internal/english"
-	"issuer-migrate/internal/history"
+	"issuer-migrate/internal/text/history"
 )
 
 // History prints what a migration has done, for an auditor.

@@ -8,7 +8,7 @@ import (
 	"encoding/json/v2"
 	"io"
 
-	"issuer-migrate/internal/ticket"
+	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"issuer-migrate/internal/english"
-	"issuer-migrate/internal/ticket"
+	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"issuer-migrate/internal/released"
-	"issuer-migrate/internal/ticket"
+	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 
-	"issuer-migrate/internal/history"
-	"issuer-migrate/internal/ticket"
+	"issuer-migrate/internal/text/history"
+	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 

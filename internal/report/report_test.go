@@ -23,7 +23,7 @@ import (
 	east "github.com/yuin/goldmark/extension/ast"
 	gtext "github.com/yuin/goldmark/text"
 
-	"issuer-migrate/internal/ticket"
+	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"issuer-migrate/internal/history"
-	"issuer-migrate/internal/ticket"
+	"issuer-migrate/internal/text/history"
+	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"issuer-migrate/internal/evidence/rejection"
-	"issuer-migrate/internal/history"
+	"issuer-migrate/internal/text/history"
 	"issuer-migrate/pkg/issuer"
 )
 

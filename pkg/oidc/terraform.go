@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"issuer-migrate/internal/terraform"
+	"issuer-migrate/internal/text/terraform"
 	"issuer-migrate/pkg/issuer"
 )
 

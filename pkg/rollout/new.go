@@ -17,13 +17,13 @@ import (
 	"issuer-migrate/internal/engine"
 	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/evidence/rejection"
-	"issuer-migrate/internal/history"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/kube/refresh"
-	"issuer-migrate/internal/lastmile"
 	"issuer-migrate/internal/sleep"
 	"issuer-migrate/internal/state"
+	"issuer-migrate/internal/text/history"
+	"issuer-migrate/internal/text/workloadpatch"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 )
@@ -60,8 +60,8 @@ func New(config Config) (*Migrator, error) {
 		Roles: func(ctx context.Context, from, to string) (oidc.Roles, error) {
 			return cloud.Roles(ctx, from, to, false)
 		},
-		Workloads: func(ctx context.Context, namespace, account string) ([]lastmile.Workload, error) {
-			return lastmile.Find(ctx, client, namespace, account)
+		Workloads: func(ctx context.Context, namespace, account string) ([]workloadpatch.Workload, error) {
+			return workloadpatch.Find(ctx, client, namespace, account)
 		},
 		TokenFrom: live.TokenFrom, CDNURL: cloud.CDNURL,
 		RoleUses: func(ctx context.Context) ([]inventory.RoleUse, error) { return inventory.RoleUses(ctx, client) },

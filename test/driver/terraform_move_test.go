@@ -14,7 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"issuer-migrate/internal/kops"
-	steps "issuer-migrate/internal/terraform"
+	steps "issuer-migrate/internal/text/terraform"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/test/lab/awsfront"

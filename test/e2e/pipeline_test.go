@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"issuer-migrate/internal/history"
+	"issuer-migrate/internal/text/history"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/test/lab"
 )

@@ -1,6 +1,6 @@
-// Package lastmile writes what gives one service account's pods an IAM role,
+// Package workloadpatch writes what gives one service account's pods an IAM role,
 // with kOps' pod identity webhook and without it.
-package lastmile
+package workloadpatch
 
 import (
 	"context"

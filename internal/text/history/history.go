@@ -70,8 +70,10 @@ type Entry struct {
 	Text string `json:"text"`
 	// Reason is that of a waiver.
 	Reason string `json:"reason,omitempty"`
-	// Evidence is what a gate opened on.
+	// Evidence is what a gate opened on, or what confirmed a stage.
 	Evidence []Finding `json:"evidence,omitempty"`
+	// Searched is what the search for old tokens covered, for a gate that made one.
+	Searched []string `json:"searched,omitempty"`
 	// Workloads are those that lost most pods to an eviction.
 	Workloads []Workload `json:"workloads,omitempty"`
 }
@@ -90,21 +92,34 @@ type Workload struct {
 	Pods int    `json:"pods"`
 }
 
-// Opened is the entry of a gate that opened on these checks.
-func Opened(stage issuer.Stage, checks issuer.Checks) Entry {
-	e := Entry{Kind: Gate, Stage: stage, Text: "the gate before " + string(stage) + " opened"}
+// Opened is the entry of a gate that opened on these checks, and on a search of these places if it needed one.
+func Opened(stage issuer.Stage, checks issuer.Checks, searched ...string) Entry {
+	e := Entry{Kind: Gate, Stage: stage, Text: "the gate before " + string(stage) + " opened", Evidence: findings(checks)}
+	for _, place := range searched[:min(len(searched), maxFindings)] {
+		e.Searched = append(e.Searched, cut(place))
+	}
+	return e
+}
+
+// Finished is the entry of a stage that every server has reached. The checks are
+// those that confirmed it, such as the canary's result and the roles that were assumed.
+func Finished(stage issuer.Stage, checks issuer.Checks) Entry {
+	return Entry{Kind: Ended, Stage: stage, Text: "every API server is at " + string(stage), Evidence: findings(checks)}
+}
+
+func findings(checks issuer.Checks) []Finding {
+	var all []Finding
 	for _, c := range checks {
-		if i := slices.IndexFunc(e.Evidence, func(f Finding) bool { return f.ID == c.ID && f.Result == c.Result }); i >= 0 {
-			e.Evidence[i].Count++
+		if i := slices.IndexFunc(all, func(f Finding) bool { return f.ID == c.ID && f.Result == c.Result }); i >= 0 {
+			all[i].Count++
 		} else {
-			e.Evidence = append(e.Evidence, Finding{c.ID, c.Result, cut(c.Message), 1})
+			all = append(all, Finding{c.ID, c.Result, cut(c.Message), 1})
 		}
 	}
 	// What didn't simply pass comes first, and is never what is left out.
 	passed := func(f Finding) int { return map[issuer.Result]int{issuer.Pass: 1}[f.Result] }
-	slices.SortStableFunc(e.Evidence, func(a, b Finding) int { return cmp.Compare(passed(a), passed(b)) })
-	e.Evidence = e.Evidence[:min(len(e.Evidence), maxFindings)]
-	return e
+	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Compare(passed(a), passed(b)) })
+	return all[:min(len(all), maxFindings)]
 }
 
 // Eviction is the entry of a round of evictions. pods counts them by workload.
