@@ -63,8 +63,8 @@ const (
 	Consent Action = "consent"
 	// Publish: `publish --yes` puts in place what is missing.
 	Publish Action = "publish"
-	// Record: any run with --yes records what is missing.
-	Record Action = "record"
+	// RunWithYes: any run with --yes records what is missing.
+	RunWithYes Action = "record"
 )
 
 // WithFix returns the check with the action that opens it.
