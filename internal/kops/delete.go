@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -48,46 +48,77 @@ func (k *CLI) newDrain(node string, timeout time.Duration) *drain {
 	return d
 }
 
-var (
-	foundInstance = regexp.MustCompile(`^Instance (\S+) .*found for deletion$`)
-	// kops refuses to drain an instance whose Node has no provider ID.
-	instanceWithoutNode = regexp.MustCompile(`error finding node name for instance: (\S+)`)
-)
-
 func (k *CLI) deleteInstance(ctx context.Context, d *drain, surge bool) (bool, error) {
-	id, err := k.drainAndTerminate(ctx, d, surge)
-	if left, ok := errors.AsType[*leftBehind](err); ok && id != "" {
-		k.say("terminating %s without waiting for %s", d.node, left)
-		err = k.terminate(ctx, id)
-	} else if match := instanceWithoutNode.FindStringSubmatch(outputOf(err)); match != nil && d.repair {
+	listing, err := k.Instances(ctx)
+	if err != nil {
+		return false, err
+	}
+	if listing.APIError != "" {
+		return false, &Error{Command: k.Command("get", "instances"), Output: listing.APIError, Err: errors.New("it can't reach the API")}
+	}
+	in, listed := listing.find(d.node)
+	switch {
+	case !listed:
+		return false, nil
+	case in.Node == "" && d.repair: // kops refuses to drain it
 		k.say("terminating %s without a drain: the cloud controller has not initialised its Node", d.node)
-		err = k.terminate(ctx, match[1])
+		err = k.terminate(ctx, in.ID)
+	default:
+		err = k.drainAndTerminate(ctx, d, listing, in, surge)
+	}
+	if left, ok := errors.AsType[*leftBehind](err); ok {
+		k.say("terminating %s without waiting for %s", d.node, left)
+		err = k.terminate(ctx, in.ID)
 	}
 	if strings.Contains(outputOf(err), "could not find instance") {
 		return false, nil
 	}
-	return err == nil, err
+	return err == nil, withValidation(err)
 }
 
-// drainAndTerminate runs `kops delete instance`, and stops it if its drain won't
-// end. It returns the cloud's ID of the instance that kops picked.
-func (k *CLI) drainAndTerminate(ctx context.Context, d *drain, surge bool) (id string, err error) {
+// drainAndTerminate picks the command. `kops delete instance` leaves a
+// control-plane instance in the API's load balancer, which goes on sending it
+// connections until its health checks fail. A rolling update takes it out first,
+// and one of a group with no other instance takes no other.
+func (k *CLI) drainAndTerminate(ctx context.Context, d *drain, listing Listing, in Instance, surge bool) error {
+	group, controlPlane := strings.CutSuffix(in.CloudGroup, ".masters."+k.Name)
+	shared := slices.ContainsFunc(listing.Instances, func(other Instance) bool { return other.CloudGroup == in.CloudGroup && other.ID != in.ID })
+	flags := k.rollArgsAmong(deleteFlags)
+	if controlPlane && !shared && in.Node != "" {
+		// The first validation can't be turned off, only cut short. The drain's time-out is ours.
+		roll := slices.Concat([]string{"rolling-update", "cluster", "--instance-group", group, "--yes"}, flags, []string{
+			fmt.Sprintf("--force=%t", in.Status == upToDate), "--control-plane-interval=0s", "--drain-timeout=0s",
+			"--fail-on-validate-error=false", "--validation-timeout=1ns", "--validate-count=0",
+		})
+		terminated := false
+		err := k.runDrain(ctx, d, roll, func(line string) {
+			terminated = terminated || strings.HasPrefix(line, stopping)
+			if !strings.HasPrefix(line, "Cluster ") {
+				k.relay(line)
+			}
+		})
+		// With drainAndTerminate: false, it exits 0 having done nothing.
+		if err != nil || terminated {
+			return err
+		}
+	}
+	return k.runDrain(ctx, d, append([]string{"delete", "instance", in.ID, "--yes", fmt.Sprintf("--surge=%t", surge)}, flags...), k.relay)
+}
+
+// runDrain runs a kops command that drains the node, and stops it if the drain won't end.
+func (k *CLI) runDrain(ctx context.Context, d *drain, args []string, lines func(string)) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	defer stop(nil)
 	// Only the first eviction starts the clock: kops may spend minutes on a surge or a load balancer before it.
 	watch := sync.OnceFunc(func() { watcher.Go(func() { stop(d.watch(ctx)) }) })
-
-	args := append([]string{"delete", "instance", d.node, "--yes", fmt.Sprintf("--surge=%t", surge)}, k.rollArgsAmong(deleteFlags)...)
-	_, err = k.run(ctx, call{args: args, lines: k.relay, outputLines: func(line string) {
-		if match := foundInstance.FindStringSubmatch(line); match != nil {
-			id = match[1]
-		} else if strings.HasPrefix(line, "evicting pod ") {
+	_, err := k.run(ctx, call{args: args, lines: lines, outputLines: func(line string) {
+		if strings.HasPrefix(line, "evicting pod ") {
 			watch()
 		}
 	}})
-	return id, err
+	return err
 }
 
 // terminate has kops terminate an instance with no drain.

@@ -19,7 +19,11 @@ type Instance struct {
 	Node string `json:"nodeName"`
 	// CloudGroup is the cloud's name for its instance group.
 	CloudGroup string `json:"instanceGroup"`
+	// Status is "UpToDate" unless a rolling update would replace it.
+	Status string `json:"status"`
 }
+
+const upToDate = "UpToDate"
 
 // Listing is kops' list of instances. It leaves out those that are terminating.
 type Listing struct {

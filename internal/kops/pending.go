@@ -63,8 +63,8 @@ func (p Pending) Check() issuer.Check {
 	}
 	check := issuer.Found(id, issuer.Fail, "`kops update` would also apply changes that are not ours: %s", tasks)
 	if overrides := p.Overrides(); len(overrides) > 0 {
-		return check.WithRemedy("They would rewrite IAM roles or security groups. If the cluster brings its own, give the overrides that you give kops: --update-arg=--%s=%s. Otherwise look at them with `%s`, and apply or revert them first.",
-			overridesFlag, strings.Join(overrides, ","), p.Command)
+		flag := "--update-arg=--" + overridesFlag + "=" + strings.Join(overrides, ",")
+		return check.WithFlag(flag).WithRemedy("If the cluster brings its own IAM roles or security groups, keep kops from rewriting them with %s. Otherwise look at the changes with `%s`, and apply or revert them first.", flag, p.Command)
 	}
 	return check.WithRemedy("Look at them with `%s`, and apply or revert them first. If kops shows them again right after an update, --waive %s, which applies them.", p.Command, id)
 }

@@ -6,6 +6,13 @@ import (
 	"strings"
 )
 
+// TaintKey marks a Node that a rolling update has begun on. It outlasts `kubectl
+// uncordon`. Such a server may be out of the load balancer, and nothing puts it back.
+const TaintKey = "kops.k8s.io/scheduled-for-update"
+
+// stopping starts the line that kops logs as it terminates an instance.
+const stopping = "Stopping instance"
+
 // RollGroupArgs are the arguments that roll one instance group.
 func (k *CLI) RollGroupArgs(group string) []string {
 	return append([]string{"rolling-update", "cluster", "--instance-group", group, "--yes"}, k.RollArgs...)
@@ -21,15 +28,15 @@ func (k *CLI) RollServersArgs() []string {
 func (k *CLI) RollGroup(ctx context.Context, group string) (bool, error) {
 	terminated := false
 	_, err := k.run(ctx, call{args: k.RollGroupArgs(group), lines: func(line string) {
-		terminated = terminated || strings.HasPrefix(line, "Stopping instance")
+		terminated = terminated || strings.HasPrefix(line, stopping)
 		k.relay(line)
 	}})
-	return terminated, err
+	return terminated, withValidation(err)
 }
 
 // relay passes on the lines of kops' log that are worth a line of progress.
 func (k *CLI) relay(line string) {
-	for _, step := range []string{"Detaching instance", "Draining the node", "Stopping instance", "Cluster validated"} {
+	for _, step := range []string{"Detaching instance", "Draining the node", "Deregistering instance", stopping, "Cluster validated"} {
 		if strings.HasPrefix(line, step) {
 			k.say("kops: %s", strings.ToLower(step))
 		}

@@ -26,7 +26,7 @@ func StateVersion(ctx context.Context, config aws.Config, configBase issuer.Stor
 		}
 	})
 	sum := sha256.New()
-	for _, name := range []string{"config", "cluster-completed.spec"} {
+	for _, name := range []string{"config", completedSpec} {
 		head, err := client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &configBase.Bucket, Key: aws.String(configBase.Key(name))})
 		if err != nil {
 			return "", fmt.Errorf("looking at %s/%s: %w", configBase, name, err)

@@ -2,13 +2,9 @@ package kops
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
-	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -18,94 +14,43 @@ func (k *CLI) Update(ctx context.Context, keepRoles bool) error {
 	return err
 }
 
-// Preview asks kops what it would change. values are the issuers and audiences
-// that a migration's own changes may mention.
-func (k *CLI) Preview(ctx context.Context, keepRoles bool, groups []issuer.Group, values []string) (Pending, error) {
-	args := k.UpdateClusterArgs(keepRoles)
-	out, err := k.read(ctx, args...)
+// Pending asks kops what Update would change, and tells the changes of a migration from all others.
+func (k *CLI) Pending(ctx context.Context, cluster issuer.Cluster, keepRoles bool) (Pending, error) {
+	changes, err := k.preview(ctx, keepRoles)
 	if err != nil {
 		return Pending{}, err
 	}
-	pending, err := parsePreview(string(out), groups, values)
+	pending, err := classify(changes, cluster.Groups, stateStore(ctx, cluster))
+	pending.Command = k.Command(k.UpdateClusterArgs(keepRoles)...)
+	return pending, err
+}
+
+// Preview is Pending for the spec as it is now.
+func (k *CLI) Preview(ctx context.Context, keepRoles bool, _ []issuer.Group, _ []string) (Pending, error) {
+	spec, err := k.Spec(ctx)
 	if err != nil {
-		return Pending{}, fmt.Errorf("reading the output of `%s`: %w", k.Command(args...), err)
+		return Pending{}, err
 	}
-	pending.Command = k.Command(args...)
-	return pending, nil
+	return k.Pending(ctx, spec.Cluster, keepRoles)
 }
 
-// change is one task of a preview.
-type change struct {
-	verb, task string
-	fields     []string
-	// lines are the added and removed lines of its diffs, trimmed and without the sign.
-	lines []string
-	// values are its changes that fit on one line, as "before -> after".
-	values []string
-}
-
-// parsePreview goes by the closing line, since kops exits 0 with or without changes.
-func parsePreview(out string, groups []issuer.Group, values []string) (Pending, error) {
-	if strings.Contains(out, "\nNo changes need to be applied") || strings.HasPrefix(out, "No changes need to be applied") {
-		return Pending{}, nil
-	}
-	changes := splitChanges(out)
-	if !strings.Contains(out, "Must specify --yes to apply changes") || len(changes) == 0 {
-		return Pending{}, errors.New("it says neither that nothing would change, nor what would")
-	}
+func classify(changes []change, groups []issuer.Group, read readFile) (Pending, error) {
 	var p Pending
 	for _, c := range changes {
-		switch {
-		case c.verb == "deferred":
-			// Left for --prune, which we never pass.
-		case c.onlyReorders():
-			// No update ever clears it.
-		case c.followsFromIssuer(groups, values):
+		// Deferred changes are left for --prune, which we never pass, and no update clears a reordering.
+		if c.verb == "deferred" || c.onlyReorders() {
+			continue
+		}
+		switch ours, err := c.isOurs(groups, read); {
+		case err != nil:
+			return Pending{}, err
+		case ours:
 			p.Issuer = append(p.Issuer, c.task)
 		default:
 			p.Unrelated = append(p.Unrelated, c.task)
 		}
 	}
 	return p, nil
-}
-
-var headings = map[string]string{
-	"Will create resources":                            "create",
-	"Will modify resources":                            "modify",
-	"Will delete items":                                "delete",
-	"Items will be deleted during update":              "delete",
-	"Items will be deleted only when the --prune flag": "deferred",
-}
-
-func splitChanges(out string) []change {
-	var changes []change
-	verb := ""
-	for line := range strings.Lines(out) {
-		line = strings.TrimRight(line, "\r\n")
-		detail, isDetail := strings.CutPrefix(line, "  \t")
-		switch {
-		case line == "":
-		case !strings.HasPrefix(line, " "):
-			verb = ""
-			for heading, v := range headings {
-				if strings.HasPrefix(line, heading) {
-					verb = v
-				}
-			}
-		case verb == "":
-		case !isDetail || len(changes) == 0:
-			changes = append(changes, change{verb: verb, task: strings.Join(strings.Fields(line), " ")})
-		default:
-			c := &changes[len(changes)-1]
-			field, text, _ := strings.Cut(detail, "\t")
-			if field = strings.TrimSpace(field); field != "" {
-				c.fields, c.values = append(c.fields, field), append(c.values, strings.TrimSpace(text))
-			} else if strings.HasPrefix(text, "+ ") || strings.HasPrefix(text, "- ") {
-				c.lines = append(c.lines, strings.TrimSpace(text[2:]))
-			}
-		}
-	}
-	return changes
 }
 
 // onlyReorders recognises a change to nothing but the order of a provider's
@@ -123,48 +68,38 @@ func (c change) onlyReorders() bool {
 	return c.verb == "modify" && strings.HasPrefix(c.task, "IAMOIDCProvider/") && len(c.fields) > 0
 }
 
-// issuerLine matches the lines of a completed spec or a nodeup configuration
-// that our fields decide, in the spelling of either.
-var issuerLine = regexp.MustCompile(`(?i)^(generation|creationTimestamp|serviceAccountIssuer|serviceAccountJWKSURI|additionalServiceAccountIssuers|serviceAccountIssuerDiscovery|discoveryStore|enableAWSOIDCProvider|additionalAudiences):`)
+// nodeupTask is the task that writes a group's nodeup configuration.
+func nodeupTask(g issuer.Group) string { return "ManagedFile/nodeupconfig-" + g.Name }
 
-// isAuditLine reports whether the temporary audit log adds this line to a completed spec or a nodeup configuration.
-func isAuditLine(line string) bool {
-	return slices.Contains(strings.Split(audit.TemporaryPolicy, "\n"), line) || slices.Contains([]string{
-		"fileAssets:", "FileAssets:", "- content: |", "roles:", "- ControlPlane", "- APIServer",
-		"name: " + audit.TemporaryAsset, "path: " + audit.TemporaryPolicyPath,
-		"auditLogPath: " + audit.TemporaryLogPath, "auditPolicyFile: " + audit.TemporaryPolicyPath,
-		fmt.Sprint("auditLogMaxBackups: ", audit.TemporaryBackups), fmt.Sprint("auditLogMaxSize: ", audit.TemporaryMegabytes),
-	}, line)
+// isOurs reports whether a change follows from the fields of a migration. One that isn't recognised doesn't.
+func (c change) isOurs(groups []issuer.Group, read readFile) (bool, error) {
+	switch kind := kindOf(c.task); {
+	case kind == "IAMOIDCProvider", c.task == "ManagedFile/discovery.json", c.task == "ManagedFile/keys.json":
+		return true, nil
+	case kind == "IAMRole":
+		namesProvider := func(line string) bool { return strings.Contains(line, ":oidc-provider/") }
+		return c.modifiesOnly("RolePolicyDocument") && slices.ContainsFunc(c.changedLines(), namesProvider), nil
+	case c.task == "ManagedFile/"+completedSpec:
+		return c.keepsOtherValues(read, completedSpec)
+	}
+	for _, g := range groups {
+		switch {
+		case !g.APIServer:
+		case c.task == nodeupTask(g):
+			return c.keepsOtherValues(read, nodeupConfig(g))
+		case strings.HasPrefix(c.task, "LaunchTemplate/"+g.Name+"."):
+			isOther := func(line string) bool { return !strings.HasPrefix(line, "NodeupConfigHash:") }
+			return c.modifiesOnly("UserData") && !slices.ContainsFunc(expandUserData(c.changedLines()), isOther), nil
+		}
+	}
+	return false, nil
 }
 
-// followsFromIssuer errs towards false: a change that isn't recognised is unrelated.
-func (c change) followsFromIssuer(groups []issuer.Group, values []string) bool {
-	kind, name, _ := strings.Cut(c.task, "/")
-	only := func(field string, ours func(line string) bool) bool {
-		return c.verb == "modify" && slices.Equal(c.fields, []string{field}) &&
-			!slices.ContainsFunc(c.lines, func(line string) bool { return line != "" && !ours(line) })
+// keepsOtherValues reports whether a file's values stay as they are, but for the fields of a migration.
+func (c change) keepsOtherValues(read readFile, name string) (bool, error) {
+	if !c.modifiesOnly("Contents") || len(c.diff) == 0 {
+		return false, nil
 	}
-	runsAPIServer := func(named func(group string) bool) bool {
-		return slices.ContainsFunc(groups, func(g issuer.Group) bool { return g.APIServer && named(g.Name) })
-	}
-	switch {
-	case kind == "IAMOIDCProvider", c.task == "ManagedFile/discovery.json", c.task == "ManagedFile/keys.json":
-		return true
-	case c.task == "ManagedFile/cluster-completed.spec",
-		kind == "ManagedFile" && runsAPIServer(func(group string) bool { return name == "nodeupconfig-"+group }):
-		// The user's own audit settings have lines like ours.
-		ourAudit := slices.ContainsFunc(c.lines, func(line string) bool {
-			return strings.Contains(line, audit.TemporaryAsset) || strings.Contains(line, audit.TemporaryPolicyPath)
-		})
-		return only("Contents", func(line string) bool {
-			item, isItem := strings.CutPrefix(line, "- ")
-			return issuerLine.MatchString(line) || isItem && slices.Contains(values, item) || ourAudit && isAuditLine(line)
-		})
-	case kind == "LaunchTemplate" && runsAPIServer(func(group string) bool { return strings.HasPrefix(name, group+".") }):
-		c.lines = expandUserData(c.lines)
-		return only("UserData", func(line string) bool { return strings.HasPrefix(line, "NodeupConfigHash:") })
-	case kind == "IAMRole" && slices.ContainsFunc(c.lines, func(line string) bool { return strings.Contains(line, ":oidc-provider/") }):
-		return only("RolePolicyDocument", func(string) bool { return true })
-	}
-	return false
+	before, after, err := c.contents(read, name)
+	return err == nil && sameBesidesFields(before, after), err
 }

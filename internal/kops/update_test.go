@@ -5,12 +5,59 @@ import (
 	"compress/gzip"
 	"encoding/base64"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"issuer-migrate/pkg/issuer"
 )
+
+func readOwnEdit(name string) (string, error) {
+	data, err := os.ReadFile(filepath.Join("testdata/own-edit", name))
+	return string(data), err
+}
+
+func pendingIn(t *testing.T, preview string, groups []issuer.Group) (Pending, error) {
+	t.Helper()
+	changes, err := parsePreview(preview)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return classify(changes, groups, readOwnEdit)
+}
+
+// The preview is real. It shows lines that stay, such as `legacy: false`, as removed and added.
+func TestOurOwnEditIsToldFromOthersByItsValues(t *testing.T) {
+	const spec, nodeup = "ManagedFile/cluster-completed.spec", "ManagedFile/nodeupconfig-control-plane-us-east-1a"
+	groups := []issuer.Group{{Name: "control-plane-us-east-1a", ControlPlane: true, APIServer: true}}
+	preview, err := readOwnEdit("preview.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	const added = "\n  \t\t+ "
+	for name, tc := range map[string]struct {
+		old, new  string
+		unrelated []string
+	}{
+		"only ours":               {},
+		"a value among the moved": {"+     legacy: false", "+     legacy: true", []string{spec}},
+		"a flag beside ours":      {"+     auditLogMaxSize: 100", "+     auditLogMaxSize: 100" + added + "    maxRequestsInflight: 1", []string{spec, nodeup}},
+		"a line in another block": {"+   iam:", "+   kubelet:", []string{spec}},
+		"another file asset":      {"+ - content: |", "+ - content: x" + added + "  name: theirs" + added + "- content: |", []string{nodeup}},
+		"an annotation":           {"+   generation: 8", "+   annotations: {a: b}", []string{spec}},
+		"what is no YAML":         {"+   generation: 8", "+   generation: [", []string{spec}},
+	} {
+		p, err := pendingIn(t, strings.ReplaceAll(preview, tc.old, tc.new), groups)
+		if err != nil || !slices.Equal(p.Unrelated, tc.unrelated) || len(p.Issuer)+len(p.Unrelated) != 3 {
+			t.Errorf("%s: %+v, %v", name, p, err)
+		}
+	}
+	if p, err := pendingIn(t, strings.ReplaceAll(preview, "generation: 7", "generation: 6"), groups); err == nil {
+		t.Errorf("a preview of some other state gave %+v", p)
+	}
+}
 
 func TestOnlyTheOrderOfAudiencesIsIgnored(t *testing.T) {
 	const reordered = "  \tClientIDs           \t [b, a] -> [a, b]\n"
@@ -21,7 +68,7 @@ func TestOnlyTheOrderOfAudiencesIsIgnored(t *testing.T) {
 		"   internal consistency error!\n":                  2,
 	} {
 		out := "Will modify resources:\n  IAMOIDCProvider/c\n" + details + "\nMust specify --yes to apply changes\n"
-		if p, err := parsePreview(out, nil, nil); err != nil || len(p.Issuer)+len(p.Unrelated) != pending {
+		if p, err := pendingIn(t, out, nil); err != nil || len(p.Issuer)+len(p.Unrelated) != pending {
 			t.Errorf("%q: %+v, %v", details, p, err)
 		}
 	}
@@ -53,7 +100,7 @@ func TestCompressedUserDataIsOursOnlyIfNothingButTheHashChanges(t *testing.T) {
 	} {
 		out := "Will modify resources:\n  LaunchTemplate/cp.masters.c\n  \tUserData\n  \t\t- " + before + "\n  \t\t+ " +
 			strings.Join(tc.added, "\n  \t\t+ ") + "\n\nMust specify --yes to apply changes\n"
-		p, err := parsePreview(out, []issuer.Group{{Name: "cp", APIServer: true}}, nil)
+		p, err := pendingIn(t, out, []issuer.Group{{Name: "cp", APIServer: true}})
 		if err != nil || len(p.Issuer)+len(p.Unrelated) != 1 || (len(p.Issuer) == 1) != tc.ours {
 			t.Errorf("%s: %+v, %v", name, p, err)
 		}
@@ -62,13 +109,13 @@ func TestCompressedUserDataIsOursOnlyIfNothingButTheHashChanges(t *testing.T) {
 
 func TestNoWaiverIsAdvisedThatWouldRewriteRolesOrSecurityGroups(t *testing.T) {
 	for task, advice := range map[string]string{
-		"IAMRolePolicy/own-profile":         "--update-arg=--lifecycle-overrides=IAMRole=ExistsAndWarnIfChanges,IAMRolePolicy=ExistsAndWarnIfChanges,IAMInstanceProfileRole=ExistsAndWarnIfChanges.",
-		"SecurityGroupRule sg-1: port=22/0": "--update-arg=--lifecycle-overrides=SecurityGroup=ExistsAndWarnIfChanges,SecurityGroupRule=ExistsAndWarnIfChanges.",
-		"AutoscalingGroup/nodes":            "--waive kops.pending",
+		"IAMRolePolicy/own-profile":         "--update-arg=--lifecycle-overrides=IAMRole=ExistsAndWarnIfChanges,IAMRolePolicy=ExistsAndWarnIfChanges,IAMInstanceProfileRole=ExistsAndWarnIfChanges",
+		"SecurityGroupRule sg-1: port=22/0": "--update-arg=--lifecycle-overrides=SecurityGroup=ExistsAndWarnIfChanges,SecurityGroupRule=ExistsAndWarnIfChanges",
+		"AutoscalingGroup/nodes":            "",
 	} {
 		// The task comes after those that the message shows.
 		check := Pending{Unrelated: append(slices.Repeat([]string{"DNSName/api"}, 5), task)}.Check()
-		if !check.Blocks() || !strings.Contains(check.Remedy, advice) || strings.Contains(check.Remedy, "--waive") != strings.Contains(advice, "--waive") {
+		if !check.Blocks() || check.Fix.Flag != advice || strings.Contains(check.Remedy, "--waive") != (advice == "") {
 			t.Errorf("%s: %+v", task, check)
 		}
 	}

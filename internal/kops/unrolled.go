@@ -1,0 +1,42 @@
+package kops
+
+import (
+	"cmp"
+	"slices"
+
+	"issuer-migrate/pkg/issuer"
+)
+
+// Unrolled is an instance of an API-server group that kOps would replace in a rolling update.
+type Unrolled struct {
+	Group string
+	// Name is that of its Node or, if it has none, its ID.
+	Name string
+	// OtherIssuers is true if its server shows other issuers than the applied
+	// spec. That explains the update, but doesn't rule out a second reason.
+	OtherIssuers bool
+}
+
+// Unrolled lists, in order, the instances of API-server groups that need an update, those in a warm pool too.
+func (l Listing) Unrolled(cluster issuer.Cluster, servers []issuer.Server, applied issuer.Issuers) []Unrolled {
+	var unrolled []Unrolled
+	for _, in := range l.Instances {
+		if in.Status == upToDate {
+			continue
+		}
+		name := cmp.Or(in.Node, in.ID)
+		var server issuer.Server
+		if i := slices.IndexFunc(servers, func(s issuer.Server) bool { return s.Node == name }); i >= 0 {
+			server = servers[i]
+		}
+		group := groupNamed(in.CloudGroup, cluster, server.Group)
+		if group == "" && server.Node == "" {
+			continue
+		}
+		unrolled = append(unrolled, Unrolled{
+			Group: cmp.Or(group, in.CloudGroup), Name: name, OtherIssuers: len(server.Issuers) > 0 && !server.Issuers.Equivalent(applied),
+		})
+	}
+	slices.SortFunc(unrolled, func(a, b Unrolled) int { return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Name, b.Name)) })
+	return unrolled
+}
