@@ -1,8 +1,6 @@
 package manifest
 
 import (
-	"crypto/sha256"
-	"encoding/base64"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -32,12 +30,9 @@ func (m *Manifest) Cluster() issuer.Cluster {
 		IPv6Only:            err == nil && pods.Addr().Unmap().Is6(),
 		DefaultIssuer:       defaultIssuer(m.cluster),
 		Fields:              fields(spec),
-		OwnAudit:            m.hasOwnAudit(),
-		AuditPolicies:       m.auditPolicies(),
 		APIAudiences:        slices.Clone(server.APIAudiences),
 		EmptyIssuer:         server.ServiceAccountIssuer != nil && *server.ServiceAccountIssuer == "",
-		SigningKeyFile:      ptr.Deref(server.ServiceAccountSigningKeyFile, ""),
-		KeyFiles:            slices.Clone(server.ServiceAccountKeyFile),
+		SigningKeyFile:      cleanPath(ptr.Deref(server.ServiceAccountSigningKeyFile, "")),
 		RepeatedKeys:        m.repeated,
 		ExternalPermissions: ptr.Deref(iam.UseServiceAccountExternalPermissions, false),
 		PodIdentityWebhook:  spec.PodIdentityWebhook != nil && spec.PodIdentityWebhook.Enabled,
@@ -60,19 +55,18 @@ func (m *Manifest) Cluster() issuer.Cluster {
 		if issuerFlag.MatchString(extra.content) {
 			c.FlagOverrides = append(c.FlagOverrides, extra.name)
 		}
-		if extra.path != "" && (extra.path == c.SigningKeyFile || slices.Contains(c.KeyFiles, extra.path)) {
-			if c.KeyDigests == nil {
-				c.KeyDigests = map[string]string{}
-			}
-			c.KeyDigests[extra.path] = fmt.Sprintf("%x", sha256.Sum256([]byte(strings.TrimSpace(extra.content))))
-		}
 		if server.AuthenticationConfigFile != "" {
 			c.Authenticators = append(c.Authenticators, jwtIssuers(extra.content)...)
 		}
 	}
 	for _, g := range m.groups {
-		c.Groups = append(c.Groups, g.summary(spec.RollingUpdate))
+		c.Groups = append(c.Groups, g.summary(spec))
 	}
+	for _, file := range server.ServiceAccountKeyFile {
+		c.KeyFiles = append(c.KeyFiles, cleanPath(file))
+	}
+	m.describeAudit(&c)
+	m.describeFiles(&c)
 	return c
 }
 
@@ -140,9 +134,9 @@ func runsAPIServer(role v1alpha2.InstanceGroupRole) bool {
 	return isControlPlane(role) || role == "APIServer"
 }
 
-func (g group) summary(inherited *v1alpha2.RollingUpdate) issuer.Group {
+func (g group) summary(cluster *v1alpha2.ClusterSpec) issuer.Group {
 	drains := true
-	for _, settings := range []*v1alpha2.RollingUpdate{inherited, g.Spec.RollingUpdate} {
+	for _, settings := range []*v1alpha2.RollingUpdate{cluster.RollingUpdate, g.Spec.RollingUpdate} {
 		if settings != nil {
 			drains = ptr.Deref(settings.DrainAndTerminate, drains)
 		}
@@ -151,23 +145,43 @@ func (g group) summary(inherited *v1alpha2.RollingUpdate) issuer.Group {
 	if g.Spec.Role == "Node" {
 		defaultSize = 2
 	}
-	return issuer.Group{
+	summary := issuer.Group{
 		Name:           g.Name,
 		ControlPlane:   isControlPlane(g.Spec.Role),
 		APIServer:      runsAPIServer(g.Spec.Role),
 		MinSize:        int(ptr.Deref(g.Spec.MinSize, defaultSize)),
 		KeepsInstances: !drains,
+		WarmPool:       g.hasWarmPool(cluster.WarmPool),
 	}
+	// In kOps 1.37 no experimental role runs an API server, but they are still changing.
+	if !summary.APIServer && g.Spec.Role != "Node" && g.Spec.Role != "Bastion" {
+		summary.UnknownRole = string(g.Spec.Role)
+	}
+	return summary
+}
+
+// hasWarmPool follows WarmPoolSpec.ResolveDefaults of kOps. A pool is on unless its maxSize is 0.
+func (g group) hasWarmPool(inherited *v1alpha2.WarmPoolSpec) bool {
+	if isControlPlane(g.Spec.Role) || g.Spec.Role == "Bastion" {
+		inherited = nil
+	}
+	var size int64
+	if inherited != nil || g.Spec.WarmPool != nil {
+		size = 1
+	}
+	for _, pool := range []*v1alpha2.WarmPoolSpec{inherited, g.Spec.WarmPool} {
+		if pool != nil {
+			size = ptr.Deref(pool.MaxSize, size)
+		}
+	}
+	return size != 0
 }
 
 // issuerFlag doesn't match the ClusterRole system:service-account-issuer-discovery.
 var issuerFlag = regexp.MustCompile(`service-account-issuer([^-\w]|$)`)
 
 // extra is something of the user's that is put on the machines of API servers.
-type extra struct {
-	name, content string
-	path          string // of a file asset
-}
+type extra struct{ name, content string }
 
 func (m *Manifest) extras() []extra {
 	all := extrasOf(m.cluster.Spec.Hooks, m.cluster.Spec.FileAssets, "")
@@ -201,16 +215,9 @@ func extrasOf(hooks []v1alpha2.HookSpec, assets []v1alpha2.FileAssetSpec, of str
 		all = append(all, extra{name: label("hook", hook.Name, i) + of, content: strings.Join(parts, "\n")})
 	}
 	for i, asset := range assets {
-		if !reachesServers(asset.Roles) {
-			continue
+		if reachesServers(asset.Roles) {
+			all = append(all, extra{name: label("file asset", asset.Name, i) + of, content: assetContent(asset)})
 		}
-		content := asset.Content
-		if asset.IsBase64 {
-			// Whatever precedes an error is still worth a look.
-			decoded, _ := base64.RawStdEncoding.DecodeString(strings.TrimRight(content, "=\r\n"))
-			content = string(decoded)
-		}
-		all = append(all, extra{name: label("file asset", asset.Name, i) + of, content: content, path: asset.Path})
 	}
 	return all
 }
@@ -227,9 +234,7 @@ func jwtIssuers(content string) []string {
 	var config struct {
 		JWT []struct{ Issuer struct{ URL string } }
 	}
-	doc := document{file: &file{text: content}, text: content}
-	if !strings.Contains(content, "AuthenticationConfiguration") || doc.parse() != nil || doc.root == nil ||
-		doc.checkAliases(&expansion{}) != nil || kyaml.Unmarshal([]byte(content), &config) != nil {
+	if !strings.Contains(content, "AuthenticationConfiguration") || !safeToDecode(content) || kyaml.Unmarshal([]byte(content), &config) != nil {
 		return nil
 	}
 	var urls []string

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+
+	"issuer-migrate/pkg/issuer"
 )
 
 const contextLines = 2
@@ -29,17 +31,25 @@ func Diff(before, after *Manifest) string {
 // this version of kOps' types doesn't know count too.
 func SameBesidesFields(a, b *Manifest) bool {
 	return a.cluster.Name == b.cluster.Name &&
-		reflect.DeepEqual(a.besidesFields(), b.besidesFields()) &&
+		reflect.DeepEqual(a.BesidesFields(), b.BesidesFields()) &&
 		slices.EqualFunc(a.groups, b.groups, func(a, b group) bool {
 			return a.Name == b.Name && reflect.DeepEqual(a.spec, b.spec)
 		})
 }
 
-func (m *Manifest) besidesFields() any {
+// BesidesFields returns the Cluster's spec, as JSON's values, without what a migration changes.
+func (m *Manifest) BesidesFields() any {
 	fields := m.object.fields
-	for _, s := range append(settings(m.Cluster().Fields), m.auditChanges(false)...) {
-		s.value = nil
+	for _, s := range append(settings(issuer.Fields{}), m.auditChanges(false)...) {
 		fields = s.appliedTo(fields)
 	}
 	return fields["spec"]
+}
+
+// GroupSpec returns the spec of an instance group as JSON's values, or nil.
+func (m *Manifest) GroupSpec(name string) any {
+	if i := slices.IndexFunc(m.groups, func(g group) bool { return g.Name == name }); i >= 0 {
+		return m.groups[i].spec
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
@@ -109,7 +110,7 @@ func changes(from, to issuer.Fields) []setting {
 func (m *Manifest) With(f issuer.Fields) (*Manifest, error) {
 	edited := m.object
 	if f.Audit && m.hasOwnAudit() && !hasTemporaryAudit(&m.cluster.Spec) {
-		return nil, m.object.doc.errorAt(m.object.node("spec", serverSection), "the cluster has audit settings of its own, which are never changed. Leave out --enable-audit")
+		return nil, m.object.doc.errorAt(m.object.node("spec", serverSection), "the cluster has audit settings of its own, which are never changed. Give --enable-audit=false")
 	}
 	all := changes(fields(&m.cluster.Spec), f)
 	if f.Audit {
@@ -120,7 +121,11 @@ func (m *Manifest) With(f issuer.Fields) (*Manifest, error) {
 	for _, s := range all {
 		var err error
 		if edited, err = edited.with(s); err != nil {
-			return nil, m.editError(s, err)
+			err = m.editError(s, err)
+			if f.Audit && (s.section == assetsSection || strings.HasPrefix(s.key, "audit")) {
+				err = fmt.Errorf("%w. --enable-audit=false does without this edit", err)
+			}
+			return nil, err
 		}
 	}
 	cluster, err := decode[v1alpha2.Cluster](edited)
@@ -206,7 +211,9 @@ func (d *document) withText(text string) (*document, error) {
 func (m *Manifest) editError(s setting, cause error) error {
 	o := m.object
 	change := "remove " + s.path().String()
-	if s.value != nil {
+	if s.value != nil && s.section == assetsSection {
+		change = "add the file asset " + s.key
+	} else if s.value != nil {
 		change = fmt.Sprintf("set %s to %s", s.path(), yamledit.Inline(s.value))
 	}
 	if anchor := yamledit.SharedAnchor(o.doc.root, o.node(), s.path()); anchor != nil {

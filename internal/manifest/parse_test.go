@@ -105,7 +105,8 @@ func TestClusterOfAUsualManifest(t *testing.T) {
 		Name: "prod.example.com", Cloud: "aws", Region: "eu-central-1", KubernetesVersion: "1.33.4",
 		StateStores:   []string{"s3://example-state/prod.example.com"},
 		DefaultIssuer: "https://api.internal.prod.example.com", Authenticators: []string{"https://login.example.com"},
-		OwnAudit: true, AuditPolicies: map[string]string{"/srv/kubernetes/kube-apiserver/audit.yaml": "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: Metadata\n"},
+		AuditPolicyFile: "/srv/kubernetes/kube-apiserver/audit.yaml",
+		OwnAudit:        true, AuditPolicies: map[string]string{"/srv/kubernetes/kube-apiserver/audit.yaml": "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: Metadata\n"},
 		CloudLabels: map[string]string{"environment": "prod", "team": "platform"},
 		Groups: []issuer.Group{
 			{Name: "control-plane-a", ControlPlane: true, APIServer: true, MinSize: 1},
@@ -116,7 +117,9 @@ func TestClusterOfAUsualManifest(t *testing.T) {
 	}
 	for name, save := range savings {
 		m := mustParse(t, save(readText(t, "testdata/usual.yaml")))
-		if got := m.Cluster(); !reflect.DeepEqual(got, want) || m.Generation() != 7 {
+		got := m.Cluster()
+		got.Files, got.GroupFiles, got.AuditValues = nil, nil, nil // they have tests of their own
+		if !reflect.DeepEqual(got, want) || m.Generation() != 7 {
 			t.Errorf("%s: generation %d and\n%+v, want 7 and\n%+v", name, m.Generation(), got, want)
 		}
 	}
@@ -232,14 +235,5 @@ func TestARepeatedKeyElsewhereIsReadAsKopsReadsIt(t *testing.T) {
 	}
 	if back := textOf(mustEdit(t, mustEdit(t, m, atSwitch), issuer.Fields{})); back != text {
 		t.Errorf("there and back gives\n%s", back)
-	}
-}
-
-func TestAnotherKeyAtTheSamePathShows(t *testing.T) {
-	digests := func(content string) map[string]string {
-		return mustParse(t, head+"  kubeAPIServer: {serviceAccountSigningKeyFile: /k}\n  fileAssets: [{path: /k, content: "+content+"}, {path: /other, content: x}]\n").Cluster().KeyDigests
-	}
-	if a, b := digests("a"), digests("b"); len(a) != 1 || a["/k"] == b["/k"] {
-		t.Errorf("got %v and %v", a, b)
 	}
 }

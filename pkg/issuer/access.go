@@ -99,7 +99,8 @@ const LifecycleOverride = "IAMRole=ExistsAndWarnIfChanges"
 // CheckLifecycle is the finding that the user acknowledges by waiving it.
 func CheckLifecycle() Check {
 	return Found(check.RolesLifecycle, Fail, "a plain `kops update` makes kOps' IAM roles trust the signing issuer alone, at once, while pods hold tokens of the other for up to 19.2 h").
-		WithRemedy("Until the drop, every `kops update` of yours must carry --lifecycle-overrides %s. With --target=terraform that doesn't work, and `terraform apply` would also delete the outgoing issuer's documents and provider: follow the steps that `issuer-migrate next --terraform DIR` prints instead. Then say so with --waive roles.lifecycle.", LifecycleOverride)
+		WithRemedy("Until the drop, every `kops update` of yours must carry --lifecycle-overrides %s. With --target=terraform that doesn't work, and `terraform apply` would also delete the outgoing issuer's documents and provider: follow the steps that `issuer-migrate next --terraform DIR` prints instead. Then say so with --waive roles.lifecycle.", LifecycleOverride).
+		WithFix(Consent)
 }
 
 // CheckDependents is the finding that something would lose its AWS access if NEW stopped signing.

@@ -34,10 +34,17 @@ type Cluster struct {
 	DiscoveryService string
 	// APIAudiences is kubeAPIServer.apiAudiences.
 	APIAudiences []string
-	// OwnAudit is true if kubeAPIServer has audit settings that are not those of Fields.Audit.
+	// OwnAudit is true if the cluster has audit settings that the temporary log must not replace.
 	OwnAudit bool
-	// AuditPolicies has the text of the audit policy by its path, if a file asset gives it.
+	// AuditShortfall says why the log that the manifest sets up, the user's or the temporary one, can't clear pods.
+	AuditShortfall string
+	// AuditPolicyFile is kubeAPIServer.auditPolicyFile, and TemporaryPolicy is true if it is the temporary log's.
+	AuditPolicyFile string
+	TemporaryPolicy bool
+	// AuditPolicies has the text of the audit policy by its path, if file assets give every API server the same.
 	AuditPolicies map[string]string
+	// AuditValues are what Fields.Audit stands for in this manifest.
+	AuditValues *AuditValues
 	// Authenticators are the issuers of the API server's OIDC and JWT authenticators.
 	Authenticators []string
 	// FlagOverrides names the hooks and file assets that mention the issuer flag.
@@ -48,8 +55,10 @@ type Cluster struct {
 	SigningKeyFile string
 	// KeyFiles is kubeAPIServer.serviceAccountKeyFile, to which kOps adds its own keys.
 	KeyFiles []string
-	// KeyDigests has, by path, a digest of each of those files that a file asset provides.
-	KeyDigests map[string]string
+	// Files are those of the keys and the audit policy that the Cluster's file assets give the control plane.
+	Files Files
+	// GroupFiles has the same for each group that runs an API server, with the group's own file assets.
+	GroupFiles map[string]Files
 	// RepeatedKeys says, for each key that is written twice and doesn't bear on a migration, which and where.
 	RepeatedKeys []string
 	// ExternalPermissions is iam.useServiceAccountExternalPermissions.
@@ -75,6 +84,10 @@ type Group struct {
 	// KeepsInstances is true where rollingUpdate.drainAndTerminate is false,
 	// on the group or inherited from the cluster.
 	KeepsInstances bool
+	// WarmPool is true where the group has one, of its own or from the cluster.
+	WarmPool bool
+	// UnknownRole is the group's role, unless that is ControlPlane, APIServer, Node or Bastion.
+	UnknownRole string
 }
 
 // Fields are the parts of a Cluster spec that a migration changes. A zero
@@ -89,6 +102,8 @@ type Fields struct {
 	// Audit stands for the file asset and the settings of kubeAPIServer that
 	// give the servers an audit log for the length of a migration.
 	Audit bool `json:"temporaryAudit,omitempty"`
+	// AuditValues spells Audit out in a plan. It follows from Audit and the manifest, so Equal ignores it.
+	AuditValues *AuditValues `json:"temporaryAuditValues,omitempty"`
 }
 
 // Discovery is the serviceAccountIssuerDiscovery block of a Cluster spec.
@@ -128,7 +143,7 @@ func (d *Discovery) hasProvider() bool {
 func (c Cluster) Issuers() Issuers {
 	derived := ""
 	if store, ok := c.Fields.Discovery.store(); ok {
-		store.Region = cmp.Or(c.StoreRegion, c.Region)
+		store.Region = cmp.Or(c.StoreRegion, store.NamedRegion(), c.Region)
 		derived = c.StoreURL(store)
 	} else if d := c.Fields.Discovery; d != nil && d.Store != "" {
 		derived = strings.TrimSuffix(strings.Replace(d.Store, "gs://", "https://storage.googleapis.com/", 1), "/")

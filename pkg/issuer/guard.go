@@ -23,6 +23,7 @@ func Guard(state State, base, next Cluster) (Checks, Issuers) {
 		checks = append(checks, checkOverrides(overridden)...)
 	}
 	checks = append(checks, checkKeys(base, next)...)
+	checks = append(checks, checkAuditPolicy(base, next)...)
 	if changed || !base.Fields.Equal(next.Fields) {
 		checks = append(checks, checkDiscovery(base, next)...)
 	}

@@ -27,12 +27,20 @@ func checkKeys(base, next Cluster) Checks {
 			cmp.Or(base.SigningKeyFile, unset), cmp.Or(next.SigningKeyFile, unset)).WithRemedy(remedy))
 	}
 	for _, path := range union(base.KeyFiles, Issuers{base.SigningKeyFile}) {
-		before, after := base.KeyDigests[path], next.KeyDigests[path]
+		var replaced, removed bool
+		for _, files := range compareFiles(base, next) {
+			before, after := files.before[path], files.after[path]
+			replaced = replaced || before != "" && after != "" && before != after
+			removed = removed || before != "" && after == ""
+		}
 		switch {
 		case slices.Contains(base.KeyFiles, path) && !slices.Contains(next.KeyFiles, path):
 			checks = append(checks, Found(id, Fail, "serviceAccountKeyFile loses %s, so every token that its key signed is refused", path).WithRemedy(remedy))
-		case before != "" && after != "" && before != after:
+		case replaced:
 			checks = append(checks, Found(id, Fail, "the file asset %s gets another content, and is a key in serviceAccountSigningKeyFile or serviceAccountKeyFile", path).WithRemedy(remedy))
+		case removed && (path == next.SigningKeyFile || slices.Contains(next.KeyFiles, path)):
+			checks = append(checks, Found(id, Fail, "the file asset %s is removed, and an API server without that key does not start", path).
+				WithRemedy("Keep the file asset. If the same key gets there in another way, waive this check."))
 		}
 	}
 	// kOps writes the documents anew at each update, so only their first writing under this key is a change.

@@ -24,13 +24,6 @@ type Migration struct {
 	AuditDeclined bool `json:"auditDeclined,omitempty"`
 }
 
-// WithAudit returns the migration with the temporary audit log, unless the user declines it or has done so.
-func (m Migration) WithAudit(t Target) Migration {
-	m.AuditDeclined = m.AuditDeclined || t.NoAudit
-	m.Audit = !m.AuditDeclined
-	return m
-}
-
 // StageOf returns the stage that a list of issuers belongs to, or Mixed if a
 // third issuer signs.
 func (m Migration) StageOf(l Issuers) Stage {
@@ -68,7 +61,9 @@ func (m Migration) Fields(stage Stage, c Cluster) Fields {
 	if len(f.Additional) == 0 {
 		f.Additional = nil
 	}
-	f.Audit = m.auditsAt(stage, c)
+	if f.Audit = m.auditsAt(stage, c); f.Audit {
+		f.AuditValues = c.AuditValues
+	}
 	switch stage {
 	case Initial:
 		if m.Original.Issuer == "" && m.derives(c, f.Discovery) {
@@ -78,20 +73,6 @@ func (m Migration) Fields(stage Stage, c Cluster) Fields {
 		f.Discovery = m.discovery(c)
 	}
 	return f
-}
-
-// auditsAt reports whether a stage has the temporary audit log. The log comes
-// and goes only with a change of issuers, so that it never costs a roll.
-func (m Migration) auditsAt(stage Stage, c Cluster) bool {
-	switch {
-	case stage != Trust && stage != Switch:
-		return false
-	case stage == m.StageOf(c.Issuers()):
-		return c.Fields.Audit
-	case c.Fields.Audit:
-		return !m.AuditDeclined
-	}
-	return m.Audit && !c.OwnAudit
 }
 
 // ServesOld reports whether OLD's documents are published, by kOps or by the

@@ -21,10 +21,10 @@ func (t Target) offlineOrigin(c Cluster, to string) (string, Checks) {
 		return t.From, checks
 	case derived && list.Signer() != to:
 		guess := guessedOrigin(c, own)
-		if guess.Blocks() {
-			return "", Checks{guess}
+		if guess.Blocked() {
+			return "", guess
 		}
-		return list.Signer(), Checks{guess}
+		return list.Signer(), guess
 	case list.Signer() != to:
 		return list.Signer(), nil
 	case derived:
@@ -35,13 +35,16 @@ func (t Target) offlineOrigin(c Cluster, to string) (string, Checks) {
 }
 
 // guessedOrigin says that the running issuer was derived from a store whose region nobody gave.
-func guessedOrigin(c Cluster, own Store) Check {
-	const remedy = "Compare it with `issuer-migrate status`, and give --from if it differs by as much as a byte."
-	if c.Region == "" && c.StoreRegion == "" {
-		return Found(check.IssuerFrom, Unknown, "the current issuer is the URL of %s, which has the bucket's region in it, and the manifest names no region", own).
-			WithRemedy("Give --from with the issuer that `issuer-migrate status` shows.")
+func guessedOrigin(c Cluster, own Store) Checks {
+	switch {
+	case own.NamedRegion() != "":
+		return nil
+	case c.Region == "" && c.StoreRegion == "":
+		return Checks{Found(check.IssuerFrom, Unknown, "the current issuer is the URL of %s, which has the bucket's region in it, and the manifest names no region", own).
+			WithRemedy("Give --from with the issuer that `issuer-migrate status` shows.")}
 	}
-	return Found(check.IssuerFrom, Warn, "the current issuer is taken to be %s: the region of %s is a guess", c.Issuers().Signer(), own).WithRemedy(remedy)
+	return Checks{Found(check.IssuerFrom, Warn, "the current issuer is taken to be %s: the region of %s is a guess", c.Issuers().Signer(), own).
+		WithRemedy("Compare it with `issuer-migrate status`, and give --from if it differs by as much as a byte.")}
 }
 
 // checkFrom compares --from with what a manifest gives. to is NEW, or "" if that is not known.

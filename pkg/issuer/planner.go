@@ -31,6 +31,9 @@ func PlanOffline(c Cluster, t Target) (Plan, error) {
 			WithRemedy("Don't apply the manifest as it is."))
 		stage = Initial
 	}
+	if stage.Before(Switch) {
+		checks = append(checks, CheckVerifiers(m.From, m.To))
+	}
 	p := m.Plan(c, stage)
 	p.Checks = append(checks, p.Checks...)
 	return p, nil
@@ -53,7 +56,7 @@ func (m Migration) Plan(c Cluster, reached Stage) Plan {
 	var added []Violation
 	for stage := reached; stage != Drop; stage = stage.Next() {
 		before := State{Running: []Acceptor{{Name: "a server of the stage " + string(stage), Issuers: m.Issuers(stage, c)}}}
-		step := m.step(stage.Next(), c)
+		step := m.step(stage.Next(), c, m.LogsClearPods(c, reached))
 		violations, _ := before.Step(step.Issuers)
 		added = append(added, violations...)
 		p.Steps = append(p.Steps, step)
@@ -65,24 +68,6 @@ func (m Migration) Plan(c Cluster, reached Stage) Plan {
 		p.AWS = m.objects()
 	}
 	return p
-}
-
-// CheckAudit recommends an audit log while a roll is left that could bring one, and says why one that was asked for won't come.
-func (m Migration) CheckAudit(c Cluster, reached Stage) Checks {
-	id := check.AuditEnabled
-	switch {
-	case c.Fields.Audit || reached == Drop:
-	case m.Audit && c.OwnAudit:
-		return Checks{Found(id, Warn, "--enable-audit does nothing here: the cluster has audit settings of its own, which are never changed").
-			WithRemedy("Its log is read if it is a file below /var/log. Else pass a copy with --audit-log.")}
-	case m.Audit && !reached.Before(Switch):
-		return Checks{Found(id, Warn, "--enable-audit does nothing here: no roll is left before the drop that could bring the log").
-			WithRemedy("Go on without, or set up an audit log yourself and roll the API servers.")}
-	case !m.Audit && !c.OwnAudit && reached.Before(Switch):
-		return Checks{Found(id, Warn, "the API servers keep no audit log, so nothing will name the pods and outside clients that hold on to an old token").
-			WithRemedy("Add --enable-audit. The log comes and goes with the rolls that happen anyway.")}
-	}
-	return nil
 }
 
 // CheckStep turns the violations that a step adds into a check.
@@ -98,7 +83,7 @@ func CheckStep(added []Violation) Check {
 		WithRemedy("Go one stage at a time, each rolled out to every API server: accept the new issuer, then sign with it, then remove the old one. `issuer-migrate plan` shows the edits.")
 }
 
-func (m Migration) step(stage Stage, c Cluster) Step {
+func (m Migration) step(stage Stage, c Cluster, logsClearPods bool) Step {
 	list := m.Issuers(stage, c)
 	restarts, roll := rolled(c)
 	step := Step{
@@ -118,12 +103,12 @@ func (m Migration) step(stage Stage, c Cluster) Step {
 		}
 	case Drop:
 		step.Gate = "every API server signs with the new issuer, nothing holds a token of the old one, and system pods authenticate"
-		step.Restarts = append([]string{"first, by eviction, the system pods that predate the switch; with --refresh needed, the pods that won't clear by themselves; with --refresh all, every pod that predates it"}, step.Restarts...)
-		step.Waits = []string{
-			"for the old tokens: minutes with --refresh all; else for default tokens about an hour with an audit log and 2 h without, and up to 24 h for others",
-			roll,
-			"a soak after the last server (--soak, 10 min)",
+		evicted, wait := "the pods that won't renew their tokens", "about an hour"
+		if !logsClearPods {
+			evicted, wait = "the system pods, and other pods that won't renew their tokens", "about two hours"
 		}
+		step.Restarts = []string{"first, by eviction, " + evicted, restarts}
+		step.Waits = []string{"first, " + wait + " for default tokens, and up to 24 h for others", roll, "a soak of 10 min after the last server"}
 	}
 	return step
 }

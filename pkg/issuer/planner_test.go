@@ -22,6 +22,10 @@ func block(store string, audiences ...string) *Discovery {
 	return &Discovery{Store: store, EnableProvider: true, AdditionalAudiences: audiences}
 }
 
+func guardOffline(base, next Cluster) Checks {
+	return Target{}.GuardOffline(base, next)
+}
+
 func blockers(checks Checks) []string {
 	var ids []string
 	for _, c := range checks {
@@ -81,10 +85,10 @@ func TestPlansAgreeWithThemselvesAndWithTheGuard(t *testing.T) {
 				case tc.original.Discovery != nil:
 					forward, back = []string{"roles.lifecycle"}, []string{"roles.lifecycle"}
 				}
-				if got := blockers(GuardOffline(before, after)); !slices.Equal(got, forward) {
+				if got := blockers(guardOffline(before, after)); !slices.Equal(got, forward) {
 					t.Errorf("to %s the guard blocks on %v, want %v", step.Name, got, forward)
 				}
-				if got := blockers(GuardOffline(after, before)); !slices.Equal(got, back) {
+				if got := blockers(guardOffline(after, before)); !slices.Equal(got, back) {
 					t.Errorf("back from %s the guard blocks on %v, want %v", step.Name, got, back)
 				}
 				// With no record, the original is worked out from the manifest.
@@ -179,9 +183,26 @@ func TestGuardSeesEveryWayToChangeTheIssuer(t *testing.T) {
 		"an upgrade":              {served, edit(served, func(c *Cluster) { c.KubernetesVersion = "1.34.3" }), ""},
 		"the webhook, afterwards": {served, edit(served, func(c *Cluster) { c.PodIdentityWebhook = true }), ""},
 	} {
-		got := blockers(GuardOffline(tc.base, tc.next))
+		got := blockers(guardOffline(tc.base, tc.next))
 		if tc.want == "" && len(got) > 0 || tc.want != "" && !slices.Contains(got, tc.want) {
 			t.Errorf("%s: blocked by %v, want %q", name, got, tc.want)
+		}
+	}
+}
+
+func TestAPlaceholderIsNeverTakenForTheOldIssuer(t *testing.T) {
+	for _, text := range []string{"<BUCKET>", "<my bucket>", "{bucket}", "[bucket]", "$bucket", "__BUCKET__", "@BUCKET@", "%BUCKET%", "YOUR_BUCKET", "CHANGEME", "...", "a\x1b[2J"} {
+		for _, c := range []Cluster{
+			prod(Fields{Discovery: block("s3://" + text)}),
+			prod(Fields{Discovery: block("s3://former/" + text)}),
+			prod(Fields{Issuer: "https://" + text}),
+			prod(Fields{Additional: []string{text}}),
+			edited(prod(Fields{}), func(c *Cluster) { c.DefaultIssuer = "https://api.internal." + text }),
+		} {
+			plan, err := PlanOffline(c, Target{Store: newStore})
+			if err != nil || !plan.Checks.Blocked() || plan.From != "" || len(plan.Steps) > 0 || !guardOffline(c, c).Blocked() {
+				t.Errorf("%q in %+v: %+v, %v", text, c.Fields, plan, err)
+			}
 		}
 	}
 }

@@ -8,13 +8,11 @@ import (
 
 // GuardOffline judges a change of manifest, taking base to be what every API
 // server runs. It can't know of holders, so it blocks the removal of any issuer.
-func GuardOffline(base, next Cluster) Checks {
-	return Target{}.GuardOffline(base, next)
-}
-
-// GuardOffline is the function GuardOffline, with what the user has said about
-// the migration: From is the old issuer, and Store and BucketRegion are the new one's.
+// From is the old issuer, and Store and BucketRegion are the new one's.
 func (t Target) GuardOffline(base, next Cluster) Checks {
+	if unfilled := append(checkFilledIn(base), checkFilledIn(next)...); unfilled.Blocked() {
+		return unfilled.distinct()
+	}
 	base, next, checks := t.locateStores(base, next)
 	if checks.Blocked() {
 		return checks
@@ -80,9 +78,9 @@ func (t Target) locateStores(base, next Cluster) (Cluster, Cluster, Checks) {
 		return base, next, nil
 	}
 	if baseDerives && base.StoreRegion == "" {
-		checks = append(checks, guessedOrigin(base, old))
+		checks = append(checks, guessedOrigin(base, old)...)
 	}
-	if nextDerives && next.StoreRegion == "" {
+	if nextDerives && next.StoreRegion == "" && store.NamedRegion() == "" {
 		checks = append(checks, guessedRegion(next, store))
 	}
 	return base, next, checks
@@ -120,6 +118,7 @@ func (t Target) checkAsPlanned(base, next Cluster) Checks {
 		return nil
 	}
 	checks := slices.DeleteFunc(newMigration(next, signer, to, &store).Validate(next), func(c Check) bool { return c.Result == Pass })
+	checks = append(checks, CheckVerifiers(signer, to))
 	// Unless the flags say otherwise, this may be the way back from the drop, which must stay open.
 	if !asked && t.From != signer && base.Fields.Discovery != nil {
 		for i := range checks {

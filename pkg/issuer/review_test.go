@@ -20,7 +20,7 @@ func TestGuardJudgesMoreThanTheIssuer(t *testing.T) {
 	trust := prod(Fields{Issuer: oldURL, Additional: []string{newURL}})
 	roles := func(c *Cluster) { c.ExternalPermissions = true }
 	keyed := edited(own, func(c *Cluster) {
-		c.SigningKeyFile, c.KeyFiles, c.KeyDigests = "/key", []string{"/pub"}, map[string]string{"/key": "a"}
+		c.SigningKeyFile, c.KeyFiles, c.Files = "/key", []string{"/pub"}, Files{"/key": "a"}
 	})
 	discovery := func(d *Discovery) Cluster { return edited(served, func(c *Cluster) { c.Fields.Discovery = d }) }
 	for name, tc := range map[string]struct {
@@ -32,7 +32,7 @@ func TestGuardJudgesMoreThanTheIssuer(t *testing.T) {
 		"roles on one's own IRSA":     {own, edited(own, roles), "irsa.too-early:warn"},
 		"a signing key":               {own, keyed, "keys.changed:fail"},
 		"a public key less":           {keyed, edited(keyed, func(c *Cluster) { c.KeyFiles = nil }), "keys.changed:fail"},
-		"another key in the file":     {keyed, edited(keyed, func(c *Cluster) { c.KeyDigests = map[string]string{"/key": "b"} }), "keys.changed:fail"},
+		"another key in the file":     {keyed, edited(keyed, func(c *Cluster) { c.Files = Files{"/key": "b"} }), "keys.changed:fail"},
 		"a store for one's own key":   {keyed, edited(keyed, func(c *Cluster) { c.Fields.Discovery = block(newStore) }), "keys.own:fail"},
 		"an audience less":            {served, discovery(block(formerStore, STSAudience)), "irsa.cut-off:fail"},
 		"the provider given up":       {served, discovery(&Discovery{Store: formerStore}), "irsa.cut-off:fail"},
@@ -47,7 +47,7 @@ func TestGuardJudgesMoreThanTheIssuer(t *testing.T) {
 		"a public key more":           {keyed, edited(keyed, func(c *Cluster) { c.KeyFiles = []string{"/pub", "/more"} }), ""},
 		"an audience more":            {discovery(block(formerStore, STSAudience)), served, ""},
 	} {
-		checks := GuardOffline(tc.base, tc.next)
+		checks := guardOffline(tc.base, tc.next)
 		if tc.want == "" && checks.Blocked() || tc.want != "" && !hasFinding(checks, tc.want) {
 			t.Errorf("%s: want %q, got %+v", name, tc.want, checks)
 		}

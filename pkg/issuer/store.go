@@ -52,11 +52,31 @@ func (s Store) URL(dualStack bool) string {
 	if dualStack {
 		host += "dualstack."
 	}
-	host += s.Region + ".amazonaws.com"
-	if strings.HasPrefix(s.Region, "cn-") {
-		host += ".cn"
+	return strings.TrimSuffix("https://"+host+s.Region+"."+s.domain()+"/"+s.Prefix, "/")
+}
+
+const usualDomain = "amazonaws.com"
+
+// domain is that of the region's partition.
+func (s Store) domain() string {
+	switch {
+	case strings.HasPrefix(s.Region, "cn-"):
+		return "amazonaws.com.cn"
+	case strings.HasPrefix(s.Region, "eusc-"):
+		return "amazonaws.eu"
 	}
-	return strings.TrimSuffix("https://"+host+"/"+s.Prefix, "/")
+	return usualDomain
+}
+
+// accountRegional matches the name of a bucket in an account's regional namespace: PREFIX-ACCOUNT-REGION-an.
+var accountRegional = regexp.MustCompile(`-\d{12}-([a-z]+(?:-[a-z]+)+-\d+)-an$`)
+
+// NamedRegion returns the region in the name of an account-regional bucket, or "" for any other bucket.
+func (s Store) NamedRegion() string {
+	if m := accountRegional.FindStringSubmatch(s.Bucket); m != nil {
+		return m[1]
+	}
+	return ""
 }
 
 // Overlaps reports whether one of the two stores lies within the other.
@@ -67,7 +87,7 @@ func (s Store) Overlaps(other Store) bool {
 
 // The forms of a store's URL that kOps derives. Up to 1.30.3, IPv6-only clusters got the second.
 var (
-	bucketInHost = regexp.MustCompile(`^https://([^/]+)\.s3\.(?:dualstack\.)?([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?(?:/(.*))?$`)
+	bucketInHost = regexp.MustCompile(`^https://([^/]+)\.s3\.(?:dualstack\.)?([a-z0-9-]+)\.amazonaws\.(?:com|com\.cn|eu)(?:/(.*))?$`)
 	bucketInPath = regexp.MustCompile(`^https://s3\.dualstack\.([a-z0-9-]+)\.amazonaws\.com/([^/]+)(?:/(.*))?$`)
 )
 
@@ -96,7 +116,7 @@ func (s Store) serves(issuer string) bool {
 
 // anyS3URL also matches the forms that kOps doesn't derive, but that people pin:
 // without a region, with a hyphen before it, and with the bucket in the path.
-var anyS3URL = regexp.MustCompile(`^https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9-]+){0,3}\.amazonaws\.com(?:\.cn)?(/.*)?$`)
+var anyS3URL = regexp.MustCompile(`^https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9-]+){0,3}\.amazonaws\.(?:com|com\.cn|eu)(/.*)?$`)
 
 // isAt reports whether S3 answers for the issuer with this store's documents.
 func (s Store) isAt(issuer string) bool {

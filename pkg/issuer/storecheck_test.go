@@ -33,7 +33,7 @@ func TestAStoreMustNotOverwriteOldsDocumentsUnderAnyOfItsURLs(t *testing.T) {
 		if err != nil || len(plan.Steps) != 3 {
 			t.Fatalf("%s: %+v, %v", old, plan, err)
 		}
-		guard := GuardOffline(prod(plan.Steps[0].Fields), prod(plan.Steps[1].Fields))
+		guard := guardOffline(prod(plan.Steps[0].Fields), prod(plan.Steps[1].Fields))
 		for name, checks := range map[string]Checks{"the plan": plan.Checks, "the guard of the switch": guard} {
 			if got := slices.Contains(blockers(checks), "discovery.same-store"); got != same {
 				t.Errorf("from %s, %s blocks on %v", old, name, blockers(checks))
@@ -52,7 +52,7 @@ func TestTheGuardRefusesAFirstStoreThatThePlanRefuses(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		guard := GuardOffline(prod(plan.Steps[0].Fields), prod(plan.Steps[1].Fields))
+		guard := guardOffline(prod(plan.Steps[0].Fields), prod(plan.Steps[1].Fields))
 		if want := []string{id}; !slices.Equal(blockers(plan.Checks), want) || !slices.Equal(blockers(guard), want) {
 			t.Errorf("%s: the plan blocks on %v and the guard on %v, want %s", store, blockers(plan.Checks), blockers(guard), id)
 		}
@@ -64,7 +64,7 @@ func TestAClusterCanLeaveAStoreInTheStateBucketAndGoBackToIt(t *testing.T) {
 	if err != nil || plan.Checks.Blocked() {
 		t.Fatalf("%+v, %v", plan.Checks, err)
 	}
-	back := GuardOffline(prod(plan.Steps[1].Fields), prod(plan.Steps[0].Fields))
+	back := guardOffline(prod(plan.Steps[1].Fields), prod(plan.Steps[0].Fields))
 	if got := resultsOf(back, "discovery.state-store"); !slices.Equal(got, []Result{Warn}) {
 		t.Errorf("going back gives %v, want a warning", got)
 	}

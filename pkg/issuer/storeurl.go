@@ -29,11 +29,11 @@ func (s Store) earlyURL(dualStack bool) string {
 	return strings.TrimSuffix("https://"+base+"/"+s.Prefix, "/")
 }
 
-// issuerFor returns NEW for a store: the URL that kOps derives. In China an early
-// kOps derives a host that doesn't exist, which counts only where it signs already.
+// issuerFor returns NEW for a store: the URL that kOps derives. Outside the usual domain an
+// early kOps derives a host that doesn't exist, which counts only where it signs already.
 func (c Cluster) issuerFor(s Store) string {
 	c.StoreRegion = s.Region
-	if derived := c.StoreURL(s); !strings.HasPrefix(s.Region, "cn-") || c.Issuers().Signer() == derived {
+	if derived := c.StoreURL(s); s.domain() == usualDomain || c.Issuers().Signer() == derived {
 		return derived
 	}
 	return s.URL(c.IPv6Only)

@@ -61,3 +61,22 @@ func TestAnOfflinePlanSaysWhenTheKopsVersionMatters(t *testing.T) {
 		}
 	}
 }
+
+func TestTheRegionDecidesTheDomainAndAnAccountRegionalNameTheRegion(t *testing.T) {
+	for bucket, want := range map[string]string{
+		"oidc-111122223333-us-west-2-an":      "https://oidc-111122223333-us-west-2-an.s3.us-west-2.amazonaws.com/a",
+		"oidc-111122223333-eusc-de-east-1-an": "https://oidc-111122223333-eusc-de-east-1-an.s3.eusc-de-east-1.amazonaws.eu/a",
+	} {
+		store := "s3://" + bucket + "/a"
+		plan, err := PlanOffline(prod(Fields{}), Target{Store: store})
+		if err != nil || plan.To != want || plan.Checks.Blocked() || hasFinding(plan.Checks, "discovery.region:warn") {
+			t.Fatalf("%s: planned %+v, %v", bucket, plan, err)
+		}
+		if at, ok := storeAt(want); !ok || !at.isAt(want) || at.String() != store || prod(Fields{Discovery: block(store)}).Issuers().Signer() != want {
+			t.Errorf("%s leads back to %+v", want, at)
+		}
+		if plan, _ = PlanOffline(prod(Fields{}), Target{Store: store, BucketRegion: "eu-west-1"}); !hasFinding(plan.Checks, "discovery.region:fail") {
+			t.Errorf("%s in another region: %+v", bucket, plan.Checks)
+		}
+	}
+}

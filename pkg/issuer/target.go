@@ -19,8 +19,8 @@ type Target struct {
 	Store string
 	// BucketRegion is the store's region. The cluster's is assumed without it.
 	BucketRegion string
-	// NoAudit declines the temporary audit log.
-	NoAudit bool
+	// NoAudit declines the temporary audit log, and InsistOnAudit takes back an earlier NoAudit.
+	NoAudit, InsistOnAudit bool
 }
 
 // ErrNoTarget is returned where neither the Target nor the manifest names NEW.
@@ -32,6 +32,9 @@ var ErrNoTarget = errors.New("no target issuer: give --discovery-store s3://BUCK
 func Resolve(c Cluster, t Target, running []Issuers) (Migration, Checks, error) {
 	if unsupported := supported(c, t); unsupported.Blocked() {
 		return Migration{From: cmp.Or(t.From, c.Issuers().Signer()), To: t.To}, unsupported, nil
+	}
+	if unfilled := checkFilledIn(c); len(running) == 0 && unfilled.Blocked() {
+		return Migration{}, unfilled, nil
 	}
 	to, store, err := t.destination(c)
 	if err != nil {
@@ -119,7 +122,12 @@ func (t Target) impliedByManifest(c Cluster) string {
 
 // locate fills in the store's region: as given, as an issuer's URL has it, or the cluster's.
 func (t Target) locate(c Cluster, store *Store, to string) Checks {
-	store.Region = cmp.Or(t.BucketRegion, store.Region)
+	named := store.NamedRegion()
+	if named != "" && cmp.Or(t.BucketRegion, named) != named {
+		return Checks{Found(check.DiscoveryRegion, Fail, "--bucket-region is %s, but the name of bucket %s puts it in %s", t.BucketRegion, store.Bucket, named).
+			WithRemedy("Leave out --bucket-region.")}
+	}
+	store.Region = cmp.Or(t.BucketRegion, store.Region, named)
 	for _, issuer := range append([]string{to, c.Fields.Issuer}, c.Fields.Additional...) {
 		if at, ok := storeAt(issuer); ok && at.Bucket == store.Bucket {
 			store.Region = cmp.Or(store.Region, at.Region)

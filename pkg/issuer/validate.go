@@ -15,6 +15,7 @@ func (m Migration) Validate(c Cluster) Checks {
 	checks := Checks{CheckKubernetes("the manifest", c.KubernetesVersion, m.From)}
 	checks = append(checks, checkList(c, union(c.Issuers(), Issuers{m.To}))...)
 	checks = append(checks, checkOverrides(c)...)
+	checks = append(checks, checkAuditPolicy(c, c)...)
 	if m.From != m.To {
 		checks = append(checks, m.checkTarget(c)...)
 	}
@@ -146,13 +147,13 @@ func (m Migration) checkBeforeSwitch(c Cluster) Checks {
 	if m.Store != nil {
 		checks = append(checks, checkOwnKey(c)...)
 	}
-	return append(checks, CheckVerifiers(m.From, m.To))
+	return checks
 }
 
-// CheckVerifiers is the warning before the signer changes to next.
+// CheckVerifiers is the warning before the signer changes to next, where there is no cluster to look at.
 func CheckVerifiers(signer, next string) Check {
-	return Found(check.VerifiersOutside, Warn, "whatever verifies this cluster's tokens from outside and pins %s (Vault, other clouds, IAM roles in other accounts) breaks at the switch, and can't be seen from here", signer).
-		WithRemedy("Make each of them accept %s as well before the switch.", next)
+	return Found(check.VerifiersOutside, Warn, "whatever verifies this cluster's tokens from outside and pins %s (Vault, other clouds, IAM roles in other accounts) breaks at the switch, and no manifest shows it", signer).
+		WithRemedy("Make each of them accept %s as well before the switch. A live plan names those that the cluster shows.", next)
 }
 
 func tooEarly(features []string) Check {
@@ -176,16 +177,33 @@ func checkGroups(c Cluster) Checks {
 		if g.ControlPlane {
 			controlPlane += g.MinSize
 		}
-		if g.APIServer && g.KeepsInstances {
-			check := Found(check.GroupsRollable, Fail, "group %s has drainAndTerminate: false, so `kops rolling-update` exits 0 and replaces nothing", g.Name).
-				WithRemedy("Set rollingUpdate.drainAndTerminate to true for the group, and apply that first.")
-			check.Subject = g.Name
-			checks = append(checks, check)
+		for _, found := range checkRollable(g) {
+			found.Subject = g.Name
+			checks = append(checks, found)
 		}
 	}
 	if controlPlane > 0 && controlPlane < 3 {
 		checks = append(checks, Found(check.ControlPlaneSingle, Warn, "with fewer than three control-plane instances, the API is down during each replacement").
 			WithRemedy("Running pods carry on. Pick a time at which some minutes without the API, three times over, do no harm."))
+	}
+	return checks
+}
+
+// checkRollable refuses a group in which an API server could keep its old issuers through a roll.
+func checkRollable(g Group) Checks {
+	id := check.GroupsRollable
+	var checks Checks
+	if g.APIServer && g.KeepsInstances {
+		checks = append(checks, Found(id, Fail, "group %s has drainAndTerminate: false, so `kops rolling-update` exits 0 and replaces nothing", g.Name).
+			WithRemedy("Set rollingUpdate.drainAndTerminate to true for the group, and apply that first."))
+	}
+	if g.APIServer && g.WarmPool {
+		checks = append(checks, Found(id, Fail, "group %s has a warm pool, whose stopped instances can start an API server with the issuers of an earlier stage", g.Name).
+			WithRemedy("Set warmPool.maxSize to 0 for the group until the migration is over, and apply that first."))
+	}
+	if g.UnknownRole != "" {
+		checks = append(checks, Found(id, Fail, "group %s has the role %q, and only ControlPlane and APIServer groups are rolled and watched", g.Name, g.UnknownRole).
+			WithRemedy("If it runs neither an API server nor a controller manager, waive this check. Otherwise the cluster is not supported."))
 	}
 	return checks
 }

@@ -97,7 +97,7 @@ func (e editor) linesAfter(end int, added []string) splice {
 
 func (e editor) removeFromBlock(m member) splice {
 	start := e.memberStart(m)
-	cut := e.removeLines(start, e.end(m.value()))
+	cut := e.removeLines(start, e.end(m.value()), m.value())
 	if m.index == 0 || lastLeaf(member{m.parent, m.index - 1}.value()).Style&blockStyles == 0 {
 		return cut
 	}
@@ -113,20 +113,23 @@ func (e editor) removeFromBlock(m member) splice {
 }
 
 // removeLines removes the lines from one offset to another, but for those that are only a comment.
-func (e editor) removeLines(from, to int) splice {
+func (e editor) removeLines(from, to int, removed *yaml.Node) splice {
 	cut := splice{from: textline.Start(e.text, from), to: textline.Next(e.text, to)}
-	cut.text = e.commentLines(from, to)
+	cut.text = e.commentLines(from, to, removed)
 	if cut.text == "" && textline.End(e.text, to) == len(e.text) {
 		cut.from = textline.PreviousEnd(e.text, cut.from)
 	}
 	return cut
 }
 
-// commentLines returns the lines between two offsets that are only a comment.
-func (e editor) commentLines(from, to int) string {
+// commentLines returns the lines between two offsets that are only a comment. In a block scalar of the node, # is text.
+func (e editor) commentLines(from, to int, within *yaml.Node) string {
+	isText := func(at int) bool {
+		return Find(within, func(n *yaml.Node) bool { return n.Style&blockStyles != 0 && e.Offset(n) < at && at < e.end(n) }) != nil
+	}
 	var comments strings.Builder
 	for at := textline.Next(e.text, from); at < textline.Start(e.text, to); at = textline.Next(e.text, at) {
-		if textline.IsComment(e.text[at:]) {
+		if textline.IsComment(e.text[at:]) && !isText(at) {
 			comments.WriteString(e.text[at:textline.Next(e.text, at)])
 		}
 	}

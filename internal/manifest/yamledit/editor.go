@@ -122,6 +122,9 @@ func (e editor) replace(n *yaml.Node, value any) splice {
 		quotes = e.style.quotes
 	}
 	text := scalar(value, quotes)
+	if s, _ := value.(string); quotes == 0 && isPathOrWord(s) {
+		text = s
+	}
 	if isOmitted(n) {
 		text = " " + text
 	}

@@ -119,12 +119,12 @@ func (e editor) removeFromFlow(m member) splice {
 	comma, followed := e.commaAfter(end)
 	ownLines := textline.IsFirst(e.text, start) && e.endsLine(end) && (!followed || comma < textline.End(e.text, end))
 	cut := splice{from: start, to: end}
-	if comments := e.commentLines(start, end); comments != "" {
+	if comments := e.commentLines(start, end, m.value()); comments != "" {
 		cut.text = textline.Newline(e.text, start) + comments + textline.Indent(e.text, end)
 	}
 	switch {
 	case ownLines:
-		cut = e.removeLines(start, end)
+		cut = e.removeLines(start, end, m.value())
 	case followed:
 		cut.to = len(e.text) - len(strings.TrimLeft(e.text[comma+1:], " "))
 	}

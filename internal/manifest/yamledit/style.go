@@ -76,6 +76,13 @@ func sortedKeys(mapping *yaml.Node) ([]string, bool) {
 // can't be taken for a number, a boolean or null.
 var plain = regexp.MustCompile(`^[A-Za-z][\w-]*(\.|://)[\w./:@%+=~-]*[\w/]$`)
 
+var pathOrWord = regexp.MustCompile(`^/[\w./-]*\w$|^[a-z]{4,}$`)
+
+// isPathOrWord reports whether a string is of two further kinds that need no quotes.
+func isPathOrWord(s string) bool {
+	return pathOrWord.MatchString(s) && !slices.Contains([]string{"true", "false", "null"}, s)
+}
+
 // scalar writes a string in the quotes given, or in double quotes if those won't do.
 func scalar(value any, quotes yaml.Style) string {
 	s, isString := value.(string)
