@@ -55,8 +55,9 @@ func BudgetRemedy(ready bool) string {
 	return "The pod is not Ready: delete it yourself, or give the PodDisruptionBudget `unhealthyPodEvictionPolicy: AlwaysAllow`."
 }
 
-// budgetRisk follows the rules of the API server's eviction handler.
-func (inv *Inventory) budgetRisk(pod *corev1.Pod) (Risk, bool) {
+// BudgetRisk says whether a budget would refuse the pod's eviction now. It follows
+// the rules of the API server's eviction handler.
+func (inv *Inventory) BudgetRisk(pod *corev1.Pod) (Risk, bool) {
 	budgets, ready := inv.Budgets(pod), IsReady(pod)
 	switch {
 	case len(budgets) == 0 || pod.Status.Phase == corev1.PodPending:

@@ -37,7 +37,7 @@ func (inv *Inventory) RecreationObstacle(pod *corev1.Pod) *Obstacle {
 	case !inv.HasAccount(pod.Namespace, Account(pod)):
 		return &Obstacle{
 			fmt.Sprintf("its ServiceAccount %q no longer exists", Account(pod)),
-			"Recreate the account, then run `issuer-migrate refresh --yes` again.",
+			"Recreate the account, then run the same command again.",
 		}
 	case owner == nil:
 		return &Obstacle{"it is a bare pod, which no controller would recreate", "Delete it and create it again yourself."}

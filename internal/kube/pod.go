@@ -43,7 +43,7 @@ func CNI(pod *corev1.Pod) (string, bool) {
 		}
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if volume.HostPath != nil && isCNIConfig(volume.HostPath.Path) && writes(pod, volume.Name) {
+		if volume.HostPath != nil && isCNIConfig(volume.HostPath.Path) && Writes(pod, volume.Name) {
 			return owner.Name, true
 		}
 	}
@@ -55,7 +55,8 @@ func isCNIConfig(hostPath string) bool {
 	return clean == "/etc/cni" || strings.Contains(clean+"/", "/cni/net.d/")
 }
 
-func writes(pod *corev1.Pod, volume string) bool {
+// Writes reports whether any of a pod's containers can write to the volume.
+func Writes(pod *corev1.Pod, volume string) bool {
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
 			for _, mount := range containers[i].VolumeMounts {
@@ -76,6 +77,12 @@ func IsSystem(pod *corev1.Pod, namespaces []string) bool {
 	}
 	_, ok := CNI(pod)
 	return ok
+}
+
+// IsKopsAddon reports whether a pod is part of one of kOps' own add-ons. kOps also
+// labels the workloads that users store with their cluster, which are no system pods.
+func IsKopsAddon(pod *corev1.Pod) bool {
+	return pod.Labels["kops.k8s.io/managed-by"] == "kops" && IsSystem(pod, nil)
 }
 
 // IsCritical reports whether a pod has a system priority class. Those are the

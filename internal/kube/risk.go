@@ -1,9 +1,6 @@
 package kube
 
 import (
-	"fmt"
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"issuer-migrate/internal/check"
@@ -37,51 +34,26 @@ func LoneReplica() Risk {
 	}
 }
 
-// Risks returns what would hold up a pod's eviction, and what the eviction would
-// cost. Whether it is a [LoneReplica] is for the caller to tell.
-func (inv *Inventory) Risks(pod *corev1.Pod) (risks []Risk) {
+// Costs returns the lesser costs of a pod's eviction, which need no consent.
+// Each completes "evicting it would ".
+func (inv *Inventory) Costs(pod *corev1.Pod) (costs []string) {
 	node := inv.Nodes[pod.Spec.NodeName]
-	if node == nil {
+	switch {
+	case node == nil:
+		return nil
+	case IsDaemon(pod) && IsNodeLocalDNS(Workload(pod)):
+		return []string{"cut each node's DNS for some seconds"}
+	case IsDaemon(pod): // it comes back to the same node
 		return nil
 	}
-	if risk, found := inv.budgetRisk(pod); found {
-		risks = append(risks, risk)
-	}
 	if why := inv.Misfit(pod, node); why != "" {
-		risks = append(risks, Risk{
-			check.RefreshDisruption, fmt.Sprintf("would have to move, as its node %s %s, and may find no room elsewhere", node.Name, why),
-			"See that another node has room for it, within its anti-affinity and spread constraints.",
-		})
+		costs = append(costs, "move a pod off a node that "+why+", with no promise of room elsewhere")
 	}
-	if volumes := inv.localStorage(pod); len(volumes) > 0 {
-		risks = append(risks, Risk{
-			check.RefreshDisruption, "has local storage: " + strings.Join(volumes, ", "),
-			"An emptyDir or ephemeral volume is erased with the pod, and the others stay on its node. If the data matters, leave the workload out with --exclude.",
-		})
-	}
-	if IsDaemon(pod) && IsNodeLocalDNS(Workload(pod)) {
-		risks = append(risks, Risk{
-			check.RefreshDisruption, "is its node's DNS cache, so a restart cuts that node's DNS for some seconds",
-			"Only `refresh` and `--refresh all` restart it. To let it clear by itself there too, add `--exclude " + Owner(pod) + "`.",
-		})
-	}
-	return risks
-}
-
-// localStorage describes the volumes whose data a new pod would not, or might not, find again.
-func (inv *Inventory) localStorage(pod *corev1.Pod) (volumes []string) {
 	for i := range pod.Spec.Volumes {
-		switch v := &pod.Spec.Volumes[i]; {
-		case v.EmptyDir != nil:
-			volumes = append(volumes, "the emptyDir "+v.Name)
-		case v.Ephemeral != nil:
-			volumes = append(volumes, "the ephemeral volume "+v.Name)
-		case IsDaemon(pod): // it comes back to the same node
-		case v.HostPath != nil && writes(pod, v.Name):
-			volumes = append(volumes, "the hostPath "+v.Name)
-		case inv.claimed(pod, v).local:
-			volumes = append(volumes, "the local volume "+v.Name)
+		v := &pod.Spec.Volumes[i]
+		if claimed := inv.claimed(pod, v); (v.HostPath != nil || claimed.local && claimed.nodes == nil) && Writes(pod, v.Name) {
+			costs = append(costs, "leave the volume "+v.Name+" behind if the new pod gets another node")
 		}
 	}
-	return volumes
+	return costs
 }

@@ -34,11 +34,11 @@ func BenchmarkBudget(b *testing.B) {
 		r.budgetOf(minAvailable, "web")
 		r.change(func() { r.startup = 2 * time.Second })
 		began := time.Now()
-		_, checks, err := refresh.Run(b.Context(), client, pods, refresh.Options{})
+		result, err := refresh.Evict(b.Context(), client, pods, refresh.Options{})
 		took := time.Since(began)
 		must(b, err)
-		if _, lowest := r.history(); !checks.Open() || len(r.survivors(pods)) > 0 || len(r.ready()) != replicas || lowest["web"] < floor {
-			b.Fatalf("left %v, with at least %d Ready throughout: %+v", r.survivors(pods), lowest["web"], checks)
+		if _, lowest := r.history(); !result.Checks.Open() || len(r.survivors(pods)) > 0 || len(r.ready()) != replicas || lowest["web"] < floor {
+			b.Fatalf("left %v, with at least %d Ready throughout: %+v", r.survivors(pods), lowest["web"], result.Checks)
 		}
 		return took
 	}

@@ -63,6 +63,8 @@ func (r *run) controller(ctx context.Context, w *workload) (controller, error) {
 	case "ReplicaSet":
 		var set *appsv1.ReplicaSet
 		if set, err = apps.ReplicaSets(w.namespace).Get(ctx, name, get); err == nil {
+			// The pods of a Deployment's other ReplicaSets serve too.
+			delete(set.Spec.Selector.MatchLabels, appsv1.DefaultDeploymentUniqueLabelKey)
 			object, selector, minReady = set, set.Spec.Selector, set.Spec.MinReadySeconds
 			c.desired = int(ptr.Deref(set.Spec.Replicas, 1))
 		}

@@ -17,6 +17,12 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
+const (
+	againRemedy     = "Run the same command again."
+	unmeasuredCause = "its kubelet did not measure its volumes anew in time"
+	maxUnmeasured   = 10
+)
+
 // refusals has, for one pass over a queue, the budgets that have said no, and
 // why. They would say the same for every Ready pod. The key nil is an unknown budget.
 type refusals map[*kube.Budget]string
@@ -24,11 +30,12 @@ type refusals map[*kube.Budget]string
 // evictSome evicts as many pods of the queue as the workload can spare. It notes with each of the others why not.
 func (r *run) evictSome(ctx context.Context, w *workload, s *state) (err error) {
 	refused, queued := refusals{}, len(w.queue)
-	w.queue = slices.DeleteFunc(w.queue, func(t *target) (evicted bool) {
+	w.unmeasured = 0
+	w.queue = slices.DeleteFunc(w.queue, func(t *target) (done bool) {
 		if err == nil && !w.mustWait(t, s) && !r.isStopped() {
-			evicted, err = r.tryEvict(ctx, w, t, s, refused)
+			done, err = r.tryEvict(ctx, w, t, s, refused)
 		}
-		return evicted
+		return done
 	})
 	if len(w.queue) < queued {
 		r.say("replacing pods of %s in %s: %d of %d", w.name, w.namespace, len(w.asked)-len(w.queue), len(w.asked))
@@ -40,7 +47,8 @@ func (r *run) evictSome(ctx context.Context, w *workload, s *state) (err error) 
 	return err
 }
 
-func (r *run) tryEvict(ctx context.Context, w *workload, t *target, s *state, refused refusals) (evicted bool, err error) {
+// tryEvict reports whether the pod is done with: evicted, gone, or left alone for lack of consent.
+func (r *run) tryEvict(ctx context.Context, w *workload, t *target, s *state, refused refusals) (done bool, err error) {
 	p := s.byUID[t.pod.UID]
 	hold := func(why, remedy string) (bool, error) {
 		t.held = finding(check.RefreshBudget, issuer.Fail, t.pod, "was not evicted: "+why, remedy)
@@ -56,6 +64,22 @@ func (r *run) tryEvict(ctx context.Context, w *workload, t *target, s *state, re
 	if why, known := refused[t.budget]; known && t.budget != nil && p.ready {
 		return hold(why, kube.BudgetRemedy(p.ready))
 	}
+	// Each pod that waits may cost a request to its kubelet, and one of these few will soon have its turn.
+	if w.unmeasured >= maxUnmeasured && len(p.stakes.emptyDirs) > 0 {
+		return hold(unmeasuredCause, againRemedy)
+	}
+	switch r.clearance(ctx, w, t, s, pollStats) {
+	case needsConsent:
+		return true, nil
+	case needsMeasuring:
+		if t.closed {
+			t.held, _ = w.holdUp(t, s)
+			return false, nil
+		}
+		w.unmeasured++
+		return hold(unmeasuredCause, againRemedy)
+	case cleared:
+	}
 	err = r.evict(ctx, t.pod)
 	cause, byBudget := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause)
 	switch {
@@ -68,9 +92,9 @@ func (r *run) tryEvict(ctx context.Context, w *workload, t *target, s *state, re
 		refused[t.budget] = cause.Message
 		return hold(cause.Message, kube.BudgetRemedy(p.ready))
 	case apierrors.IsConflict(err): // it has changed or gone, as the next look will show
-		return hold(err.Error(), "Run `issuer-migrate refresh --yes` again.")
+		return hold(err.Error(), againRemedy)
 	case isRefusal(err):
-		return hold(err.Error(), "Deal with that and run `issuer-migrate refresh --yes` again, or delete the pod yourself at a good time.")
+		return hold(err.Error(), "Deal with that and run the same command again, or delete the pod yourself at a good time.")
 	}
 	return false, fmt.Errorf("evicting pod %s: %w", kube.Subject(t.pod), err)
 }

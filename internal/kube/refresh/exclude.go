@@ -29,7 +29,8 @@ func excludes(exclusion string, pod *corev1.Pod) bool {
 }
 
 func (r *run) isExcluded(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(r.options.Exclude, func(exclusion string) bool { return excludes(exclusion, pod) })
+	names := func(exclusion string) bool { return excludes(exclusion, pod) }
+	return slices.ContainsFunc(r.options.Exclude, names) || slices.ContainsFunc(r.options.Spare, names)
 }
 
 // checkExclusions stops the run for an exclusion that names no pod at all. After

@@ -94,7 +94,7 @@ func (r *run) noteStop(workloads []*workload) {
 
 // report returns the findings in order, and those of passes whose check has none.
 func (r *run) report(passes ...issuer.Check) issuer.Checks {
-	checks := Merge(passes, r.findings)
+	checks := Merge(passes, slices.Concat(r.findings, r.disruptionFindings()))
 	slices.SortStableFunc(checks, func(a, b issuer.Check) int {
 		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Subject, b.Subject))
 	})

@@ -75,7 +75,7 @@ func testUnreadyPodBehindItsBudgetStopsNothing(t *testing.T, r *rig) {
 	r.awaitReady(1)
 	pods := r.awaitRunning(2)
 	r.budget(1, "sick")
-	replaced, findings := r.run(pods, refresh.Options{Timeout: 2 * time.Second})
+	replaced, findings := r.runAsForecast(pods, refresh.Options{Timeout: 2 * time.Second})
 	wantChecks(t, findings, "refresh.budget fail needs 1 healthy pods and has 0")
 	if len(replaced) != 1 || refresh.Stopped(findings) || !strings.Contains(findings[0].Remedy, "AlwaysAllow") {
 		t.Errorf("replaced %v, with %+v", replaced, findings)
@@ -155,13 +155,15 @@ func testExclusion(t *testing.T, r *rig) {
 	if len(replaced) > 0 {
 		t.Errorf("after a typing error, replaced %v", replaced)
 	}
+	_, findings = r.run(nil, refresh.Options{DryRun: true, Exclude: []string{r.namespace + "/bd"}})
+	wantChecks(t, findings, "refresh.exclude fail names no pod")
 	replaced, findings = r.run(pods, refresh.Options{Exclude: []string{r.namespace + "/db"}})
 	wantChecks(t, findings, "refresh.exclude warn is excluded")
 	if !slices.Equal(replaced, pods[1:]) {
 		t.Errorf("replaced %v", replaced)
 	}
 	for _, bad := range []string{"", "db", "shop/", "/db", "shop/Deployment/db", "*/db"} {
-		if _, _, err := refresh.Run(t.Context(), r.Client, pods, refresh.Options{Exclude: []string{bad}}); err == nil {
+		if _, err := refresh.Evict(t.Context(), r.Client, pods, refresh.Options{Exclude: []string{bad}}); err == nil {
 			t.Errorf("%q was accepted", bad)
 		}
 	}
@@ -191,8 +193,9 @@ func testThrottlingIsWaitedOut(t *testing.T, r *rig) {
 		th.RoundTripper = next
 		return th
 	})
-	replaced, checks, err := refresh.Run(t.Context(), kubernetes.NewForConfigOrDie(config), pods, refresh.Options{})
-	if must(t, err); len(replaced) != 1 || !checks.Open() || th.evictions[1].Sub(th.evictions[0]) < 3*time.Second {
+	r.client = kubernetes.NewForConfigOrDie(config)
+	replaced, checks := r.run(pods, refresh.Options{})
+	if len(replaced) != 1 || !checks.Open() || th.evictions[1].Sub(th.evictions[0]) < 3*time.Second {
 		t.Errorf("replaced %v at %v, with %+v", replaced, th.evictions, checks)
 	}
 }

@@ -13,7 +13,7 @@ import (
 // maxUnderway bounds the evictions of one workload at a time, whatever its budget allows.
 const maxUnderway = 50
 
-const unavailableRemedy = "Get its other pods Ready, then run `issuer-migrate refresh --yes` again. Or delete the pod yourself at a good time."
+const unavailableRemedy = "Get its other pods Ready, then run the same command again. Or delete the pod yourself at a good time."
 
 // limit is how many of a workload's pods may be unavailable: as many as the
 // pod's budget and the controller both allow, or 1 if neither says. No budget
@@ -44,7 +44,7 @@ func (w *workload) mustWait(t *target, s *state) bool {
 func (r *run) obstacle(w *workload, t *target, s *state) (issuer.Check, bool) {
 	if node := t.pod.Spec.NodeName; node != "" && s.nodes.Leaving(node) {
 		return finding(check.RefreshObstacle, issuer.Warn, t.pod, fmt.Sprintf("was left alone: its node %s seems to be leaving the cluster", node),
-			"Nothing, if the pod goes with its node. Else run `issuer-migrate refresh --yes` again."), true
+			"If the pod doesn't go with its node, run the same command again."), true
 	}
 	obstacle := cmp.Or(s.upgrade.Obstacle(t.pod), r.inventory.SchedulingObstacle(t.pod, s.nodes))
 	if obstacle == nil && s.gone {
@@ -57,6 +57,17 @@ func (r *run) obstacle(w *workload, t *target, s *state) (issuer.Check, bool) {
 		return issuer.Check{}, false
 	}
 	return obstructed(t.pod, obstacle), true
+}
+
+// holdUp returns the finding that a run would have now, if the workload or its budget can't spare the pod.
+func (w *workload) holdUp(t *target, s *state) (issuer.Check, bool) {
+	if why := w.shortage(t, s); why != "" && s.byUID[t.pod.UID].ready {
+		return finding(check.RefreshBudget, issuer.Fail, t.pod, "can't be evicted now: "+why, unavailableRemedy), true
+	}
+	if t.refusal != nil {
+		return finding(check.RefreshBudget, issuer.Fail, t.pod, t.refusal.Problem, t.refusal.Remedy), true
+	}
+	return issuer.Check{}, false
 }
 
 // shortage says why a workload can't spare a Ready pod, or returns "". It counts

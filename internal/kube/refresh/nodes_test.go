@@ -25,16 +25,17 @@ func testDryRunNamesTheCosts(t *testing.T, r *rig) {
 	r.deployment("lone", 1)
 	r.deployment("moving", 2, boundTo("forecast"))
 	r.deployment("plain", 2)
-	r.deployment("scratch", 2, withVolume("cache", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}))
+	r.deployment("scratch", 2, withVolume("cache", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/mnt"}}), mounting("cache"))
 	pods := r.awaitReady(9)
 	r.budget(2, "guarded")
 	r.patchNode("forecast", cordon)
 	would, findings := r.run(pods, refresh.Options{DryRun: true})
 	wantChecks(t, findings,
-		"refresh.budget warn PodDisruptionBudget guarded, which allows no eviction",
-		"refresh.disruption warn only replica",
-		"refresh.disruption warn would have to move, as its node forecast is cordoned",
-		"refresh.disruption warn local storage: the emptyDir cache")
+		"refresh.budget fail PodDisruptionBudget guarded, which allows no eviction",
+		"refresh.budget fail PodDisruptionBudget guarded, which allows no eviction",
+		"refresh.disruption warn only Ready replica",
+		"refresh.disruption warn off a node that is cordoned",
+		"refresh.disruption warn leave the volume cache behind")
 	if !slices.Equal(would, pods[2:]) || len(r.survivors(pods)) != len(pods) {
 		t.Errorf("would replace %v", would)
 	}

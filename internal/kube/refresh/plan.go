@@ -26,6 +26,14 @@ const (
 	classOther
 )
 
+// parallel is how many workloads of the class are worked on at once.
+func (c class) parallel() int {
+	if c == classCNI {
+		return 1
+	}
+	return parallelWorkloads
+}
+
 // target is a pod that was asked for, and what was seen of it before it was cut down.
 type target struct {
 	pod   *corev1.Pod
@@ -35,8 +43,11 @@ type target struct {
 	obstacle *kube.Obstacle
 	// budget is nil unless exactly one covers it.
 	budget *kube.Budget
-	// risks are kept in a dry run only.
-	risks []kube.Risk
+	// refusal is what its budgets said when the run began, if that was no. closed is true
+	// if they would say so however many pods were Ready.
+	refusal *kube.Risk
+	closed  bool
+	costs   []string
 	// held is what to report if it is never evicted: why it wasn't at the last try.
 	held issuer.Check
 }
@@ -55,10 +66,7 @@ func (r *run) plan(ctx context.Context, refs []issuer.PodRef) (_ []*workload, er
 			return nil, err
 		}
 	}
-	if len(refs) == 0 {
-		return nil, nil
-	}
-	if err := r.checkExclusions(ctx); err != nil {
+	if err := r.checkExclusions(ctx); err != nil || len(refs) == 0 {
 		return nil, err
 	}
 	if r.inventory, err = kube.TakeInventory(ctx, r.client); err != nil {
@@ -126,9 +134,10 @@ func (r *run) newTarget(pod *corev1.Pod, cni bool) *target {
 	if budgets := r.inventory.Budgets(pod); len(budgets) == 1 {
 		t.budget = budgets[0]
 	}
-	if r.options.DryRun {
-		t.risks = r.inventory.Risks(pod)
+	if risk, found := r.inventory.BudgetRisk(pod); found {
+		t.refusal, t.closed = &risk, t.budget == nil || t.budget.MaxUnavailable <= 0
 	}
+	t.costs = r.inventory.Costs(pod)
 	return t
 }
 

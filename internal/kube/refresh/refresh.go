@@ -4,7 +4,8 @@
 //
 // A run sorts the pods into workloads (plan.go). For each it repeats three
 // steps: look at its pods (state.go), see which evictions have been made good
-// (replacement.go), and evict as many more as it can spare (workload.go).
+// (replacement.go), and evict as many more as it can spare (workload.go). A pod
+// with something to lose (stakes.go) is evicted only with consent (consent.go).
 package refresh
 
 import (
@@ -38,67 +39,85 @@ type Options struct {
 	Selector   string
 	// Exclude leaves out workloads and pods. See [CheckExclusion].
 	Exclude []string
-	// Waived, if set, reports whether the user has waived a finding, which then
-	// doesn't stop the run. It is called by one goroutine at a time.
+	// Spare is like Exclude, but an entry that names nothing is no finding.
+	Spare []string
+	// SpareLoneReplicas asks for consent before an application's only Ready replica is evicted.
+	SpareLoneReplicas bool
+	// Waived, if set, reports whether the user has waived a finding, which then doesn't stop
+	// the run. For refresh.disruption that is the consent. It is called by one goroutine at a time.
 	Waived func(issuer.Check) bool
 	// Timeout is how long a replacement has to get Ready, beyond the grace
 	// period of the pod that it replaces. The default is five minutes.
 	Timeout time.Duration
-	// DryRun evicts nothing, and warns of what the evictions would cost.
+	// DryRun evicts nothing. It returns the pods and the blocking findings of a run
+	// in which every replacement gets Ready, and warns of what else that would cost.
 	DryRun bool
 	// Progress, if set, gets a short line for each step, from several goroutines.
 	Progress func(string)
 }
 
-// Run replaces those of pods that still exist: first the CNI's, one plugin at a
-// time, then the other system pods, then the rest. It returns the pods that it
-// evicted or, in a dry run, would evict.
+// Result is what a run did or, in a dry run, would do.
+type Result struct {
+	// Pods are those that were evicted.
+	Pods []issuer.PodRef
+	// Checks have no waivers applied.
+	Checks issuer.Checks
+	// Duration is a dry run's estimate of how long the run would take.
+	Duration time.Duration
+}
+
+// Evict replaces those of pods that still exist: first the CNI's, one plugin at a
+// time, then the other system pods, then the rest.
 //
-// Pods that would not come back (refresh.obstacle) or that their workload can't
-// spare (refresh.budget) are named and left alone, and the run goes on. It stops
+// Pods that would not come back (refresh.obstacle), that their workload can't spare
+// (refresh.budget) or that need consent (refresh.disruption) are named and left
+// alone, and the run goes on. It stops
 // when a Ready pod gets no Ready replacement (refresh.ready), and doesn't start
 // if an exclusion names nothing (refresh.exclude). Only a finding that is not
 // waived stops it, so the checks of a run that stopped early always block.
-func Run(ctx context.Context, client kubernetes.Interface, pods []issuer.PodRef, o Options) (replaced []issuer.PodRef, checks issuer.Checks, err error) {
+func Evict(ctx context.Context, client kubernetes.Interface, pods []issuer.PodRef, o Options) (Result, error) {
 	o.Timeout = cmp.Or(o.Timeout, defaultTimeout)
-	r := &run{client: client, options: o, nodes: nodeCache{client: client}, busy: map[string]int{}}
+	r := &run{
+		client: client, options: o, nodes: nodeCache{client: client}, volumes: volumeStats{client: client},
+		busy: map[string]int{}, disruptions: map[string]*disruption{},
+	}
 	workloads, err := r.plan(ctx, pods)
 	if err != nil {
-		return nil, nil, err
+		return Result{}, err
 	}
 	if o.DryRun {
-		if err := r.dryRun(ctx, workloads); err != nil {
-			return nil, nil, err
-		}
-		return r.replaced, r.report(pass(check.RefreshObstacle, "no pod is at risk of not coming back")), nil
+		return r.dryRun(ctx, workloads)
 	}
 	for _, class := range []class{classCNI, classSystem, classOther} {
 		if err = r.replaceClass(ctx, workloads, class); err != nil {
 			// What was not tried has not passed.
-			return r.replaced, r.report(), err
+			return Result{Pods: r.replaced, Checks: r.report()}, err
 		}
 	}
 	if r.isStopped() {
 		r.noteStop(workloads)
-		return r.replaced, r.report(), nil
+		return Result{Pods: r.replaced, Checks: r.report()}, nil
 	}
-	return r.replaced, r.report(
+	return Result{Pods: r.replaced, Checks: r.report(
 		pass(check.RefreshObstacle, "no pod was at risk of not coming back"),
 		pass(check.RefreshBudget, "no budget held up an eviction"),
 		pass(check.RefreshReady, fmt.Sprintf("no evicted pod lacks a Ready replacement (%d evicted in all)", len(r.replaced))),
-	), nil
+	)}, nil
 }
 
-// run is the state of one Run.
+// run is the state of one call of Evict.
 type run struct {
 	client    kubernetes.Interface
 	options   Options
 	inventory *kube.Inventory
 	nodes     nodeCache
+	volumes   volumeStats
 
 	mu       sync.Mutex
 	replaced []issuer.PodRef
 	findings issuer.Checks
+	// disruptions are by the NAMESPACE/NAME of their workload.
+	disruptions map[string]*disruption
 	// stoppedBy is the finding that stopped the run, counted from 1, or 0.
 	stoppedBy int
 	// busy counts the replacements under way, by namespace.
@@ -107,10 +126,7 @@ type run struct {
 
 func (r *run) replaceClass(ctx context.Context, workloads []*workload, class class) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelWorkloads)
-	if class == classCNI {
-		group.SetLimit(1)
-	}
+	group.SetLimit(class.parallel())
 	rest := slices.DeleteFunc(slices.Clone(workloads), func(w *workload) bool { return w.class != class })
 	for len(rest) > 0 {
 		// The ReplicaSets of one Deployment take turns.

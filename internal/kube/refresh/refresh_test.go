@@ -50,6 +50,11 @@ func TestRun(t *testing.T) {
 		"forecast":              testDryRunNamesTheCosts,
 		"unschedulable":         testPodWithNowhereToGoIsLeft,
 		"joining-node":          testJoiningNodeHoldsNothingUp,
+		"local-data":            testLocalDataNeedsConsent,
+		"lone-replica":          testLoneReplicaNeedsConsent,
+		"scaled-down":           testReplicaThatBecomesTheOnlyOneIsSpared,
+		"filled-meanwhile":      testOldMeasurementIsNotActedOn,
+		"estimate":              testEstimate,
 		"leaving-node":          testLeavingNodeNeedsNoReplacement,
 	} {
 		group.Go(func() error {
@@ -61,9 +66,9 @@ func TestRun(t *testing.T) {
 }
 
 func (r *rig) run(pods []issuer.PodRef, o refresh.Options) (replaced []issuer.PodRef, findings issuer.Checks) {
-	replaced, checks, err := refresh.Run(r.t.Context(), r.Client, pods, o)
+	result, err := refresh.Evict(r.t.Context(), r.client, pods, o)
 	must(r.t, err)
-	return replaced, slices.DeleteFunc(checks, func(c issuer.Check) bool { return c.Result == issuer.Pass })
+	return result.Pods, slices.DeleteFunc(result.Checks, func(c issuer.Check) bool { return c.Result == issuer.Pass })
 }
 
 // survivors returns the names of those of the pods that still run.
@@ -133,7 +138,7 @@ func testClosedBudget(t *testing.T, r *rig) {
 	r.deployment("other", 1)
 	pods := r.awaitReady(3)
 	r.budget(2, "guarded")
-	replaced, findings := r.run(pods, refresh.Options{Timeout: 2 * time.Second})
+	replaced, findings := r.runAsForecast(pods, refresh.Options{Timeout: 2 * time.Second})
 	wantFindings(t, findings, "refresh.budget", "budget guarded needs 2 healthy pods", "budget guarded needs 2 healthy pods")
 	if len(replaced) != 1 || len(r.survivors(pods)) != 2 {
 		t.Errorf("replaced %v", replaced)
@@ -163,7 +168,8 @@ func testDaemonSetAtItsLimit(t *testing.T, r *rig) {
 		set, err := r.Client.AppsV1().DaemonSets(r.namespace).Get(t.Context(), "agent", metav1.GetOptions{})
 		return err == nil && set.Status.NumberUnavailable == 1
 	})
-	replaced, findings := r.run(pods, refresh.Options{Timeout: time.Second})
+	time.Sleep(2 * time.Second) // until the new pod no longer counts as starting
+	replaced, findings := r.runAsForecast(pods, refresh.Options{Timeout: time.Second})
 	wantFindings(t, findings, "refresh.budget", slices.Repeat([]string{"allows 1 unavailable pods, and has 1"}, nodes-1)...)
 	if len(replaced) > 0 {
 		t.Errorf("replaced %v", replaced)
@@ -218,13 +224,14 @@ func testDryRun(t *testing.T, r *rig) {
 		{refresh.Options{Exclude: []string{r.namespace + "/one"}}, pods[1:]},
 		{refresh.Options{Exclude: []string{r.namespace + "/" + pods[1].Name}}, pods[:1]},
 		{refresh.Options{Exclude: []string{r.namespace + "/*"}}, nil},
+		{refresh.Options{Spare: []string{r.namespace + "/one", r.namespace + "/gone"}}, pods[1:]},
 	} {
 		c.DryRun = true
 		if got, _ := r.run(pods, c.Options); !slices.Equal(got, c.want) || len(r.survivors(pods)) != 2 {
 			t.Errorf("%+v: got %v", c.Options, got)
 		}
 	}
-	if _, _, err := refresh.Run(t.Context(), r.Client, pods, refresh.Options{Selector: "a b"}); err == nil || !strings.Contains(err.Error(), "not a label selector") {
+	if _, err := refresh.Evict(t.Context(), r.Client, pods, refresh.Options{Selector: "a b"}); err == nil || !strings.Contains(err.Error(), "not a label selector") {
 		t.Errorf("got %v", err)
 	}
 }

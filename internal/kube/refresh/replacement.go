@@ -39,6 +39,9 @@ func (r *run) begin(w *workload, t *target, s *state) {
 	if p.available {
 		s.unavailable++
 	}
+	if p.ready {
+		s.serving--
+	}
 	r.occupy(w.namespace, 1)
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/kubernetes"
 
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/sleep"
@@ -43,6 +44,8 @@ type rig struct {
 	*testcluster.Cluster
 	t         testing.TB
 	namespace string
+	// client is what runs are given.
+	client kubernetes.Interface
 
 	mu sync.Mutex
 	// broken has the apps whose new pods can't pull their image.
@@ -61,7 +64,7 @@ type rig struct {
 
 func newRig(t testing.TB, c *testcluster.Cluster, namespace string) *rig {
 	r := &rig{
-		Cluster: c, t: t, namespace: namespace,
+		Cluster: c, t: t, namespace: namespace, client: c.Client,
 		broken: map[string]bool{}, unready: map[string]bool{}, dead: map[string]bool{}, started: map[types.UID]time.Time{}, lowest: map[string]int{},
 	}
 	c.AddAccount(t, namespace, "default")

@@ -22,6 +22,8 @@ type state struct {
 	byUID map[types.UID]*replica
 	// available counts the pods that serve, and unavailable how many more should.
 	available, unavailable int
+	// serving counts the Ready pods that are not terminating, in all ReplicaSets of a Deployment.
+	serving int
 }
 
 // replica is a pod of a workload, whether or not it is to be replaced.
@@ -37,6 +39,8 @@ type replica struct {
 	available bool
 	// onBootingNode and onRemovedNode say that its state is its node's doing.
 	onBootingNode, onRemovedNode bool
+	// stakes are known only of the pods to replace.
+	stakes stakes
 }
 
 func (r *run) look(ctx context.Context, w *workload) (*state, error) {
@@ -47,8 +51,14 @@ func (r *run) look(ctx context.Context, w *workload) (*state, error) {
 	s := &state{controller: c, byUID: map[types.UID]*replica{}}
 	options := metav1.ListOptions{LabelSelector: c.selector, FieldSelector: kube.Unfinished}
 	s.pods, err = kube.Collect(ctx, r.client.CoreV1().Pods(w.namespace).List, options, func(pod *corev1.Pod) (*replica, bool) {
-		owner := metav1.GetControllerOfNoCopy(pod)
-		return newReplica(pod), owner != nil && owner.UID == w.owner.UID
+		p, owner := newReplica(pod), metav1.GetControllerOfNoCopy(pod)
+		if p.ready && !p.terminating && kube.Workload(pod) == w.name {
+			s.serving++
+		}
+		if w.asked[pod.UID] {
+			p.stakes = stakesOf(pod, time.Now())
+		}
+		return p, owner != nil && owner.UID == w.owner.UID
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods of %s in %s: %w", w.name, w.namespace, err)

@@ -44,6 +44,10 @@ type workload struct {
 	failed, gaveUpOnUnready bool
 	// progressed is when an eviction last began or ended.
 	progressed time.Time
+	// screened is true once the pods that lack consent have been taken out of the queue.
+	screened bool
+	// unmeasured counts the pods that, in the last pass, only waited for kubelet to measure their volumes anew.
+	unmeasured int
 }
 
 func newWorkload(t *target, owner metav1.OwnerReference) *workload {
@@ -105,6 +109,9 @@ func isTransient(err error) bool {
 func (r *run) step(ctx context.Context, w *workload, s *state) error {
 	r.followReplacements(w, s)
 	w.updateQueue(s)
+	if !w.screened {
+		r.screen(ctx, w, s)
+	}
 	if err := r.evictSome(ctx, w, s); err != nil {
 		return err
 	}
@@ -114,6 +121,9 @@ func (r *run) step(ctx context.Context, w *workload, s *state) error {
 	wait := min(patience, r.options.Timeout)
 	if s.settling(r.options.Timeout) && !w.failed {
 		wait = r.options.Timeout
+	}
+	if w.unmeasured > 0 {
+		wait = max(wait, 2*outdatedAfter)
 	}
 	if time.Since(w.progressed) > wait {
 		for _, t := range w.queue {
