@@ -313,7 +313,7 @@ func TestServers(t *testing.T) {
 		second.Restart(t, testcluster.Options{Issuers: []string{old, next}, Key: testcluster.NewKey(t)})
 		pod := c.AddPod(t, testcluster.Pod(metav1.NamespaceSystem, "dns", ""))
 		servers = serversOf(t, live, 2)
-		wantFinding(t, cluster.System(t.Context(), servers, nil, nil), "system.authenticates", issuer.Fail, "kube-system/"+pod.Name, second.Node+" refuses")
+		wantFinding(t, live.System(t.Context(), servers, nil, nil), "system.authenticates", issuer.Fail, "kube-system/"+pod.Name, second.Node+" refuses")
 		keys, checks := live.Keys(t.Context(), servers)
 		wantFinding(t, checks, "keys.agree", issuer.Fail, first.Node, "lacks signing keys")
 		if len(keys.Keys) != 2 {
@@ -386,7 +386,7 @@ func TestServers(t *testing.T) {
 		if _, err := live.Servers(ctx); !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v", err)
 		}
-		checks := slices.Concat(live.Health(ctx), cluster.System(ctx, servers, nil, nil), live.Permissions(ctx, cluster.Needs{}), live.Identify(ctx, c.CA))
+		checks := slices.Concat(live.Health(ctx), live.System(ctx, servers, nil, nil), live.Permissions(ctx, cluster.Needs{}), live.Identify(ctx, c.CA))
 		if len(checks) != 8 || slices.ContainsFunc(checks, func(c issuer.Check) bool { return c.Result != issuer.Unknown }) {
 			t.Errorf("got %+v", checks)
 		}
