@@ -27,6 +27,8 @@ type Search struct {
 	// Outgoing is the issuer on its way out: OLD, or NEW in a rollback. A
 	// forecast may leave it empty, and then counts tokens of any issuer.
 	Outgoing string
+	// Incoming is the issuer that takes its place. Only [Cluster.Verifiers] names it.
+	Incoming string
 	// Accepted is what any server accepts now. A token of another issuer is
 	// refused already. Empty means not known.
 	Accepted issuer.Issuers
@@ -37,7 +39,7 @@ type Search struct {
 	Servers []issuer.Server
 	// NodeProbe starts a pod on each node to read the tokens there. Without it no pod is started.
 	NodeProbe bool
-	// ScanSecrets searches Secrets and ConfigMaps.
+	// ScanSecrets searches workloads, Secrets, ConfigMaps and custom resources for pasted tokens. Pods are searched anyway.
 	ScanSecrets bool
 	// Strict asks of every pod what is asked of system pods: to be proven clear.
 	Strict bool
@@ -128,6 +130,8 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 	}
 
 	c.say("listing what holds tokens")
+	var pods inventory.PodList
+	var pasted inventory.Found
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		known, err := kube.TakeInventory(groupCtx, c.client)
@@ -139,7 +143,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 			namespace, name, _ := strings.Cut(account, "/")
 			return known.HasAccount(namespace, name)
 		}
-		f.Pods, f.Finished, err = inventory.Pods(groupCtx, c.client, known, s.SystemNamespaces)
+		pods, err = inventory.Pods(groupCtx, c.client, known, s.SystemNamespaces)
 		return err
 	})
 	group.Go(func() error {
@@ -154,7 +158,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 	group.Go(func() error {
 		f.Mints, f.MintsErr = inventory.Minters(groupCtx, c.client)
 		if s.ScanSecrets {
-			f.Objects, f.ObjectsErr = inventory.Objects(groupCtx, c.client)
+			pasted = inventory.Search(groupCtx, c.client)
 		}
 		return nil
 	})
@@ -168,6 +172,8 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		return err
 	})
 	err = cmp.Or(group.Wait(), ctx.Err())
+	f.Pods, f.Finished = pods.Running, pods.Finished
+	f.Objects, f.Gaps, f.Searched = append(pasted.Objects, pods.Objects...), pasted.Gaps, append([]string{"pods"}, pasted.Searched...)
 	return f, err
 }
 

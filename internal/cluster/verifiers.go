@@ -1,13 +1,133 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/evidence/audit"
+	"issuer-migrate/internal/evidence/claims"
+	"issuer-migrate/internal/evidence/inventory"
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
 )
 
-// Verifiers names what verifies the cluster's tokens without asking an API server.
-func (c *Cluster) Verifiers(_ context.Context, _ Search) issuer.Checks {
-	return issuer.Checks{issuer.Found(check.VerifiersOutside, issuer.Unknown, "verifiers outside the cluster were not looked for")}
+// harmlessAudiences need nobody's consent.
+var harmlessAudiences = []string{
+	// Their programs hand the token to an API server in a TokenReview, which takes every accepted issuer.
+	"istio-ca", "identity.l5d.io", "system:konnectivity-server",
+	// The checks of the discovery documents and the roles cover AWS.
+	issuer.STSAudience, "amazonaws.com", "sts.amazonaws.com.cn",
+	// Only EKS takes this one. AWS' provider for the Secrets Store CSI driver asks for it everywhere.
+	"pods.eks.amazonaws.com",
+}
+
+// namedWorkloads is how many workloads a finding names.
+const namedWorkloads = 25
+
+// Verifiers names what may verify the cluster's tokens without asking an API
+// server, and so may refuse them once the signer changes: the audiences that
+// workloads get tokens for, and the callers of the discovery paths.
+// It goes by Outgoing, Incoming, Servers and the audit logs of the search.
+func (c *Cluster) Verifiers(ctx context.Context, s Search) issuer.Checks {
+	c.say("looking for verifiers outside the cluster")
+	workloads := inventory.ListWorkloads(ctx, c.client)
+	callers, logs, checks := c.discoveryCallers(ctx, s)
+	for _, gap := range workloads.Gaps {
+		checks = append(checks, gap.Check(check.VerifiersOutside, "tokens that are meant for outside verifiers"))
+	}
+
+	for _, audience := range slices.Sorted(maps.Keys(workloads.ByAudience)) {
+		own := slices.ContainsFunc(s.Servers, func(server issuer.Server) bool { return slices.Contains(server.Audiences, audience) })
+		if !own && !slices.Contains(harmlessAudiences, audience) {
+			checks = append(checks, s.verifier(audience,
+				fmt.Sprintf("tokens for the audience %q go to %s", audience, named(workloads.ByAudience[audience]))))
+		}
+	}
+	for _, subject := range slices.Sorted(maps.Keys(callers)) {
+		caller := callers[subject]
+		who := caller.User
+		if account, ok := claims.Account(caller.User); ok && len(workloads.ByAccount[account]) > 0 {
+			who += ", the account of " + named(workloads.ByAccount[account]) + ","
+		}
+		checks = append(checks, s.verifier(subject, fmt.Sprintf("%s fetches the issuer's discovery document or keys (%q from %s, last at %s)",
+			who, caller.Agent, cmp.Or(caller.Address, "an unknown address"), caller.Last.UTC().Format(time.RFC3339))))
+	}
+	return orPass(check.VerifiersOutside, checks, "no pod, workload or CSI driver asks for a token with a foreign audience, and "+logs)
+}
+
+// patternSyntax is what a waiver would take for a pattern, and what can't be typed.
+var patternSyntax = regexp.MustCompile(`[*?\[\]\\\s\pC]`)
+
+func (s Search) verifier(subject, found string) issuer.Check {
+	outgoing, incoming := cmp.Or(s.Outgoing, "the issuer"), cmp.Or(s.Incoming, "the next issuer")
+	finding := issuer.Found(check.VerifiersOutside, issuer.Fail, "%s; a verifier that pins %s refuses the tokens of %s", claims.Redact(found), outgoing, incoming).
+		WithRemedy("Make that verifier accept %s as well, or see that it only asks the API server. Then waive this.", incoming).
+		WithFix(issuer.Consent)
+	finding.Subject = patternSyntax.ReplaceAllString(claims.Redact(subject), "_")
+	return finding
+}
+
+func named(workloads []string) string {
+	if len(workloads) > namedWorkloads {
+		return fmt.Sprintf("%s and %d more", strings.Join(workloads[:namedWorkloads], ", "), len(workloads)-namedWorkloads)
+	}
+	return strings.Join(workloads, ", ")
+}
+
+// discoveryCallers returns the last call of each caller by its subject, a clause
+// that says what the logs show if there is none, and what could not be read.
+func (c *Cluster) discoveryCallers(ctx context.Context, s Search) (callers map[string]audit.Visitor, shown string, unread issuer.Checks) {
+	note := func(what string, result issuer.Result, err error) {
+		gap := kube.Unknown(check.VerifiersOutside, "look for callers of the discovery paths in "+what, err)
+		gap.Subject, gap.Result = "audit-log", result
+		if result == issuer.Warn {
+			gap.Remedy = "Look there yourself, or pass a copy with --audit-log."
+		}
+		unread = append(unread, gap)
+	}
+	log, err := c.auditLog(ctx, s)
+	if err != nil {
+		note("the audit logs", issuer.Unknown, err)
+	}
+	for _, server := range log.Servers {
+		if server.Err == nil {
+			continue
+		}
+		// A log that no run could ever read is as good as none.
+		result := issuer.Unknown
+		if settings, err := c.fleet.Settings(ctx); err == nil && settings[server.Server].Unreadable() != nil {
+			result = issuer.Warn
+		}
+		note("the audit log of "+server.Node, result, server.Err)
+	}
+
+	callers = map[string]audit.Visitor{}
+	for _, visitor := range log.Discovery {
+		if subject := callerSubject(visitor); !visitor.Last.Before(callers[subject].Last) {
+			callers[subject] = visitor
+		}
+	}
+	if len(log.Servers)+len(s.AuditLogs) == 0 {
+		return callers, "no audit log was there to show callers of the discovery paths", unread
+	}
+	return callers, "the audit logs show no caller of the discovery paths, as far as their policy logs those", unread
+}
+
+// callerSubject stays the same from run to run, so it has neither an address nor a version.
+func callerSubject(visitor audit.Visitor) string {
+	if account, ok := claims.Account(visitor.User); ok {
+		return account
+	}
+	if visitor.User != "" && visitor.User != "system:anonymous" {
+		return visitor.User
+	}
+	program, _, _ := strings.Cut(visitor.Agent, "/")
+	return "anonymous/" + program
 }

@@ -4,11 +4,9 @@
 package kube
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,8 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 
 	"issuer-migrate/internal/sleep"
@@ -30,11 +26,6 @@ const (
 	fewPages    = 60
 	maxPageSize = 2500
 
-	// A page of large objects aims at largePageBytes, and is abandoned at twice that.
-	firstLargePage = 8
-	maxLargePage   = 200
-	largePageBytes = 8 << 20
-
 	// pageTimeout is under the minute after which an API server ends a request.
 	pageTimeout = 45 * time.Second
 	// A page that failed is asked for again at a fraction of its size, up to
@@ -44,8 +35,6 @@ const (
 	maxRetries   = 5
 	firstDelay   = 100 * time.Millisecond
 )
-
-var errPageTooLarge = fmt.Errorf("a page has more than %d MiB", 2*largePageBytes>>20)
 
 // Collect reads a list page by page, and returns what keep makes of the items
 // for which it returns true. list is the List method of a typed or metadata
@@ -66,45 +55,8 @@ func Collect[L runtime.Object, T, R any](ctx context.Context, list func(context.
 	if options.Limit == 0 {
 		reader.limit, reader.ceiling, reader.followsLength = pageSize, pageSize, true
 	}
-	return collect(ctx, reader, options, keep)
-}
-
-// CollectLarge is Collect for a resource whose objects can have a megabyte each,
-// such as "secrets". It bounds the bytes of a page, whatever the objects' sizes and order.
-func CollectLarge[T, R any](ctx context.Context, client rest.Interface, resource string, options metav1.ListOptions, keep func(*T) (R, bool)) ([]R, error) {
-	var body bytes.Buffer
-	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		stream, err := client.Get().Resource(resource).VersionedParams(&options, scheme.ParameterCodec).Stream(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = stream.Close() }()
-		body.Reset()
-		if _, err := body.ReadFrom(io.LimitReader(stream, 2*largePageBytes)); err != nil {
-			return nil, err
-		}
-		if body.Len() == 2*largePageBytes {
-			return nil, errPageTooLarge
-		}
-		page, err := runtime.Decode(scheme.Codecs.UniversalDeserializer(), body.Bytes())
-		if err != nil {
-			// The decoder's error may quote the data.
-			return nil, errors.New("the answer is not a list of " + resource)
-		}
-		return page, nil
-	}
-	return collect(ctx, &pageReader{list: list, lastBytes: body.Len, limit: firstLargePage, ceiling: maxLargePage, timeout: pageTimeout}, options, keep)
-}
-
-// All is the keep function for short lists that are wanted whole.
-func All[T any](item *T) (*T, bool) {
-	return item, true
-}
-
-func collect[T, R any](ctx context.Context, reader *pageReader, options metav1.ListOptions, keep func(*T) (R, bool)) ([]R, error) {
 	var kept []R
-	pages := pager.ListPager{PageFn: reader.read}
-	err := pages.EachListItem(ctx, options, func(object runtime.Object) error {
+	err := reader.each(ctx, options, func(object runtime.Object) error {
 		item, ok := any(object).(*T)
 		if !ok {
 			return fmt.Errorf("the list holds a %T, not a %T", object, item)
@@ -120,6 +72,11 @@ func collect[T, R any](ctx context.Context, reader *pageReader, options metav1.L
 	return kept, nil
 }
 
+// All is the keep function for short lists that are wanted whole.
+func All[T any](item *T) (*T, bool) {
+	return item, true
+}
+
 // pageReader fetches the pages of one list, and fits their size to the link.
 type pageReader struct {
 	list    pager.ListPageFunc
@@ -130,6 +87,12 @@ type pageReader struct {
 	followsLength bool
 	// lastBytes, if set, returns the bytes of the last page.
 	lastBytes func() int
+}
+
+// each visits the items of one page while it fetches the next, and never fetches a third.
+func (r *pageReader) each(ctx context.Context, options metav1.ListOptions, visit func(runtime.Object) error) error {
+	pages := pager.ListPager{PageFn: r.read, PageBufferSize: 0}
+	return pages.EachListItem(ctx, options, visit)
 }
 
 // read asks again when the server sheds load or goes away, as one does in every roll.
@@ -177,7 +140,7 @@ func (r *pageReader) resize(page runtime.Object, took time.Duration) error {
 		next *= growthFactor
 	}
 	if r.lastBytes != nil {
-		next = min(next, r.limit*largePageBytes/int64(r.lastBytes()))
+		next = min(next, r.limit*pageBytes/int64(r.lastBytes()))
 	}
 	r.limit = max(1, min(next, r.ceiling))
 	return nil
@@ -201,9 +164,4 @@ func Transient(err error) bool {
 	return err != nil && (apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err) ||
 		apierrors.IsServerTimeout(err) || apierrors.IsTimeout(err) || apierrors.IsInternalError(err) ||
 		utilnet.IsConnectionReset(err) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err))
-}
-
-// Sleep is [sleep.For].
-func Sleep(ctx context.Context, d time.Duration) error {
-	return sleep.For(ctx, d)
 }

@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -123,7 +124,7 @@ func TestLargeObjectsComeInBoundedPages(t *testing.T) {
 		w.Header().Set("Content-Type", "application/json")
 		token, resumed := strings.CutPrefix(r.FormValue("continue"), "resume")
 		first, _ := strconv.Atoi(token)
-		if first == firstLargePage && !resumed {
+		if first == firstPage && !resumed {
 			expired := apierrors.NewResourceExpired("too old").ErrStatus
 			expired.Kind, expired.APIVersion, expired.Continue = "Status", "v1", "resume"+token
 			w.WriteHeader(http.StatusGone)
@@ -150,11 +151,53 @@ func TestLargeObjectsComeInBoundedPages(t *testing.T) {
 	}))
 	defer server.Close()
 	client := kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL, QPS: -1}).CoreV1().RESTClient()
-	got, err := CollectLarge(t.Context(), client, "secrets", metav1.ListOptions{}, func(s *corev1.Secret) (int64, bool) { return s.Generation, true })
+	var got []int64
+	err := List{Path: "/api/v1/secrets", Large: true}.Each(t.Context(), client, func(item Encoded) error {
+		var secret corev1.Secret
+		err := item.Decode(&secret)
+		got = append(got, secret.Generation)
+		return err
+	})
 	if err != nil || len(got) != small+large || !slices.IsSorted(got) || len(slices.Compact(got)) != small+large {
 		t.Fatalf("got %v, %v", got, err)
 	}
 	if !split.Load() {
 		t.Errorf("all %d large Secrets were taken in one page", large)
+	}
+}
+
+// splitProtobuf agrees with the generated decoder on whatever that accepts.
+func FuzzSplitProtobuf(f *testing.F) {
+	seed, _ := (&corev1.PodList{ListMeta: metav1.ListMeta{Continue: "next"}, Items: make([]corev1.Pod, 2)}).Marshal()
+	f.Add(seed)
+	f.Fuzz(func(t *testing.T, list []byte) {
+		envelope, _ := (&runtime.Unknown{Raw: list}).Marshal()
+		page, err := splitProtobuf(envelope)
+		var want corev1.PodList
+		if err == nil && want.Unmarshal(list) == nil && (len(page.Items) != len(want.Items) || page.Continue != want.Continue) {
+			t.Errorf("got %d items and %q, want %d and %q", len(page.Items), page.Continue, len(want.Items), want.Continue)
+		}
+	})
+}
+
+func TestOnlyASlowLinkGetsCompressedPages(t *testing.T) {
+	for _, c := range []struct {
+		received int
+		took     time.Duration
+		want     string
+	}{
+		{0, 0, "identity"},
+		{100, time.Second, "identity"}, // too little to tell
+		{4 << 20, time.Second, "gzip"},
+		{400 << 20, time.Second, "identity"},
+	} {
+		var got atomic.Value
+		server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { got.Store(r.Header.Get("Accept-Encoding")) }))
+		client := kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}).CoreV1().RESTClient()
+		_, _ = (&fetcher{client: client, received: c.received, took: c.took}).fetch(t.Context(), metav1.ListOptions{})
+		server.Close()
+		if got.Load() != c.want {
+			t.Errorf("%+v: asked for %v", c, got.Load())
+		}
 	}
 }

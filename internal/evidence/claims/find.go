@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // payloadStart is the dot that ends a JWT's header, and `{"` in base64.
@@ -14,29 +15,65 @@ var payloadStart = []byte(".eyJ")
 // base64 text, at each of the three offsets that they can have.
 var wrappedStarts = [][]byte{[]byte("ZXlKaGJHY2"), []byte("V5SmhiR2Np"), []byte("leUpoYkdja")}
 
+// wrappedParts has two parts of each such start, so that a line break leaves one whole.
+// A search is quickest for a part whose first letter is rare in other text.
+var wrappedParts = [][]byte{
+	[]byte("ZXlKaG"), []byte("JHY2lPaU"),
+	[]byte("V5Smhi"), []byte("R2NpT2lK"),
+	[]byte("UpoYkd"), []byte("jaU9pS"),
+}
+
+// MayContain is false if Find would find nothing. It is quick enough for all
+// that an API server sends, and works on an object in JSON or protobuf.
+func MayContain(data []byte) bool {
+	return bytes.Contains(data, payloadStart) || containsAny(data, wrappedParts)
+}
+
+func containsAny(data []byte, parts [][]byte) bool {
+	return slices.ContainsFunc(parts, func(part []byte) bool { return bytes.Contains(data, part) })
+}
+
 // Find returns the claims of the distinct service-account tokens in data,
 // whatever surrounds them: a kubeconfig, a shell script, JSON, or base64 of those.
 func Find(data []byte) []Claims {
-	var found []Claims
-	seen := map[Claims]bool{}
-	report := func(c Claims) {
-		if !seen[c] {
-			seen[c] = true
-			found = append(found, c)
-		}
-	}
-	findPlain(data, report)
-	if slices.ContainsFunc(wrappedStarts, func(start []byte) bool { return bytes.Contains(data, start) }) {
-		findWrapped(data, report)
-	}
-	return found
+	var found set
+	found.search(data)
+	return found.claims
 }
 
+// set has distinct claims, in the order in which they were found.
+type set struct {
+	claims []Claims
+	seen   map[Claims]bool
+}
+
+func (s *set) search(data []byte) {
+	findPlain(data, s.add)
+	if containsAny(data, wrappedParts) {
+		findWrapped(data, s.add)
+	}
+}
+
+func (s *set) add(c Claims) {
+	if s.seen == nil {
+		s.seen = map[Claims]bool{}
+	}
+	if !s.seen[c] {
+		s.seen[c] = true
+		s.claims = append(s.claims, c)
+	}
+}
+
+var unwrap = strings.NewReplacer(" ", "", "\t", "", "\r", "", "\n", "", `\t`, "", `\r`, "", `\n`, "")
+
 func findWrapped(data []byte, report func(Claims)) {
-	// Encoders break lines, and YAML indents them. With the white space gone a
-	// run may start with a word that isn't part of it, so try every alignment.
-	joined := bytes.Join(bytes.Fields(data), nil)
+	// Encoders break lines, YAML indents them and JSON escapes the breaks. With all that
+	// gone a run may start with a word that isn't part of it, so try every alignment.
+	joined := []byte(unwrap.Replace(string(data)))
 	for run := range bytes.FieldsFuncSeq(joined, func(r rune) bool { return !isAlphanumeric(r) && r != '+' && r != '/' }) {
+		if !containsAny(run, wrappedStarts) {
+			continue
+		}
 		for offset := 0; offset < 4 && offset < len(run); offset++ {
 			// An error can only be about a last, odd character.
 			decoded, _ := base64.RawStdEncoding.AppendDecode(nil, run[offset:])

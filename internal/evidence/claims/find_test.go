@@ -61,6 +61,19 @@ func TestFind(t *testing.T) {
 	}
 }
 
+// Wherever the lines of base64 break, also within the token's first characters, and as JSON escapes them.
+func TestFindAcrossLineBreaks(t *testing.T) {
+	lines := regexp.MustCompile(".{64}")
+	for before := range 48 {
+		for _, lineBreak := range []string{"\n", "\r\n    ", `\n  `} {
+			data := []byte(lines.ReplaceAllString(wrap(strings.Repeat(" ", before)+bound), "${0}"+lineBreak))
+			if got := Find(data); !MayContain(data) || !slices.Equal(got, []Claims{boundClaims}) {
+				t.Errorf("after %d bytes, with %q: got %+v", before, lineBreak, got)
+			}
+		}
+	}
+}
+
 func TestRedact(t *testing.T) {
 	if got, want := Redact(`config {"token":"`+bound+`"}: Unauthorized`), `config {"token":"[token]"}: Unauthorized`; got != want {
 		t.Errorf("got %s, want %s", got, want)

@@ -48,9 +48,9 @@ type Facts struct {
 	HasRights func(account string) bool
 	MintsErr  error
 
-	// Objects are the Secrets and ConfigMaps that have a token in them.
-	Objects    []Object
-	ObjectsErr error
+	// Objects have a token pasted into them. Gaps are the places that could not be searched.
+	Objects []Object
+	Gaps    []Gap
 
 	// Opened is the reading that opened the stale-token window, if any.
 	Opened, Counters []issuer.Counters
@@ -84,7 +84,7 @@ type Pod struct {
 	Deleted time.Time
 	// Tokens are the projected tokens that its containers mount.
 	Tokens []Token
-	// Uses lists the Secrets and ConfigMaps that it mounts or takes variables from.
+	// Uses lists the Secrets and ConfigMaps that it mounts or takes variables from, and the pod itself if it is an Object.
 	Uses []Reference
 	// Obstacle is why it would not come back if it were evicted.
 	Obstacle *kube.Obstacle

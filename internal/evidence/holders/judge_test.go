@@ -144,7 +144,7 @@ func TestSecrets(t *testing.T) {
 		"of a deleted pod":   {with(boundTo("other")), outcome{isClear, warn, "is gone", false}},
 		"of a finished pod":  {func(s *scene) { with(boundTo("other"))(s); s.Finished = map[string]time.Time{"other": {}} }, outcome{holds, fails, "", false}},
 		"not searched":       {func(s *scene) { s.ScanSecrets = false }, outcome{"", warn, "", false}},
-		"not readable":       {func(s *scene) { s.ObjectsErr = errDenied }, outcome{"", isUnknown, "", false}},
+		"not readable":       {func(s *scene) { s.Gaps = []Gap{{Remedy: "Grant it."}} }, outcome{"", isUnknown, "", false}},
 		"forecast with no issuer known": {
 			func(s *scene) { with(token("https://any", year))(s); s.Question = Question{ScanSecrets: true} }, outcome{holds, waits, "", false},
 		},

@@ -1,49 +1,82 @@
 package holders
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/pkg/issuer"
 )
 
-// Reference names a Secret or ConfigMap in a pod's namespace.
+// Reference names an object within a namespace. The kind of a custom resource is KIND.GROUP.
 type Reference struct {
 	Kind, Name string
 }
 
-// Object is a Secret or ConfigMap with tokens in it.
+// Object is a pod, workload, Secret, ConfigMap or custom resource with tokens pasted into it.
 type Object struct {
 	Reference
 	Namespace string
+	// PartOf is the workload or Helm release that it was made from, if any. Its tokens are named there.
+	PartOf Reference
 	// Changed is when its data was last written, as far as it tells.
 	Created, Changed time.Time
+	// Ends is the end of a terminating pod's grace period.
+	Ends time.Time
 	// Managed is true for a Secret of the type whose legacy token Kubernetes writes.
 	Managed bool
-	Tokens  []Pasted
+	// Tokens may be in use. History has those that nothing runs from, as in an old ReplicaSet.
+	Tokens, History []Pasted
 }
 
-// Pasted is a token under one key of an Object.
+// HasTokens reports whether the object has any token, in use or not.
+func (o *Object) HasTokens() bool {
+	return len(o.Tokens)+len(o.History) > 0
+}
+
+// Retire makes history of all the object's tokens.
+func (o *Object) Retire() {
+	o.Tokens, o.History = nil, append(o.Tokens, o.History...)
+}
+
+// Pasted is a token under one key or field of an Object.
 type Pasted struct {
 	Key string
 	claims.Claims
 }
 
+// Gap is a place that could not be searched.
+type Gap struct {
+	// Subject names it in a waiver, and What in a sentence.
+	Subject, What string
+	Cause, Remedy string
+	// History is true if nothing runs from it.
+	History bool
+}
+
+// Check returns the finding. purpose completes "could not be searched for ".
+func (g Gap) Check(id, purpose string) issuer.Check {
+	check := issuer.Found(id, issuer.Unknown, "%s could not be searched for %s: %s", g.What, purpose, g.Cause)
+	check.Subject, check.Remedy = g.Subject, g.Remedy
+	if g.History {
+		check.Result = issuer.Warn
+	}
+	return check
+}
+
 func (j *judge) judgeObjects() {
-	switch {
-	case !j.ScanSecrets:
+	if !j.ScanSecrets {
 		j.note(issuer.Check{
 			ID: checkSecrets, Result: issuer.Warn,
-			Message: "Secrets and ConfigMaps were not searched, so a token that was pasted into one is not seen",
+			Message: "workloads, Secrets, ConfigMaps and custom resources were not searched, so a token that was pasted into one is not seen",
 			Remedy:  "Leave out --scan-secrets=false, or search them yourself.",
 		})
-	case j.ObjectsErr != nil:
-		j.note(issuer.Check{
-			ID: checkSecrets, Result: issuer.Unknown,
-			Message: fmt.Sprintf("Secrets and ConfigMaps could not be searched: %v", j.ObjectsErr),
-			Remedy:  "Use credentials that may list them in all namespaces, or accept the gap with --scan-secrets=false.",
-		})
+	}
+	for _, gap := range j.Gaps {
+		j.note(gap.Check(checkSecrets, "tokens"))
 	}
 	for i := range j.Objects {
 		object := &j.Objects[i]
@@ -51,54 +84,184 @@ func (j *judge) judgeObjects() {
 			j.stored[object.Namespace] = map[Reference]*Object{}
 		}
 		j.stored[object.Namespace][object.Reference] = object
-		j.judgeObject(object)
+	}
+	for _, f := range j.families() {
+		j.judgeFamily(f)
+	}
+	if len(j.findings[checkSecrets]) == 0 && !j.forecast() {
+		j.note(issuer.Found(checkSecrets, issuer.Pass, "no token of the outgoing issuer is pasted into what was searched: %s", strings.Join(j.Searched, ", ")))
 	}
 }
 
-// judgeObject goes by the token in it that matters most.
-func (j *judge) judgeObject(object *Object) {
-	token := slices.MaxFunc(object.Tokens, func(a, b Pasted) int { return j.compare(a.Claims, b.Claims) })
-	h := issuer.Holder{Kind: object.Kind, Namespace: object.Namespace, Name: object.Name, Issuer: token.Issuer, Verdict: issuer.Clear}
+// family is an object with all that was made from it: a Deployment with its
+// ReplicaSets and pods, or a Helm release with its revisions. It is one holder.
+type family struct {
+	Reference
+	namespace string
+	// tokens and history have those of the head first, and those of pods last.
+	tokens, history []placed
+	// users are the running pods that carry or mount a live token of it.
+	users []string
+}
+
+// placed is a token and the object that it is in.
+type placed struct {
+	Pasted
+	in *Object
+}
+
+func (j *judge) families() []*family {
+	type key struct {
+		namespace string
+		Reference
+	}
+	var all []*family
+	byHead, byObject := map[key]*family{}, map[*Object]*family{}
+	for i := range j.Objects {
+		object := &j.Objects[i]
+		head := cmp.Or(object.PartOf, object.Reference)
+		if parent := j.stored[object.Namespace][head]; parent != nil { // the Job of a CronJob's pod
+			head = cmp.Or(parent.PartOf, head)
+		}
+		f := byHead[key{object.Namespace, head}]
+		if f == nil {
+			f = &family{Reference: head, namespace: object.Namespace}
+			all, byHead[key{object.Namespace, head}] = append(all, f), f
+		}
+		for _, token := range object.Tokens {
+			f.tokens = append(f.tokens, placed{token, object})
+			if j.live(token.Claims) {
+				byObject[object] = f
+			}
+		}
+		for _, token := range object.History {
+			f.history = append(f.history, placed{token, object})
+		}
+	}
+	for _, pod := range j.Pods {
+		for _, object := range j.usedBy(pod) {
+			if f := byObject[object]; f != nil {
+				f.users = append(f.users, pod.Name)
+			}
+		}
+	}
+	for _, f := range all {
+		nearer := func(a, b placed) int { return f.distance(a.in) - f.distance(b.in) }
+		slices.SortStableFunc(f.tokens, nearer)
+		slices.SortStableFunc(f.history, nearer)
+	}
+	return all
+}
+
+func (f *family) distance(object *Object) int {
+	switch {
+	case object.Reference == f.Reference:
+		return 0
+	case object.Kind != "Pod":
+		return 1
+	}
+	return 2
+}
+
+// where names a token's place, as the subject of a sentence.
+func (f *family) where(token placed) string {
+	place := "field " + token.Key
+	if token.in.Kind == "Secret" || token.in.Kind == "ConfigMap" {
+		place = "key " + token.Key
+	}
+	if token.in.Reference == f.Reference || f.Kind == "BarePod" {
+		return place
+	}
+	return place + " of " + token.in.Kind + " " + token.in.Name
+}
+
+// list names each token once, in the first object that has it.
+func (f *family) list(tokens []placed) string {
+	var places []string
+	first := map[claims.Claims]*Object{}
+	for _, token := range tokens {
+		if first[token.Claims] = cmp.Or(first[token.Claims], token.in); first[token.Claims] == token.in {
+			places = append(places, f.where(token)+" has a token "+describe(token.Claims))
+		}
+	}
+	return some(places, 10, "; ")
+}
+
+// some joins the first few items, and counts the rest.
+func some(items []string, few int, separator string) string {
+	if len(items) > few {
+		items = append(slices.Clone(items[:few]), fmt.Sprintf("and %d more", len(items)-few))
+	}
+	return strings.Join(items, separator)
+}
+
+func (j *judge) judgeFamily(f *family) {
+	harmless := func(token placed) bool { return !j.live(token.Claims) }
+	live, history := slices.DeleteFunc(slices.Clone(f.tokens), harmless), slices.DeleteFunc(slices.Clone(f.history), harmless)
+	h := issuer.Holder{Kind: f.Kind, Namespace: f.namespace, Name: f.Name, Verdict: issuer.Clear}
 	result := issuer.Pass
-	switch dead := j.dead(token.Claims); {
-	case token.Legacy():
-		h.Evidence = fmt.Sprintf("key %s has a legacy token of account %s, which no change of issuer affects", token.Key, token.Account)
-	case dead != "":
-		result = issuer.Warn
-		h.Evidence = fmt.Sprintf("key %s has a token of account %s that %s", token.Key, token.Account, dead)
-		h.Remedy = "The drop changes nothing for it. If it is meant for this cluster, replace or remove it."
-	case !j.outgoing(token.Claims):
-		h.Evidence = fmt.Sprintf("key %s has a token of an issuer that stays", token.Key)
+	switch {
+	case len(live) > 0:
+		result, h.Verdict, h.Issuer = issuer.Fail, issuer.Holds, live[0].Issuer
+		h.Evidence, h.Remedy = f.list(live), f.remedy(live[0].in)
+		if len(f.users) > 0 {
+			h.Evidence += "; pods that have it: " + some(f.users, 3, ", ")
+		}
+		if end := j.endOf(live); !end.IsZero() && end.Sub(j.Now) <= patience && !j.forecast() {
+			result, h.ClearsAt = issuer.Waiting, end.Add(leeway)
+		}
+	case len(history) > 0:
+		result, h.Issuer = issuer.Warn, history[0].Issuer
+		h.Evidence = "nothing runs from it, but " + f.list(history[:1])
+		h.Remedy = "Don't roll back to that version or apply it again, and see that its source has a new token."
+	case len(f.tokens) == 0:
+		return
 	default:
-		result, h.Verdict = issuer.Fail, issuer.Holds
-		h.Evidence = fmt.Sprintf("key %s has a token %s", token.Key, describe(token.Claims))
-		h.Remedy = "Put a token that was minted after the switch time in its place, here and wherever it was copied to. " +
-			"Then replace the pods that use it: " + neededCommand + "."
-		if !token.Expires.IsZero() && token.Expires.Sub(j.Now) <= patience && !j.forecast() {
-			result, h.ClearsAt = issuer.Waiting, token.Expires.Add(leeway)
+		token := slices.MaxFunc(f.tokens, func(a, b placed) int { return j.compare(a.Claims, b.Claims) })
+		h.Issuer, h.Evidence = token.Issuer, f.where(token)+" has a token of an issuer that stays"
+		if token.Legacy() {
+			h.Evidence = fmt.Sprintf("%s has a legacy token of account %s, which no change of issuer affects", f.where(token), token.Account)
+		} else if dead := j.dead(token.Claims); dead != "" {
+			result = issuer.Warn
+			h.Evidence = fmt.Sprintf("%s has a token of account %s that %s", f.where(token), token.Account, dead)
+			h.Remedy = "The drop changes nothing for it. If it is meant for this cluster, replace or remove it."
 		}
 	}
 	j.add(checkSecrets, result, h)
 }
 
-// compare orders tokens by how much they matter: those that the drop would
-// break come last, and of those the one that lives longest.
-func (j *judge) compare(a, b claims.Claims) int {
-	weight := func(c claims.Claims) int {
-		switch {
-		case j.live(c) && c.Expires.IsZero():
-			return 3
-		case j.live(c):
-			return 2
-		case j.dead(c) != "":
-			return 1
+// endOf returns when the last of the tokens will have expired or gone with its pod. Zero means never.
+func (j *judge) endOf(tokens []placed) (last time.Time) {
+	for _, token := range tokens {
+		end := token.Expires
+		if ends := token.in.Ends; ends.Add(leeway).After(j.Now) && (end.IsZero() || ends.Before(end)) {
+			end = ends
 		}
-		return 0
+		if end.IsZero() {
+			return end
+		}
+		last = later(last, end)
 	}
-	if difference := weight(a) - weight(b); difference != 0 {
-		return difference
+	return last
+}
+
+// remedy goes by the object nearest to the head that has a live token.
+func (f *family) remedy(nearest *Object) string {
+	const mint = "Mint its replacement after the switch, as one from before dies too"
+	switch {
+	case f.Kind == "Secret" || f.Kind == "ConfigMap":
+		return mint + ", and put it here and wherever it was copied to. Then replace the pods that use it: " + neededCommand + "."
+	case f.Kind == "HelmRelease":
+		return mint + ", and upgrade the release with it."
+	case nearest.Reference == f.Reference:
+		return mint + ", and put it here and in this object's source."
 	}
-	return a.Expires.Compare(b.Expires)
+	return mint + ". Put it wherever these pods get it from, and replace those that still have the old one."
+}
+
+// compare orders tokens that the drop would not break: those that are refused already come last.
+func (j *judge) compare(a, b claims.Claims) int {
+	return cmp.Or(cmp.Compare(j.dead(a), j.dead(b)), a.Expires.Compare(b.Expires))
 }
 
 func (j *judge) usedBy(pod *Pod) []*Object {
@@ -114,10 +277,10 @@ func (j *judge) usedBy(pod *Pod) []*Object {
 // pastedInto says why the pod may have read an outgoing token from a Secret or
 // ConfigMap that has a good one now. Being newer than the switch time is no
 // defence. While the object still has the old token it is the holder, and a new
-// pod would not help.
+// pod would not help. A pod's own spec has had no other token.
 func (j *judge) pastedInto(pod *Pod) string {
 	for _, object := range j.usedBy(pod) {
-		if j.forecast() || slices.ContainsFunc(object.Tokens, func(t Pasted) bool { return j.live(t.Claims) }) {
+		if j.forecast() || object.Kind == "Pod" || slices.ContainsFunc(object.Tokens, func(t Pasted) bool { return j.live(t.Claims) }) {
 			continue
 		}
 		for _, token := range object.Tokens {

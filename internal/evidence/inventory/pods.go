@@ -12,10 +12,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
+	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/kube"
 	"issuer-migrate/pkg/issuer"
@@ -24,42 +24,77 @@ import (
 // clockSkew is the allowance for times that a node's clock may have set.
 const clockSkew = time.Minute
 
-// Pods returns the pods that run or may yet run, and by UID when the others ended.
-func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventory, systemNamespaces []string) ([]*holders.Pod, map[string]time.Time, error) {
-	type item struct {
-		pod   *holders.Pod
-		uid   string
-		ended time.Time
-		err   error
-	}
-	lister := podLister{client: client.CoreV1().RESTClient()}
-	items, err := kube.Collect(ctx, lister.list, metav1.ListOptions{}, func(encoded *runtime.Unknown) (item, bool) {
+// PodList is what is kept of a cluster's pods.
+type PodList struct {
+	// Running has those that run or may yet run, and Finished has by UID when the others ended.
+	Running  []*holders.Pod
+	Finished map[string]time.Time
+	// Objects has those that have a token pasted into them.
+	Objects []holders.Object
+}
+
+var allPods = kube.List{Path: "/api/v1/pods"}
+
+// Pods lists all pods. They share equal values, so none of those may be written to.
+func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventory, systemNamespaces []string) (PodList, error) {
+	list := PodList{Finished: map[string]time.Time{}}
+	shared := sharer{texts: map[string]string{}, last: &holders.Pod{}}
+	err := allPods.Each(ctx, client.CoreV1().RESTClient(), func(item kube.Encoded) error {
 		var pod corev1.Pod
-		if err := pod.Unmarshal(encoded.Raw); err != nil {
-			return item{err: err}, true
+		if err := item.Decode(&pod); err != nil {
+			return err
+		}
+		var pasted bool
+		if claims.MayContain(item.Raw) {
+			object, err := searchTyped("Pod", &pod)
+			if err != nil {
+				return err
+			}
+			if pasted = object.HasTokens(); pasted {
+				list.Objects = append(list.Objects, object)
+			}
 		}
 		if kube.IsMirror(&pod) || kube.IsFinished(&pod) {
-			return item{uid: string(pod.UID), ended: ended(&pod)}, true
+			list.Finished[string(pod.UID)] = ended(&pod)
+			return nil
 		}
 		kept := slim(&pod, systemNamespaces)
 		kept.Obstacle = known.Obstacle(&pod)
-		return item{pod: kept}, true
+		if pasted {
+			use(kept, "Pod", pod.Name)
+		}
+		list.Running = append(list.Running, shared.share(kept))
+		return nil
 	})
 	if err != nil {
-		return nil, nil, fmt.Errorf("listing pods: %w", err)
+		return PodList{}, fmt.Errorf("listing pods: %w", err)
 	}
-	pods, finished := make([]*holders.Pod, 0, len(items)), map[string]time.Time{}
-	for _, item := range items {
-		switch {
-		case item.err != nil:
-			return nil, nil, fmt.Errorf("decoding a pod: %w", item.err)
-		case item.pod == nil:
-			finished[item.uid] = item.ended
-		default:
-			pods = append(pods, item.pod)
+	return list, nil
+}
+
+// sharer keeps one copy of what many pods have in common.
+type sharer struct {
+	texts map[string]string
+	// last is the pod before. A list is sorted by name, so a workload's pods come together.
+	last *holders.Pod
+}
+
+func (s *sharer) share(pod *holders.Pod) *holders.Pod {
+	for _, text := range []*string{&pod.Namespace, &pod.Node, &pod.Workload, &pod.Account} {
+		if known, ok := s.texts[*text]; ok {
+			*text = known
+		} else {
+			s.texts[*text] = *text
 		}
 	}
-	return pods, finished, nil
+	if slices.Equal(pod.Tokens, s.last.Tokens) {
+		pod.Tokens = s.last.Tokens
+	}
+	if slices.Equal(pod.Uses, s.last.Uses) {
+		pod.Uses = s.last.Uses
+	}
+	s.last = pod
+	return pod
 }
 
 // ended returns when a pod's last container ended, or zero.

@@ -49,20 +49,19 @@ func TestPodsGoOnAfterAnExpiry(t *testing.T) {
 		var asked []string
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			answer := answers[len(asked)]
-			asked = append(asked, r.URL.Query().Get("continue")+":"+r.Header.Get("Accept-Encoding"))
+			asked = append(asked, r.URL.Query().Get("continue"))
 			w.Header().Set("Content-Type", mediaType)
 			if status, ok := answer.(*metav1.Status); ok {
 				w.WriteHeader(int(status.Code))
 			}
 			_, _ = w.Write(encode(t, mediaType, answer))
 		}))
-		pods, _, err := Pods(t.Context(), kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), &kube.Inventory{}, nil)
+		pods, err := Pods(t.Context(), kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), &kube.Inventory{}, nil)
 		server.Close()
-		if err != nil || len(pods) != 2 || pods[0].Name != "a" || pods[1].Name != "b" {
+		if err != nil || len(pods.Running) != 2 || pods.Running[0].Name != "a" || pods.Running[1].Name != "b" {
 			t.Errorf("%s: got %v, %v", mediaType, pods, err)
 		}
-		// A hundred bytes in a whole round trip make a slow link.
-		if got, want := strings.Join(asked, " "), ":identity x:gzip y:gzip y:gzip"; got != want {
+		if got, want := strings.Join(asked, " "), " x y y"; got != want {
 			t.Errorf("%s: asked for %s, want %s", mediaType, got, want)
 		}
 	}
@@ -73,25 +72,11 @@ func TestPodsRefuseOtherAnswers(t *testing.T) {
 	whole := encode(t, runtime.ContentTypeProtobuf, podPage("", "a", "b"))
 	for _, body := range []string{"", "{}", "<html>log in</html>", "k8s\x00", string(whole[:len(whole)/2])} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, body) }))
-		if pods, _, err := Pods(t.Context(), kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), &kube.Inventory{}, nil); err == nil {
+		if pods, err := Pods(t.Context(), kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), &kube.Inventory{}, nil); err == nil {
 			t.Errorf("%q: got %v", body, pods)
 		}
 		server.Close()
 	}
-}
-
-// splitList agrees with the generated decoder on whatever that accepts.
-func FuzzSplitList(f *testing.F) {
-	seed, _ := podPage("next", "a", "b").Marshal()
-	f.Add(seed)
-	f.Fuzz(func(t *testing.T, list []byte) {
-		envelope, _ := (&runtime.Unknown{Raw: list}).Marshal()
-		page, err := splitList(envelope)
-		var want corev1.PodList
-		if err == nil && want.Unmarshal(list) == nil && (len(page.Items) != len(want.Items) || page.Continue != want.Continue) {
-			t.Errorf("got %d items and %q, want %d and %q", len(page.Items), page.Continue, len(want.Items), want.Continue)
-		}
-	})
 }
 
 func TestBorn(t *testing.T) {
