@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"reflect"
@@ -15,6 +16,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"sigs.k8s.io/yaml"
 
+	"issuer-migrate/internal/testcluster"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -131,5 +133,21 @@ func TestAnUnreadableConfigurationIsNotQuoted(t *testing.T) {
 	_, err := parseKeyConfig(issuer.Group{Name: "cp"}, "? [secret]\n: x\n")
 	if err == nil || strings.Contains(err.Error(), "secret") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAKeyHasTheKidThatARealAPIServerGivesIt(t *testing.T) {
+	data, err := testcluster.Start(t).Client.Discovery().RESTClient().Get().AbsPath("/openid/v1/jwks").DoRaw(t.Context())
+	var set jose.JSONWebKeySet
+	if err := errors.Join(err, json.Unmarshal(data, &set)); err != nil {
+		t.Fatal(err)
+	}
+	der, err := x509.MarshalPKIXPublicKey(set.Keys[0].Key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// kOps labels a PKIX key like this.
+	if got := keyIDs(string(pem.EncodeToMemory(&pem.Block{Type: "RSA PUBLIC KEY", Bytes: der}))); len(got) != 1 || got[0] != set.Keys[0].KeyID {
+		t.Errorf("got %v, want %s", got, set.Keys[0].KeyID)
 	}
 }

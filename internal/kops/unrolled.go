@@ -2,6 +2,12 @@ package kops
 
 import (
 	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
 	"slices"
 
 	"issuer-migrate/pkg/issuer"
@@ -39,4 +45,34 @@ func (l Listing) Unrolled(cluster issuer.Cluster, servers []issuer.Server, appli
 	}
 	slices.SortFunc(unrolled, func(a, b Unrolled) int { return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Name, b.Name)) })
 	return unrolled
+}
+
+// BootDigest sums up what a new API server gets, but for the fields of a
+// migration: the applied spec, and each group's spec and nodeup configuration.
+// While it is as it was when no instance needed an update, any that needs one
+// does so because of the migration, or because a person or add-on marked its Node.
+func (k *CLI) BootDigest(ctx context.Context, spec Spec) (string, error) {
+	files, values := []string{completedSpec}, []any{}
+	for _, g := range spec.Cluster.Groups {
+		if g.APIServer {
+			files, values = append(files, nodeupConfig(g)), append(values, spec.Manifest.GroupSpec(g.Name))
+		}
+	}
+	read := stateStore(ctx, spec.Cluster)
+	for _, name := range files {
+		text, err := read(name)
+		if errors.Is(err, fs.ErrNotExist) && name != completedSpec {
+			continue // no update has made this group yet
+		} else if err != nil {
+			return "", err
+		}
+		cluster, rest, err := splitValues(text)
+		if err != nil {
+			return "", fmt.Errorf("reading %s in kOps' state store: %w", name, err)
+		}
+		values = append(values, cluster.BesidesFields(), rest)
+	}
+	sum := sha256.New()
+	err := json.NewEncoder(sum).Encode(values)
+	return fmt.Sprintf("%x", sum.Sum(nil)[:12]), err
 }
