@@ -4,7 +4,8 @@
 #
 #   propose.sh FILE >proposal.md
 #
-# After the switch it first evicts the pods that hold an old token; REFRESH_FLAGS narrow that.
+# After the switch it first evicts the pods that won't get a new token by themselves.
+# REFRESH_FLAGS, such as --exclude, narrow that.
 # PUBLISH_FLAGS, such as --create-bucket, are those that `publish` will get after the review.
 # It exits 0 without an edit while there is nothing to do but wait.
 # shellcheck disable=SC2086 # the variables hold several flags
@@ -24,7 +25,7 @@ trust) stage=switch ;;
 switch)
   stage=drop
   # A pod that can't be evicted may be waived, so the gate decides.
-  issuer-migrate refresh --yes ${REFRESH_FLAGS:-} >&2 || refreshed=$?
+  issuer-migrate refresh --yes --needed ${REFRESH_FLAGS:-} >&2 || refreshed=$?
   ;;
 *)
   echo "The cluster is at $now: there is nothing to propose." >&2

@@ -4,6 +4,8 @@
 #
 #   publish-reviewed.sh BASE FILE
 #
+# Take BASE from `kops get cluster -o yaml`, not from Git. It is then still the stage before, however
+# many commits it takes to get a failed run through.
 # shellcheck disable=SC2086 # PUBLISH_FLAGS holds several flags
 set -euo pipefail
 : "${2:?usage: publish-reviewed.sh BASE FILE}"
