@@ -91,9 +91,8 @@ func TestRead(t *testing.T) {
 			[]string{line(5, ci, "a", "", `"authentication.k8s.io/legacy-token":"`+ci+`"`)},
 			[]Use{{Agent: "a", Legacy: true, First: at(5), Last: at(5), Requests: 1}},
 		},
-		"a token as user agent":   {[]string{line(5, ci, "eyJa.eyJb.c", "", "")}, []Use{{Agent: "[token]", First: at(5), Last: at(5), Requests: 1}}},
-		"controller manager":      {[]string{line(5, "system:serviceaccount:kube-system:job-controller", "kube-controller-manager/v1.34.3", withID, "")}, nil},
-		"last line still written": {[]string{line(5, "admin", "a", "", "") + line(6, ci, "a", withID, "")[:300]}, nil},
+		"a token as user agent": {[]string{line(5, ci, "eyJa.eyJb.c", "", "")}, []Use{{Agent: "[token]", First: at(5), Last: at(5), Requests: 1}}},
+		"controller manager":    {[]string{line(5, "system:serviceaccount:kube-system:job-controller", "kube-controller-manager/v1.34.3", withID, "")}, nil},
 	} {
 		log, err := read(t.Context(), files(t, test.logs...)...)
 		for i := range test.want {

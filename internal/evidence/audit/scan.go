@@ -13,16 +13,21 @@ import (
 const (
 	// maxLine leaves room for an event that carries a large list as its response.
 	maxLine = 64 << 20
-	// maxNesting bounds how often JSON may be wrapped in JSON.
-	maxNesting = 8
+	// A file is given up after this many lines or bytes in a row without an event.
+	maxIdleLines = 100_000
+	maxIdleBytes = 2 * maxLine
 )
 
-var errNoEvents = errors.New("it has no audit events. They must be JSON in UTF-8, as the API server writes them, alone or inside a shipper's record")
+var errNoEvents = errors.New("it has no audit events. They must be JSON, as the API server writes them, alone or inside a shipper's record")
 
 // cursor is how far a file has been read, and what was found up to there.
 type cursor struct {
 	offset                          int64
 	lines, events, damaged, firstAt int
+	// idleLines and idleBytes have been read since the last event.
+	idleLines, idleBytes int
+	// unfinished is true if the last scan stopped before a line without its end.
+	unfinished bool
 }
 
 // problem says why what was read is not complete.
@@ -39,6 +44,7 @@ func (c *cursor) problem() error {
 // scan reads lines from the cursor on, and moves it past each that it has taken.
 // A last line without its end that doesn't parse is still being written, and is left for the next time.
 func (c *cursor) scan(ctx context.Context, r io.Reader, take func(*event) error) error {
+	c.unfinished = false
 	lines := bufio.NewScanner(r)
 	lines.Buffer(make([]byte, 256<<10), maxLine)
 	lines.Split(func(data []byte, atEnd bool) (int, []byte, error) {
@@ -54,14 +60,15 @@ func (c *cursor) scan(ctx context.Context, r io.Reader, take func(*event) error)
 		}
 		raw := lines.Bytes()
 		ended := raw[len(raw)-1] == '\n'
+		events, ok := []*event(nil), true
 		if line := bytes.TrimSpace(raw); len(line) > 0 {
-			events, ok := eventsIn(line, ended)
-			if !ok && !ended {
-				break
-			}
-			if err := c.count(events, ok, take); err != nil {
-				return err
-			}
+			events, ok = eventsIn(line, ended)
+		}
+		if c.unfinished = !ok && !ended; c.unfinished {
+			break
+		}
+		if err := c.count(events, ok, len(raw), take); err != nil {
+			return err
 		}
 		c.lines++
 		c.offset += int64(len(raw))
@@ -72,7 +79,12 @@ func (c *cursor) scan(ctx context.Context, r io.Reader, take func(*event) error)
 	return lines.Err()
 }
 
-func (c *cursor) count(events []*event, understood bool, take func(*event) error) error {
+func (c *cursor) count(events []*event, understood bool, size int, take func(*event) error) error {
+	if len(events) > 0 {
+		c.idleLines, c.idleBytes = 0, 0
+	} else if c.idleLines, c.idleBytes = c.idleLines+1, c.idleBytes+size; c.idleLines > maxIdleLines || c.idleBytes > maxIdleBytes {
+		return fmt.Errorf("it has %d lines or %d MiB in a row without an audit event. Check that this is the right file", maxIdleLines, maxIdleBytes>>20)
+	}
 	if !understood {
 		if c.damaged++; c.damaged == 1 {
 			c.firstAt = c.lines + 1
@@ -99,72 +111,16 @@ func (c *cursor) scanDocuments(ctx context.Context, r io.Reader, take func(*even
 			return nil
 		case err != nil && limited.N == 0:
 			return fmt.Errorf("it has a JSON document of over %d MiB: put each event on a line of its own, as `jq -c '.events[]'` does", maxLine>>20)
+		case errors.Is(err, errBomb):
+			return errBomb
 		case err != nil:
 			return fmt.Errorf("it is not valid JSON after byte %d", documents.InputOffset())
 		}
-		events, ok := unwrap(document, 0)
-		if err := c.count(events, ok && len(events) > 0, take); err != nil {
+		events, ok := eventsOf(document)
+		if err := c.count(events, ok, len(document), take); err != nil {
 			return err
 		}
 		c.lines += bytes.Count(document, []byte("\n")) + 1
 	}
 	return ctx.Err()
-}
-
-// eventsIn returns the events of a line, and whether all of it was understood.
-func eventsIn(line []byte, ended bool) ([]*event, bool) {
-	if e, ok := skim(line); ok && ended {
-		return []*event{e}, true
-	}
-	if bytes.HasPrefix(line, eventStart) {
-		e, ok := parseEvent(line)
-		if !ok {
-			return nil, false
-		}
-		return []*event{e}, true
-	}
-	events, ok := unwrap(withoutPrefix(line), 0)
-	return events, ok && len(events) > 0
-}
-
-// withoutPrefix cuts what shippers and container runtimes put in front, such as a time stamp.
-// A prefix with a quote in it is the rest of a line that was torn.
-func withoutPrefix(line []byte) []byte {
-	start := bytes.IndexByte(line, '{')
-	if start < 0 || bytes.ContainsRune(line[:start], '"') || jsontext.Value(line).IsValid(lenient) {
-		return line
-	}
-	return line[start:]
-}
-
-var idKey = []byte("auditID")
-
-// unwrap finds the events in a JSON value: itself, its members, or the JSON in a string.
-// It reports false if something in it has an audit id and is no event.
-func unwrap(value []byte, depth int) (events []*event, understood bool) {
-	if !bytes.Contains(value, idKey) {
-		return nil, true
-	}
-	if depth > maxNesting || !jsontext.Value(value).IsValid(lenient) {
-		return nil, false
-	}
-	if e, ok := parseEvent(value); ok {
-		return []*event{e}, true
-	}
-	members := jsontext.NewDecoder(bytes.NewBuffer(value), lenient)
-	opening, _ := members.ReadToken() // the value is valid
-	if opening.Kind() == '"' {
-		return unwrap(withoutPrefix(bytes.TrimSpace([]byte(opening.String()))), depth+1)
-	}
-	understood = true
-	for members.PeekKind() != '}' && members.PeekKind() != ']' {
-		// The key auditID itself gets here only in what is no event, and is not valid JSON.
-		member, err := members.ReadValue()
-		if err != nil {
-			return events, false
-		}
-		found, ok := unwrap(member, depth+1)
-		events, understood = append(events, found...), understood && ok
-	}
-	return events, understood
 }

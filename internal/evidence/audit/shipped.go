@@ -12,7 +12,20 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
+
+const (
+	// Audit logs shrink 10 to 50 times. A gzip file may grow by maxUnzipped, after its first unzippedSlack bytes.
+	maxUnzipped   = 200
+	unzippedSlack = 16 << 20
+	// maxRefused is how many files of a folder may be refused before the rest is left unread.
+	maxRefused = 5
+)
+
+var errBomb = fmt.Errorf("it unzips to over %d times its size, which no audit log does. If it is one, unzip it first", maxUnzipped)
 
 // shippedFile is what is remembered of a file or a pipe of the user's.
 type shippedFile struct {
@@ -53,11 +66,14 @@ func (r *Reader) readPath(ctx context.Context, path string) error {
 			return err
 		}
 		if !info.Mode().IsRegular() {
-			return fmt.Errorf("%s is not a plain file: pass it by itself", name)
+			return fmt.Errorf("%q is not a plain file: pass it by itself", name)
 		}
 		file := r.readFile(ctx, full, info)
-		if events += file.events; file.err != nil && len(errs) < 3 {
-			errs = append(errs, fmt.Errorf("%s: %w", name, file.err))
+		if events += file.events; file.err != nil {
+			errs = append(errs, fmt.Errorf("%q: %w", name, file.err))
+		}
+		if len(errs) == maxRefused {
+			return errors.New("the rest of the folder was not read")
 		}
 		return ctx.Err()
 	})
@@ -93,6 +109,10 @@ func (r *Reader) readFile(ctx context.Context, path string, info fs.FileInfo) *s
 	if f.err == nil {
 		f.err = f.problem()
 	}
+	// Nothing tells a line that is being written from one that was cut off.
+	if f.err == nil && f.unfinished {
+		f.err = fmt.Errorf("it ends in the middle of line %d, or that line is not an audit event. If it was copied while being written, remove the line", f.lines+1)
+	}
 	return f
 }
 
@@ -114,22 +134,48 @@ func (f *shippedFile) read(ctx context.Context, path string, take func(*event) e
 	}
 	f.cursor, f.head = cursor{}, string(head)
 	if isGzip(head) {
-		unzipped, err := gzip.NewReader(text)
+		zipped := &countingReader{Reader: text}
+		unzipped, err := gzip.NewReader(zipped)
 		if err != nil {
 			return err
 		}
-		f.head, text = "", bufio.NewReader(unzipped)
-		head, _ = text.Peek(headSize)
+		f.head, text = "", bufio.NewReader(&boundedReader{countingReader{Reader: unzipped}, zipped})
 	}
-	const mark = "\ufeff"
-	line, _, _ := bytes.Cut(bytes.TrimSpace(bytes.TrimPrefix(head, []byte(mark))), []byte("\n"))
+	// The decoder changes a text only if that has a byte order mark. Offsets are then not the file's.
+	text = bufio.NewReader(transform.NewReader(text, unicode.BOMOverride(transform.Nop)))
+	if head, _ = text.Peek(headSize); string(head) != f.head {
+		f.head = ""
+	}
+	line, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
 	if line = bytes.TrimSpace(line); string(line) != "{" && string(line) != "[" {
 		return f.scan(ctx, text, take)
 	}
-	if f.head = ""; bytes.HasPrefix(head, []byte(mark)) {
-		_, _ = text.Discard(len(mark)) // it was peeked
-	}
+	f.head = ""
 	return f.scanDocuments(ctx, text, take)
+}
+
+type countingReader struct {
+	io.Reader
+	count int64
+}
+
+func (r *countingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.count += int64(n)
+	return n, err
+}
+
+// boundedReader reads what is unzipped from zipped, and fails once that is out of all proportion.
+type boundedReader struct {
+	unzipped countingReader
+	zipped   *countingReader
+}
+
+func (r *boundedReader) Read(p []byte) (int, error) {
+	if r.unzipped.count > unzippedSlack+maxUnzipped*r.zipped.count {
+		return 0, errBomb
+	}
+	return r.unzipped.Read(p)
 }
 
 func isGzip(head []byte) bool {
