@@ -47,9 +47,3 @@ func (d *document) checkAliases(e *expansion) error {
 	}
 	return nil
 }
-
-// safeToDecode reports whether the content of a file asset is YAML within the limits.
-func safeToDecode(content string) bool {
-	doc := document{file: &file{text: content}, text: content}
-	return doc.parse() == nil && doc.root != nil && doc.checkAliases(&expansion{}) == nil
-}

@@ -106,10 +106,13 @@ var plannedFrom = []string{
 // checkRendered finds the placeholders that are valid YAML.
 func (d *document) checkRendered(object *yaml.Node) error {
 	// To YAML, ytt's directives are comments, and the values that they stand for are null.
-	for at, line := range textline.All(d.text) {
-		if yttDirective.MatchString(line) {
-			return d.templateError(at)
+	if !d.noDirectives {
+		for at, line := range textline.All(d.text) {
+			if strings.Contains(line, "#@") && yttDirective.MatchString(line) {
+				return d.templateError(at)
+			}
 		}
+		d.noDirectives = true
 	}
 	for _, path := range plannedFrom {
 		n := object

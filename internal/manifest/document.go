@@ -29,9 +29,12 @@ type document struct {
 	value any        // nil until decoded
 	// repeats are the keys that are written twice.
 	repeats []repeat
+	// noDirectives is true once the text has been searched for ytt's, in vain.
+	noDirectives bool
 }
 
 // documents cuts the file at its document markers, and JSON between its values.
+// It stops once there are more than maxDocuments.
 func (f *file) documents() []*document {
 	var docs []*document
 	start, content := 0, false
@@ -44,7 +47,9 @@ func (f *file) documents() []*document {
 	for at, line := range textline.All(f.text) {
 		line = strings.TrimPrefix(line, bom)
 		if rest, ok := cutMarker(line); ok {
-			flush(at)
+			if flush(at); len(docs) > maxDocuments {
+				return docs
+			}
 			start, content = textline.Next(f.text, at), !textline.IsBlank(rest) && !textline.IsComment(rest)
 			if content {
 				start = at
@@ -71,7 +76,7 @@ func (f *file) values(start int, text string) []*document {
 	for stream := json.NewDecoder(strings.NewReader(text)); ; {
 		var value json.RawMessage
 		err := stream.Decode(&value)
-		if errors.Is(err, io.EOF) {
+		if errors.Is(err, io.EOF) || len(docs) > maxDocuments {
 			return docs
 		}
 		if err != nil {

@@ -2,7 +2,10 @@ package manifest
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -80,5 +83,12 @@ func (f *file) place(offset int) string {
 }
 
 func (f *file) errorAt(offset int, format string, args ...any) error {
-	return fmt.Errorf("%s: %s", f.place(offset), fmt.Sprintf(format, args...))
+	return errors.New(printable(f.place(offset) + ": " + fmt.Sprintf(format, args...)))
+}
+
+var unprintable = regexp.MustCompile(`[\pC\p{Zl}\p{Zp}]`)
+
+// printable escapes what could steer a terminal or start a line. Keys, and the parsers' messages, can have any character.
+func printable(text string) string {
+	return unprintable.ReplaceAllStringFunc(text, func(r string) string { return strings.Trim(strconv.Quote(r), `"`) })
 }

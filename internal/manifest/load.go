@@ -12,9 +12,6 @@ import (
 	"strings"
 )
 
-// maxInput limits all input together. The largest real manifests are a hundredth of it.
-const maxInput = 16 << 20
-
 // Stdin is the Name of the Source that Load makes of "-".
 const Stdin = "stdin"
 
@@ -44,7 +41,7 @@ func Load(paths []string, stdin io.Reader) ([]Source, error) {
 			err = l.file(path, false)
 		}
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			return nil, fmt.Errorf("can't read %s: %w", pathErr.Path, pathErr.Err)
+			return nil, fmt.Errorf("can't read %s: %w", printable(pathErr.Path), pathErr.Err)
 		}
 		if err != nil {
 			return nil, err
@@ -58,6 +55,8 @@ type loader struct {
 	seen    []fs.FileInfo
 	room    int64
 	matches int // files of folders that hold a kOps object
+	// entries and searched count the names and the bytes that were looked at.
+	entries, searched int
 }
 
 func isFolder(path string) bool {
@@ -71,9 +70,13 @@ func (l *loader) folder(root string) error {
 	start := filepath.Clean(root) + string(filepath.Separator)
 	err := filepath.WalkDir(start, func(path string, entry fs.DirEntry, err error) error {
 		hidden := path != start && err == nil && strings.HasPrefix(entry.Name(), ".")
-		switch {
+		switch l.entries++; {
 		case err != nil:
 			return err
+		case l.entries > maxEntries || l.searched > maxSearched:
+			return fmt.Errorf("the folder %q has more than %d entries, or %d MiB of YAML and JSON: name the manifests, or their own folder, with -f", root, maxEntries, maxSearched>>20)
+		case len(l.sources) > maxDocuments:
+			return fmt.Errorf("the folder %q has more than %d manifests. %s", root, maxDocuments, passLess)
 		case hidden && entry.IsDir():
 			return filepath.SkipDir
 		case hidden || !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
@@ -118,6 +121,7 @@ func (l *loader) add(name string, r io.Reader, onlyKops bool) error {
 	if err != nil {
 		return fmt.Errorf("can't read %s: %w", name, err)
 	}
+	l.searched += len(data)
 	// Without its zero bytes, UTF-16 matches too.
 	if onlyKops && !kopsVersion.MatchString(strings.ReplaceAll(string(data), "\x00", "")) {
 		return nil
@@ -127,8 +131,4 @@ func (l *loader) add(name string, r io.Reader, onlyKops bool) error {
 	}
 	l.sources = append(l.sources, Source{Name: name, Data: data})
 	return nil
-}
-
-func tooLarge(name string) error {
-	return fmt.Errorf("%s: the input is larger than %d MiB, which no kOps manifest is. Pass only the Cluster and its InstanceGroups", name, maxInput>>20)
 }

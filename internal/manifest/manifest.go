@@ -62,12 +62,18 @@ func Parse(sources []Source, clusterName string) (*Manifest, error) {
 	if spec, _ := chosen.fields["spec"].(map[string]any); len(spec) == 0 {
 		return nil, chosen.doc.errorAt(chosen.node("spec"), "the Cluster %q has no spec. Check that the file is complete, and its indentation", chosen.name())
 	}
+	if err := chosen.checkLists(); err != nil {
+		return nil, err
+	}
 	groups, err := byName(objects, "InstanceGroup", func(o object) bool {
 		owner := o.text("metadata", "labels", clusterLabel)
 		return owner == chosen.name() || owner == "" && len(clusters) == 1
 	})
 	if err != nil {
 		return nil, err
+	}
+	if len(groups) > maxGroups {
+		return nil, chosen.doc.errorAt(chosen.node(), "this Cluster has %d instance groups, and the limit is %d. Pass only those that run an API server", len(groups), maxGroups)
 	}
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
 		typed, err := decode[v1alpha2.InstanceGroup](groups[name])
@@ -111,7 +117,7 @@ func (m *Manifest) Generation() int64 {
 func readAll(sources []Source) ([]object, error) {
 	var (
 		objects []object
-		aliases expansion
+		used    budget
 		total   int
 	)
 	for _, source := range sources {
@@ -126,7 +132,7 @@ func readAll(sources []Source) ([]object, error) {
 			return nil, f.errorAt(fullBanner.FindStringIndex(f.text)[0], "this is the output of `kops get cluster --full`, which has every default filled in and must not be applied. Use `kops get cluster -o yaml`")
 		}
 		for _, doc := range f.documents() {
-			found, err := doc.objects(&aliases)
+			found, err := doc.objects(&used)
 			if err != nil {
 				return nil, err
 			}

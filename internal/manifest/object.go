@@ -23,11 +23,8 @@ type object struct {
 }
 
 // objects reads a document. Lists are what `kops get -o json` and kubectl print.
-func (d *document) objects(aliases *expansion) ([]object, error) {
-	if err := d.parse(); err != nil || d.root == nil {
-		return nil, err
-	}
-	if err := d.checkAliases(aliases); err != nil {
+func (d *document) objects(b *budget) ([]object, error) {
+	if err := d.parseWithin(b); err != nil || d.root == nil {
 		return nil, err
 	}
 	if err := d.checkKeys(d.root, nil); err != nil {
