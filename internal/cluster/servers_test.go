@@ -272,7 +272,7 @@ func TestServers(t *testing.T) {
 		live.CrossCheck(t.Context(), serversOf(t, live, 2))
 		to, err := live.Counters(t.Context(), servers)
 		noError(t, err)
-		if live.ErrorRate(from, to) != 0 || to[1].Attempts <= from[1].Attempts || to[1].Stale != 0 || time.Since(to[1].Started) > time.Hour {
+		if cluster.ErrorRate(from, to) != 0 || to[1].Attempts <= from[1].Attempts || to[1].Stale != 0 || time.Since(to[1].Started) > time.Hour {
 			t.Fatalf("from %+v to %+v", from, to)
 		}
 		outside := rest.AnonymousClientConfig(second.Config)
