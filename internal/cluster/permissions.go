@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,7 +21,7 @@ type Needs struct {
 	Record bool
 	// Probes is for probe pods in ProbeNamespace, which defaults to kube-system.
 	Probes bool
-	// Secrets is for searching Secrets and ConfigMaps for tokens.
+	// Secrets is for searching Secrets, ConfigMaps and workloads for tokens.
 	Secrets bool
 	// Evict is for replacing pods.
 	Evict          bool
@@ -29,6 +30,11 @@ type Needs struct {
 	// ProbeImage, which defaults as in [Probes]. SkipNodeProbe leaves out the node probe.
 	TryProbes, SkipNodeProbe bool
 	ProbeImage               string
+	// StartProbes goes further than TryProbes, and runs the node probe on every node.
+	// ProbeParallel and ProbeTimeout default as in [Probes].
+	StartProbes   bool
+	ProbeParallel int
+	ProbeTimeout  time.Duration
 }
 
 // permission is one verb on a resource, written as RESOURCE[.GROUP][/SUBRESOURCE], or on a path.
@@ -65,7 +71,8 @@ func (n Needs) permissions() []permission {
 		add("get", cmp.Or(n.ProbeNamespace, system), "", "pods/log")
 	}
 	if n.Secrets {
-		add("list", "", "", "secrets", "configmaps")
+		add("list", "", "", "deployments.apps", "statefulsets.apps", "replicasets.apps", "controllerrevisions.apps", "jobs.batch", "cronjobs.batch",
+			"replicationcontrollers", "podtemplates", "customresourcedefinitions.apiextensions.k8s.io", "secrets", "configmaps")
 	}
 	if n.Evict {
 		add("create", "", "", "pods/eviction")

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"issuer-migrate/internal/check"
@@ -21,7 +23,9 @@ import (
 
 // DefaultProbeImage is the image of probe pods unless another is given. It is the
 // Kubernetes project's copy of busybox, from the registry that every kOps node pulls from.
-const DefaultProbeImage = "registry.k8s.io/e2e-test-images/busybox:1.37.0-1"
+// The digest is that of its promotion, in registry.k8s.io/images/k8s-staging-e2e-test-images/images.yaml
+// of github.com/kubernetes/k8s.io. It covers all architectures.
+const DefaultProbeImage = "registry.k8s.io/e2e-test-images/busybox:1.37.0-1@sha256:0ffbe172f8d245c83f285c6992b452c53d085661e03ddfd3b484332026e6c8bb"
 
 // Probes says how probe pods are run. Zero values get defaults.
 type Probes struct {
@@ -110,7 +114,8 @@ func (c *Cluster) probeNodes(ctx context.Context, p Probes, q holders.Question) 
 }
 
 // Sandboxes starts a pod on the pod network of every node, which proves that the
-// CNI plugin there authenticates. The id of its checks is nodes.sandbox.
+// CNI plugin there authenticates. The id of its checks is nodes.sandbox. A control plane
+// that isolateMasters keeps off the pod network is left out.
 //
 // It judges the nodes that exist both when it starts and when it ends, and gives
 // those that are booting or leaving the probe's timeout to come up or go. So it
@@ -121,6 +126,8 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 	if err != nil {
 		return issuer.Checks{kube.Unknown(check.NodesSandbox, what, err)}
 	}
+	isolated := c.isolatedNodes(ctx)
+	before = slices.DeleteFunc(before, func(node *holders.Node) bool { return slices.Contains(isolated, node.Name) })
 	fit, runner := fitNodes(before, probe.Sandbox), c.probeRunner(c.withProbeImage(ctx, p), "sandbox probes")
 	c.say("starting a short-lived pod in %s on %s", runner.Namespace, english.Plural(len(fit), "node"))
 	results := runner.Sandboxes(ctx, fit)
@@ -147,7 +154,24 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 			checks = append(checks, sandboxFinding(node.Name, err, now))
 		}
 	}
-	return orPass(check.NodesSandbox, checks, fmt.Sprintf("a new pod starts on every node (%d)", len(after)))
+	message := fmt.Sprintf("a new pod starts on every node (%d)", len(after))
+	if len(isolated) > 0 {
+		message += ", leaving out the isolated control plane"
+	}
+	return orPass(check.NodesSandbox, checks, message)
+}
+
+// isolatedNodes returns the nodes of API servers that have isolateMasters. It shows in that
+// their kubelets serve no logs, which kOps otherwise turns on. A node that can't be asked is not isolated.
+func (c *Cluster) isolatedNodes(ctx context.Context) []string {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	pods := c.client.CoreV1().Pods(metav1.NamespaceSystem)
+	nodes, _ := kube.Collect(ctx, pods.List, metav1.ListOptions{LabelSelector: "k8s-app=kube-apiserver"}, func(pod *corev1.Pod) (string, bool) {
+		_, err := pods.GetLogs(pod.Name, &corev1.PodLogOptions{Container: pod.Spec.Containers[0].Name, LimitBytes: new(int64(1))}).DoRaw(ctx)
+		return pod.Spec.NodeName, apierrors.IsMethodNotSupported(err)
+	})
+	return nodes
 }
 
 func sandboxFinding(node string, err error, now time.Time) issuer.Check {
@@ -159,8 +183,7 @@ func sandboxFinding(node string, err error, now time.Time) issuer.Check {
 		finding.Until = now.Add(holders.NodeRecheck)
 	case errors.Is(err, probe.ErrFull):
 		// It starts no pod whatever the issuer, and holders.nodes answers for the token on its host.
-		finding = issuer.Found(check.NodesSandbox, issuer.Warn, "no new pod was tried on node %s: %v", node, err).
-			WithRemedy("To have it tried, run `kubectl cordon %s`, which doesn't keep the probe out, and move one pod off it.", node)
+		finding = issuer.Found(check.NodesSandbox, issuer.Warn, "no new pod was tried on node %s: %v", node, err)
 	case errors.Is(err, probe.ErrNoNetwork):
 		finding = issuer.Found(check.NodesSandbox, issuer.Fail, "on node %s %v", node, err).
 			WithRemedy("If the plugin is Unauthorized, its token in %s is refused: delete the CNI's pod on that node, which writes a new one.", probe.CNIFolder)

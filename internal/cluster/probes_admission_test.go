@@ -203,7 +203,7 @@ func (s site) testProbeImage(t *testing.T) {
 			},
 		},
 	}, metav1.CreateOptions{}))
-	const mirrored = "mirror.example.com/e2e-test-images-busybox:1.37.0-1"
+	const mirrored = "mirror.example.com/e2e-test-images-busybox:1.37.0-1@sha256:0ffbe172f8d245c83f285c6992b452c53d085661e03ddfd3b484332026e6c8bb"
 	wantAdmission(t, s.dryRun(t, Needs{}), "warn: "+mirrored)
 	for given, want := range map[string]string{"": mirrored, DefaultProbeImage: DefaultProbeImage} {
 		var got string

@@ -123,7 +123,9 @@ func (c *Cluster) Counters(ctx context.Context, servers []issuer.Server) ([]issu
 		if r.err = server.err; r.err == nil {
 			ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 			defer cancel()
-			r.Counters, r.err = server.link.Counters(ctx)
+			if r.Counters, r.err = server.link.Counters(ctx); kube.Interrupted(r.err) {
+				r.Counters, r.err = server.link.Counters(ctx)
+			}
 		}
 		r.Server, r.Node = server.ID, server.Node
 		return r

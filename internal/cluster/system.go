@@ -184,6 +184,12 @@ func (v *systemView) restarts() (findings issuer.Checks) {
 		case rejected:
 			finding.Message += ", having logged that its token was rejected, but has stayed up since"
 			finding.Result = issuer.Warn
+		case p.hasNoLogs() && v.now.Sub(last) < logQuiet:
+			finding.Message += ", and its kubelet serves no logs"
+			finding.Result, finding.Until, finding.Remedy = issuer.Waiting, last.Add(logQuiet), "Wait to see whether it stays up."
+		case p.hasNoLogs():
+			finding.Message += ", but has stayed up since"
+			finding.Result, finding.Remedy = issuer.Warn, ""
 		case !read && v.now.Sub(last) < logWindow:
 			finding.Message += ", and its earlier log was not read"
 			finding.Result = issuer.Unknown

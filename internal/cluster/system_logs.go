@@ -102,6 +102,14 @@ func isPodGone(err error) bool {
 }
 
 func (c *Cluster) readLog(ctx context.Context, pod *corev1.Pod, options corev1.PodLogOptions) containerLog {
+	log := c.readLogOnce(ctx, pod, options)
+	if kube.Interrupted(log.err) {
+		return c.readLogOnce(ctx, pod, options)
+	}
+	return log
+}
+
+func (c *Cluster) readLogOnce(ctx context.Context, pod *corev1.Pod, options corev1.PodLogOptions) containerLog {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	options.Timestamps, options.TailLines, options.LimitBytes = true, new(int64(logMaxLines)), new(int64(logMaxBytes))
@@ -133,6 +141,11 @@ func (p *systemPod) exitLog() (read, rejected bool) {
 	return read, rejected
 }
 
+// hasNoLogs reports whether the pod's kubelet serves no logs at all, as on the control plane with isolateMasters.
+func (p *systemPod) hasNoLogs() bool {
+	return slices.ContainsFunc(p.logs, func(log containerLog) bool { return apierrors.IsMethodNotSupported(log.err) })
+}
+
 // minutes returns the length of a stretch of log, long enough to divide by.
 func (v *systemView) minutes(from time.Time) float64 {
 	return max(v.now.Sub(from), 10*time.Second).Minutes()
@@ -160,8 +173,12 @@ func (v *systemView) rejectionRates() map[string]float64 {
 func (v *systemView) logChecks() issuer.Checks {
 	var findings issuer.Checks
 	_, total := v.sampleForLogs()
-	read := 0
+	read, closed := 0, 0
 	for _, p := range v.pods {
+		if p.hasNoLogs() {
+			closed++
+			continue
+		}
 		if slices.ContainsFunc(p.logs, func(log containerLog) bool { return log.err == nil }) {
 			read++
 		}
@@ -170,6 +187,10 @@ func (v *systemView) logChecks() issuer.Checks {
 				findings = append(findings, check)
 			}
 		}
+	}
+	if closed > 0 {
+		findings = append(findings, issuer.Found(check.SystemLogs, issuer.Warn,
+			"the logs of %s were not read, as their kubelets serve none (isolateMasters or enableDebuggingHandlers)", english.Plural(closed, "system pod")))
 	}
 	return orPass(check.SystemLogs, findings, fmt.Sprintf("no more rejections than before in the logs of %d of %s", read, english.Plural(total, "system pod")))
 }

@@ -32,8 +32,10 @@ const (
 // A request that runs out of time returns the last 429, so that it is not
 // mistaken for one that got no answer. Evictions are left to their caller, as
 // 429 is also how a disruption budget says no.
+//
+// A request that was [Interrupted] is sent again too.
 func RetryThrottled(next http.RoundTripper) http.RoundTripper {
-	return throttledTransport{next}
+	return throttledTransport{resendTransport{next}}
 }
 
 type throttledTransport struct {
@@ -46,8 +48,7 @@ func (t throttledTransport) WrappedRoundTripper() http.RoundTripper {
 }
 
 func (t throttledTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	hasBody := request.Body != nil && request.Body != http.NoBody
-	if (hasBody && request.GetBody == nil) || (request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/eviction")) {
+	if !canResend(request) || (request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/eviction")) {
 		return t.next.RoundTrip(request)
 	}
 	ctx := request.Context()
@@ -72,11 +73,8 @@ func (t throttledTransport) RoundTrip(request *http.Request) (*http.Response, er
 		if err := sleep.For(ctx, pause); err != nil {
 			return nil, err
 		}
-		request = request.Clone(ctx)
-		if hasBody {
-			if request.Body, err = request.GetBody(); err != nil {
-				return nil, err
-			}
+		if request, err = rewound(request); err != nil {
+			return nil, err
 		}
 	}
 }

@@ -24,6 +24,8 @@ import (
 type Kubelet struct {
 	// LogReads and Forwards count the requests served.
 	LogReads, Forwards atomic.Int64
+	// NoDebugging has it refuse both, as a kubelet does with enableDebuggingHandlers: false.
+	NoDebugging atomic.Bool
 
 	server  *httptest.Server
 	address string
@@ -45,9 +47,16 @@ func (c *Cluster) StartKubelet(t testing.TB, nodeName string) *Kubelet {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/containerLogs/{namespace}/{pod}/{container}", k.serveLog)
 	mux.HandleFunc("/portForward/", k.serveForward)
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if k.NoDebugging.Load() {
+			http.Error(w, "Debug endpoints are disabled.", http.StatusMethodNotAllowed)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
 	listener, err := net.Listen("tcp", net.JoinHostPort(k.address, "0"))
 	must(t, err)
-	k.server = &httptest.Server{Listener: listener, Config: &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}}
+	k.server = &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}}
 	k.server.StartTLS()
 	t.Cleanup(k.Stop)
 	node.Status.DaemonEndpoints.KubeletEndpoint.Port = int32(listener.Addr().(*net.TCPAddr).Port)

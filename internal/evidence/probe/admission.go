@@ -21,7 +21,11 @@ const quotaLag = 30 * time.Second
 
 // DryRun puts a probe for the node through admission, and starts nothing. It returns the API server's error as it is.
 func (r Runner) DryRun(ctx context.Context, kind Kind, node string) error {
-	pod := r.pod(kind, node, r.resources(ctx))
+	resources := r.resources(ctx)
+	pod := r.sandboxProbe(node, resources)
+	if kind == Node {
+		pod = r.nodeProbe(node, resources, PodsFolder, allPods)
+	}
 	pod.Name = newName(pod)
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -40,7 +44,8 @@ func (r Runner) create(ctx context.Context, pod *corev1.Pod, use *quotaUse) erro
 		createCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 		_, err := r.Client.CoreV1().Pods(r.Namespace).Create(createCtx, pod, metav1.CreateOptions{})
 		cancel()
-		if err == nil {
+		// The name is random, so a pod that has it comes from this request, sent twice.
+		if err == nil || apierrors.IsAlreadyExists(err) {
 			return nil
 		}
 		if !waitsForQuota(err) || !use.mayFree(min(quotaLag, r.Timeout)) {

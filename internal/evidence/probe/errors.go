@@ -6,15 +6,18 @@ import "errors"
 var (
 	// ErrNoNetwork marks the failure of a sandbox probe that the node's CNI caused.
 	ErrNoNetwork = errors.New("a new pod gets no network")
-	// ErrFull means that kubelet has no free pod slot, or too little CPU or memory for what a LimitRange demands.
+	// ErrFull means that kubelet has no free pod slot, or too little CPU or memory for what a
+	// LimitRange demands. For the node probe it also means that no pod there could run it.
 	ErrFull = errors.New("it has no room for another pod")
 	// ErrNotCreated means that the API server did not take the pod, which is no fault of the node.
 	ErrNotCreated = errors.New("the probe pod was refused")
 )
 
 var (
-	errVanished = Temporary(errors.New("the probe pod was deleted before it finished"))
-	errNodeGone = Temporary(errors.New("its Node was deleted"))
+	errElsewhere = errors.New("kubelet keeps its pods in another folder")
+	errTooLong   = errors.New("its kubelet serves no logs, and the probe's output doesn't fit into the pod's status")
+	errVanished  = Temporary(errors.New("the probe pod was deleted before it finished"))
+	errNodeGone  = Temporary(errors.New("its Node was deleted"))
 )
 
 type temporaryError struct{ error }

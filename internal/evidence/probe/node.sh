@@ -1,14 +1,16 @@
 # shellcheck shell=busybox
 # Prints the claims of the service-account tokens on a node, and nothing else
-# that is in their files. Arguments: kubelet's pods folder, the CNI
-# configuration folder, and the UID of this pod. For busybox.
+# that is in their files. For busybox. Arguments: kubelet's pods folder and the
+# CNI configuration folder, either of which may be empty; the UID of this pod; a
+# pattern for the UIDs of the pods to read; and a file for a packed copy of the output.
 #
 #   pod UID CLAIMS      a token in a projected volume of that pod
 #   host PATH CLAIMS    a token in a file of the CNI folder
+#   elsewhere           this is not kubelet's pods folder
 #   error TEXT          something could not be read
 #   end                 the last line
 export LC_ALL=C
-pods=$1 cni=$2 self=$3
+pods=$1 cni=$2 self=$3 uids=$4 copy=$5
 
 # One word of base64url to a line. A token falls apart at its dots, and no file
 # can forge the lines that start with @ or !.
@@ -33,9 +35,10 @@ walk() {
 	done
 }
 
-{
-	[ -d "$pods/$self" ] || echo "!kubelet keeps its pods in another folder"
-	for volume in "$pods"/*/volumes/kubernetes.io~projected/*; do
+read_pods() {
+	[ -d "$pods/$self" ] || echo "!!"
+	# shellcheck disable=SC2231 # uids is a pattern
+	for volume in "$pods"/$uids/volumes/kubernetes.io~projected/*; do
 		[ -d "$volume" ] || continue
 		uid=${volume#"$pods"/}
 		echo "@pod ${uid%%/*}"
@@ -45,7 +48,17 @@ walk() {
 			find "$volume/..data/" -type f -exec head -v -c 1048576 {} + && break
 		done | words
 	done
-	walk "$cni"
+}
+
+report() {
+	output=$(cat)
+	printf '%s\n' "$output"
+	{ printf '%s\n' "$output" | gzip -9 | base64 >"$copy"; } 2>/dev/null || :
+}
+
+{
+	[ -z "$pods" ] || read_pods
+	[ -z "$cni" ] || walk "$cni"
 	echo "!"
 } 2>/dev/null | awk '
 BEGIN {
@@ -70,6 +83,7 @@ function short(name) {
 }
 /^@/ { place = short(substr($0, 2)); next }
 /^!$/ { print "end"; next }
+/^!!$/ { print "elsewhere"; next }
 /^!/ { print "error", short(substr($0, 2)); next }
 # A word is printed only if all of it decodes to the claims of a service account.
 /^eyJ/ && length($0) < 65536 {
@@ -78,4 +92,4 @@ function short(name) {
 	if (index(claims, "\t") || claims !~ /[}]$/) { print "error cannot decode a token in", place; next }
 	gsub(/eyJ[A-Za-z0-9_-]+[.]eyJ[A-Za-z0-9_.-]+/, "", claims)
 	print place, claims
-}'
+}' | report

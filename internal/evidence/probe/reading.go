@@ -4,9 +4,11 @@
 package probe
 
 import (
+	"cmp"
 	_ "embed" // for the script
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -17,7 +19,7 @@ import (
 //go:embed node.sh
 var script string
 
-// The folders of a node that the node probe reads.
+// The folders of a node that the node probe reads. spec.kubelet.rootDir moves the first.
 const (
 	PodsFolder = "/var/lib/kubelet/pods"
 	CNIFolder  = "/etc/cni/net.d"
@@ -31,6 +33,20 @@ type Reading struct {
 	Copies []Copy
 	// Err says why the reading is incomplete. What it does have is true.
 	Err error
+}
+
+// merge adds another part of the same node.
+func (r *Reading) merge(part Reading) {
+	if r.Pods == nil {
+		r.Pods = map[string][]claims.Claims{}
+	}
+	maps.Copy(r.Pods, part.Pods)
+	for _, found := range part.Copies {
+		if !slices.Contains(r.Copies, found) {
+			r.Copies = append(r.Copies, found)
+		}
+	}
+	r.Err = cmp.Or(r.Err, part.Err)
 }
 
 // Copy is a token in a file on the host.
@@ -50,6 +66,8 @@ func parse(output string) Reading {
 		switch kind {
 		case "end":
 			ended = true
+		case "elsewhere":
+			return Reading{Err: errElsewhere}
 		case "error":
 			problems = append(problems, strings.Replace(claims.Redact(rest), " CNI", " "+CNIFolder, 1))
 		case "pod", "host":

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -43,32 +44,36 @@ type Runner struct {
 
 // Read runs the node probe on each of the nodes. The result has an entry for each.
 func (r Runner) Read(ctx context.Context, nodes []string) map[string]Reading {
-	return probeEach(ctx, r, Node, nodes, func(output string, err error) Reading {
-		if err != nil {
-			return Reading{Err: err}
-		}
-		return parse(output)
-	})
+	return probeEach(ctx, r, nodes, func(p pass, node string) Reading { return p.read(ctx, node) })
 }
 
 // Sandboxes runs the sandbox probe on each of the nodes. The result has an entry for each.
 func (r Runner) Sandboxes(ctx context.Context, nodes []string) map[string]error {
-	return probeEach(ctx, r, Sandbox, nodes, func(_ string, err error) error { return err })
+	return probeEach(ctx, r, nodes, func(p pass, node string) error {
+		_, err := p.run(ctx, p.sandboxProbe(node, p.requests))
+		return err
+	})
 }
 
-// probeEach makes one pass over the nodes, and keeps what summarize makes of each outcome.
-func probeEach[T any](ctx context.Context, r Runner, kind Kind, nodes []string, summarize func(output string, err error) T) map[string]T {
+// pass is what the probes of one pass over the nodes share.
+type pass struct {
+	Runner
+	requests corev1.ResourceRequirements
+	use      *quotaUse
+}
+
+func probeEach[T any](ctx context.Context, r Runner, nodes []string, probe func(pass, string) T) map[string]T {
 	if len(nodes) == 0 {
 		return nil
 	}
-	resources, use := r.resources(ctx), &quotaUse{changed: time.Now()}
+	p := pass{r, r.resources(ctx), &quotaUse{changed: time.Now()}}
 	results := make(map[string]T, len(nodes))
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(r.Parallel)
 	for _, node := range nodes {
 		group.Go(func() error {
-			result := summarize(r.run(ctx, r.pod(kind, node, resources), use))
+			result := probe(p, node)
 			mu.Lock()
 			defer mu.Unlock()
 			results[node] = result
@@ -82,10 +87,10 @@ func probeEach[T any](ctx context.Context, r Runner, kind Kind, nodes []string, 
 
 // run sees a probe through. It starts a second one if the first is deleted
 // under it, as a drain or another run's Sweep may do.
-func (r Runner) run(ctx context.Context, pod *corev1.Pod, use *quotaUse) (string, error) {
-	output, err := r.runOnce(ctx, pod, use)
+func (p pass) run(ctx context.Context, pod *corev1.Pod) (string, error) {
+	output, err := p.runOnce(ctx, pod, p.use)
 	if errors.Is(err, errVanished) {
-		return r.runOnce(ctx, pod, use)
+		return p.runOnce(ctx, pod, p.use)
 	}
 	return output, err
 }
@@ -102,11 +107,11 @@ func (r Runner) runOnce(ctx context.Context, pod *corev1.Pod, use *quotaUse) (st
 	}
 	use.add(1)
 	defer use.add(-1)
-	return r.await(ctx, pod)
+	return r.await(ctx, pod, containerName)
 }
 
-// await returns the probe's output, or why there is none by the deadline.
-func (r Runner) await(ctx context.Context, pod *corev1.Pod) (string, error) {
+// await returns the output of the pod's container, or why there is none by the deadline.
+func (r Runner) await(ctx context.Context, pod *corev1.Pod, container string) (string, error) {
 	deadline := time.NewTimer(r.Timeout)
 	defer deadline.Stop()
 	ticker := time.NewTicker(pollInterval)
@@ -125,7 +130,7 @@ func (r Runner) await(ctx context.Context, pod *corev1.Pod) (string, error) {
 		if slow && r.nodeGone(ctx, pod.Spec.NodeName) {
 			return "", errNodeGone
 		}
-		output, final, err := r.poll(ctx, pod.Name, slow)
+		output, final, err := r.poll(ctx, pod, container, slow && container == containerName)
 		if final {
 			return output, err
 		}
@@ -143,11 +148,10 @@ func (r Runner) nodeGone(ctx context.Context, name string) bool {
 }
 
 // poll looks at a probe once. An error that isn't final says what it is waiting for.
-func (r Runner) poll(ctx context.Context, name string, withEvents bool) (output string, final bool, err error) {
+func (r Runner) poll(ctx context.Context, started *corev1.Pod, container string, withEvents bool) (output string, final bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	pods := r.Client.CoreV1().Pods(r.Namespace)
-	pod, err := pods.Get(ctx, name, metav1.GetOptions{})
+	pod, err := r.Client.CoreV1().Pods(started.Namespace).Get(ctx, started.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return "", true, errVanished
@@ -156,21 +160,17 @@ func (r Runner) poll(ctx context.Context, name string, withEvents bool) (output 
 	}
 
 	var state corev1.ContainerState
-	for _, status := range pod.Status.ContainerStatuses {
-		if status.Name == "probe" {
+	for _, status := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
+		if status.Name == container {
 			state = status.State
 		}
 	}
 	switch {
 	case state.Terminated != nil && state.Terminated.ExitCode == 0:
-		if !pod.Spec.HostNetwork {
-			return "", true, nil
+		if kind := Kind(pod.Labels[Label]); kind == Sandbox || kind == locate {
+			return state.Terminated.Message, true, nil
 		}
-		log, err := pods.GetLogs(name, &corev1.PodLogOptions{Container: "probe", LimitBytes: ptr.To[int64](maxOutput)}).DoRaw(ctx)
-		if err != nil {
-			return "", apierrors.IsForbidden(err), fmt.Errorf("reading the probe's log: %w", err)
-		}
-		return string(log), true, nil
+		return r.output(ctx, pod, container, state.Terminated.Message)
 	case pod.DeletionTimestamp != nil:
 		return "", true, errVanished
 	case pod.Status.Reason == "DeadlineExceeded":

@@ -47,7 +47,7 @@ func newNode(t testing.TB) node {
 	for _, folder := range []string{filepath.Join(n.pods, "self"), n.cni, n.bin} {
 		n.must(os.MkdirAll(folder, 0o755))
 	}
-	for _, applet := range []string{"sh", "awk", "tr", "find", "head", "ls", "printf", "echo", "["} {
+	for _, applet := range []string{"sh", "awk", "tr", "find", "head", "ls", "cat", "gzip", "base64", "printf", "echo", "["} {
 		n.must(os.Symlink(busybox, filepath.Join(n.bin, applet)))
 	}
 	return n
@@ -77,10 +77,16 @@ func (n node) project(uid, volume string, files map[string]string) {
 	n.must(os.Symlink("..2026_01_01", filepath.Join(folder, "..data")))
 }
 
-// run fails the test if any part of a signature is printed, as it is or decoded.
 func (n node) run(self string) Reading {
 	n.t.Helper()
-	command := exec.CommandContext(n.t.Context(), filepath.Join(n.bin, "sh"), "-c", script, "probe", n.pods, n.cni, self)
+	return parse(n.output(self, allPods))
+}
+
+// output fails the test if any part of a signature is printed, as it is or decoded, or if the packed copy differs.
+func (n node) output(self, uids string) string {
+	n.t.Helper()
+	message := filepath.Join(n.bin, "message")
+	command := exec.CommandContext(n.t.Context(), filepath.Join(n.bin, "sh"), "-c", script, "probe", n.pods, n.cni, self, uids, message)
 	command.Env = []string{"PATH=" + n.bin}
 	printed, err := command.CombinedOutput()
 	n.must(err)
@@ -95,7 +101,42 @@ func (n node) run(self string) Reading {
 	if strings.ContainsFunc(output, func(r rune) bool { return r != '\n' && (r < ' ' || r > '~') }) {
 		n.t.Fatalf("binary data was printed: %q", output)
 	}
-	return parse(output)
+	packed, err := os.ReadFile(message)
+	n.must(err)
+	if unpacked, err := unpack(string(packed)); err != nil || unpacked != output {
+		n.t.Fatalf("the packed copy is %q: %v", unpacked, err)
+	}
+	if _, err := unpack(string(packed[len(packed)/2:])); err == nil {
+		n.t.Fatal("the end of the packed copy passed for all of it")
+	}
+	return output
+}
+
+func TestScriptReadsANodeInParts(t *testing.T) {
+	n := newNode(t)
+	for _, first := range "0123456789abcdef" {
+		uid := string(first) + "-uid"
+		n.project(uid, "kube-api-access-x", map[string]string{"token": token("https://old", uid)})
+	}
+	n.write(filepath.Join(n.cni, "calico-kubeconfig"), token("https://old", ""))
+	var whole Reading
+	for _, uids := range quarters {
+		part := parse(n.output("self", uids))
+		if whole.merge(part); len(part.Pods) != 4 {
+			t.Errorf("%s has %d pods", uids, len(part.Pods))
+		}
+	}
+	if whole.Err != nil || len(whole.Pods) != 16 || len(whole.Copies) != 1 {
+		t.Errorf("got %+v", whole)
+	}
+	onlyPods, onlyCNI := n, n
+	onlyPods.cni, onlyCNI.pods = "", ""
+	if got := onlyPods.run("self"); got.Err != nil || len(got.Pods) != 16 || len(got.Copies) != 0 {
+		t.Errorf("with no CNI folder, got %+v", got)
+	}
+	if got := onlyCNI.run("other"); got.Err != nil || len(got.Pods) != 0 || len(got.Copies) != 1 {
+		t.Errorf("with no pods folder, got %+v", got)
+	}
 }
 
 func TestScriptReadsClaims(t *testing.T) {

@@ -36,6 +36,8 @@ type Fleet struct {
 
 	mu    sync.Mutex
 	roots []byte
+	// direct is set once the servers are asked as DirectAccount.
+	direct *rest.Config
 	// routes are by server ID.
 	routes map[string]keyedRoute
 	memory memory
@@ -158,7 +160,23 @@ func (f *Fleet) ask(ctx context.Context, in *instance, issuers []string) (issuer
 	return server, link, nil
 }
 
+// connect uses the kubeconfig's credentials if it has any that the server accepts, and else those of DirectAccount.
 func (f *Fleet) connect(ctx context.Context, in *instance) (*Link, string, error) {
+	f.mu.Lock()
+	direct := f.direct != nil
+	f.mu.Unlock()
+	if direct || hasCredentials(f.config) {
+		if link, release, err := f.connectAsIs(ctx, in); direct || !apierrors.IsUnauthorized(err) {
+			return link, release, err
+		}
+	}
+	if err := f.useDirectAccount(); err != nil {
+		return nil, "", err
+	}
+	return f.connectAsIs(ctx, in)
+}
+
+func (f *Fleet) connectAsIs(ctx context.Context, in *instance) (*Link, string, error) {
 	roots, err := f.trusted(ctx)
 	if err != nil {
 		return nil, "", err
@@ -179,7 +197,7 @@ func (f *Fleet) connect(ctx context.Context, in *instance) (*Link, string, error
 func (f *Fleet) route(in *instance, roots []byte) (*route, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	key := fmt.Sprintf("%s %d %s", in.ip(), in.flags.port, in.pod.Name)
+	key := fmt.Sprintf("%s %d %s %t", in.ip(), in.flags.port, in.pod.Name, f.direct != nil)
 	old, ok := f.routes[in.id()]
 	if ok && old.key == key {
 		return old.route, nil

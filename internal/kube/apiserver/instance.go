@@ -153,7 +153,10 @@ func (in *instance) describe() issuer.Server {
 	server.ControlPlane = has(labelControlPlane) || has(labelMaster) || !has(labelAPIServer)
 	// Only a hint: a Node has this label if its group lists it in nodeLabels, and most don't.
 	server.Group = in.node.Labels["kops.k8s.io/instancegroup"]
-	server.Cordoned = in.node.Spec.Unschedulable
+	// A roll whose drain timed out leaves this taint, and the server out of its load balancer, even after an uncordon.
+	server.Cordoned = in.node.Spec.Unschedulable || slices.ContainsFunc(in.node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Key == "kops.k8s.io/scheduled-for-update"
+	})
 	server.Leaving = in.node.DeletionTimestamp != nil
 	return server
 }

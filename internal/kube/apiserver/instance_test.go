@@ -144,3 +144,12 @@ func TestAMissingMetricIsNotAFlatOne(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
+
+func TestAServerThatARollHasTaintedCountsAsCordoned(t *testing.T) {
+	for key, want := range map[string]bool{"kops.k8s.io/scheduled-for-update": true, "node-role.kubernetes.io/control-plane": false} {
+		in := instance{node: &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: key}}}}}
+		if got := in.describe().Cordoned; got != want {
+			t.Errorf("with the taint %s, cordoned is %t", key, got)
+		}
+	}
+}

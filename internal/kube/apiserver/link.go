@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,14 +93,14 @@ type route struct {
 
 // newRoute has a direct link, and a tunnel if there is a Node whose kubelet could serve it.
 func (f *Fleet) newRoute(in *instance, roots []byte) (*route, error) {
-	r := &route{}
+	r, base := &route{}, cmp.Or(f.direct, f.config)
 	port := strconv.Itoa(in.flags.port)
 	if ip := in.ip(); ip != "" {
 		dial := f.config.Dial
 		if dial == nil {
 			dial = (&net.Dialer{}).DialContext
 		}
-		link, err := newLink(f.config, roots, wayDirect, net.JoinHostPort(ip, port), dial)
+		link, err := newLink(base, roots, wayDirect, net.JoinHostPort(ip, port), dial)
 		if err != nil {
 			return nil, err
 		}
@@ -107,7 +108,7 @@ func (f *Fleet) newRoute(in *instance, roots []byte) (*route, error) {
 	}
 	if in.node != nil {
 		target := f.client.CoreV1().RESTClient().Post().Namespace(in.pod.Namespace).Resource("pods").Name(in.pod.Name).SubResource("portforward").URL()
-		config := rest.CopyConfig(f.config)
+		config := rest.CopyConfig(base)
 		config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil } // the tunnel itself goes through any proxy
 		link, err := newLink(config, roots, wayTunnel, net.JoinHostPort(serverName, port), func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return dialPod(ctx, f.config, target, in.flags.port)

@@ -44,15 +44,7 @@ func dialPod(ctx context.Context, config *rest.Config, target *url.URL, port int
 }
 
 func openTunnel(ctx context.Context, config *rest.Config, target *url.URL, port int) (net.Conn, error) {
-	transport, upgrader, err := spdy.RoundTripperFor(config)
-	if err != nil {
-		return nil, err
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), nil)
-	if err != nil {
-		return nil, err
-	}
-	session, _, err := spdy.NegotiateStreaming(upgrader, &http.Client{Transport: transport}, request, portforward.PortForwardProtocolV1Name)
+	session, err := upgrade(ctx, config, target)
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +53,28 @@ func openTunnel(ctx context.Context, config *rest.Config, target *url.URL, port 
 		_ = session.Close()
 	}
 	return conn, err
+}
+
+// upgrade does as kubectl does. It tries a WebSocket, which most proxies pass on, and then SPDY, which servers before 1.31 need.
+func upgrade(ctx context.Context, config *rest.Config, target *url.URL) (httpstream.Connection, error) {
+	websocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(target, config)
+	if err != nil {
+		return nil, err
+	}
+	session, _, err := websocket.Dial(portforward.PortForwardProtocolV1Name)
+	if !httpstream.IsUpgradeFailure(err) && !httpstream.IsHTTPSProxyError(err) {
+		return session, err
+	}
+	transport, upgrader, err := spdy.RoundTripperFor(config)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	session, _, err = spdy.NegotiateStreaming(upgrader, &http.Client{Transport: transport}, request, portforward.PortForwardProtocolV1Name)
+	return session, err
 }
 
 // openStreams puts a pipe in front of the data stream, which gives it deadlines.
