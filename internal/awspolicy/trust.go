@@ -13,11 +13,14 @@ const WebIdentity = "sts:AssumeRoleWithWebIdentity"
 // Provider is the ARN of an IAM OIDC provider.
 type Provider string
 
-// Key returns the provider's condition key for a claim.
-func (p Provider) Key(claim string) string {
+// Address returns the provider's URL without the scheme, which is how policies name it.
+func (p Provider) Address() string {
 	_, address, _ := strings.Cut(string(p), ":oidc-provider/")
-	return address + ":" + claim
+	return address
 }
+
+// Key returns the provider's condition key for a claim.
+func (p Provider) Key(claim string) string { return p.Address() + ":" + claim }
 
 // claim is the inverse of Key. Condition keys are not case-sensitive.
 func (p Provider) claim(key string) (string, bool) {
@@ -31,6 +34,40 @@ func (p Provider) claim(key string) (string, bool) {
 // Trusts reports whether some token of the provider is allowed to assume the role.
 func (p Policy) Trusts(provider Provider) bool {
 	return slices.ContainsFunc(p.rules(provider, provider), func(r rule) bool { return r.Effect == Allow })
+}
+
+// Subjects returns the subjects, or patterns for them, whose tokens of the provider a statement
+// lets in; "*" where it names none. Conditions on the other provider's claims are decided.
+func (p Policy) Subjects(provider, other Provider) (subjects []string) {
+	for _, r := range p.rules(provider, other) {
+		if r.Effect != Allow || !r.covers(WebIdentity) {
+			continue
+		}
+		var named []string
+		for _, t := range r.tests {
+			if o := parseOperator(t.operator); t.claim && strings.EqualFold(t.key, "sub") && !o.negated && o.base != "Null" {
+				named = append(named, t.values...)
+			}
+		}
+		if named == nil {
+			named = []string{"*"}
+		}
+		subjects = append(subjects, named...)
+	}
+	return subjects
+}
+
+// Admits reports whether one of Subjects covers the subject, which may be a pattern itself.
+func (p Policy) Admits(provider, other Provider, subject string) bool {
+	return slices.ContainsFunc(p.Subjects(provider, other), func(pattern string) bool { return like(pattern, subject) })
+}
+
+// uniqueID is what IAM shows in place of the ARN of a user or role that was deleted.
+var uniqueID = regexp.MustCompile(`^(AROA|AIDA)[A-Z0-9]+$`)
+
+// HasDeletedPrincipal reports whether the policy names a deleted user or role. IAM doesn't take such a policy back.
+func (p Policy) HasDeletedPrincipal() bool {
+	return slices.ContainsFunc(p.Statements, func(s Statement) bool { return slices.ContainsFunc(s.Principal["AWS"], uniqueID.MatchString) })
 }
 
 // Twins returns the statements that the policy lacks for tokens of `to` to be
