@@ -143,7 +143,11 @@ func (f *Front) findOriginControl(account, id string) int {
 	return slices.IndexFunc(f.controls, func(o *originControl) bool { return o.account == account && o.id == id })
 }
 
-var errStaleETag = &apiError{http.StatusPreconditionFailed, "PreconditionFailed", "The request failed because it didn't meet the preconditions in one or more request-header fields."}
+var (
+	errStaleETag    = &apiError{http.StatusPreconditionFailed, "PreconditionFailed", "The request failed because it didn't meet the preconditions in one or more request-header fields."}
+	errControlInUse = &apiError{http.StatusConflict, "OriginAccessControlInUse", "Cannot delete the origin access control because it's in use by one or more distributions."}
+	errNotDisabled  = &apiError{http.StatusConflict, "DistributionNotDisabled", "The distribution you are trying to delete has not been disabled."}
+)
 
 func (f *Front) serveOriginControl(w http.ResponseWriter, c *call) *apiError {
 	switch i := f.findOriginControl(c.caller.account, c.key); {
@@ -154,7 +158,7 @@ func (f *Front) serveOriginControl(w http.ResponseWriter, c *call) *apiError {
 	case c.Header.Get("If-Match") != "V0":
 		return errStaleETag
 	case slices.ContainsFunc(f.distributions, func(d *distribution) bool { return d.config.Origin.Control == c.key }):
-		return &apiError{http.StatusConflict, "OriginAccessControlInUse", "Cannot delete the origin access control because it's in use by one or more distributions."}
+		return errControlInUse
 	default:
 		f.controls = slices.Delete(f.controls, i, i+1)
 		w.WriteHeader(http.StatusNoContent)
@@ -240,7 +244,7 @@ func (f *Front) serveDistribution(w http.ResponseWriter, c *call) *apiError {
 		d.config, d.version, d.changed = config, d.version+1, time.Now()
 		f.replyDistribution(w, http.StatusOK, d)
 	case d.config.Enabled || !f.deployed(d):
-		return &apiError{http.StatusConflict, "DistributionNotDisabled", "The distribution you are trying to delete has not been disabled."}
+		return errNotDisabled
 	default:
 		f.distributions = slices.Delete(f.distributions, i, i+1)
 		w.WriteHeader(http.StatusNoContent)

@@ -50,6 +50,9 @@ const (
 	ServerError Kind = "server-error"
 	Deny        Kind = "deny"
 	LostReply   Kind = "lost-reply" // the call takes effect, and the answer is a server error
+	// Lag is the refusal of a server to which the last change has not spread: S3 has no such
+	// bucket, and CloudFront's distribution is not disabled, or its origin access control still in use.
+	Lag Kind = "lag"
 )
 
 // Fault makes some calls fail.
@@ -149,6 +152,12 @@ func (f *Front) inject(w http.ResponseWriter, c *call) bool {
 		return false
 	case kind == Deny:
 		err = denied("User: " + c.caller.name + " is not authorized to perform: " + c.service + ":" + c.action)
+	case kind == Lag && c.service == "s3":
+		err = errNoBucket
+	case kind == Lag && c.action == "DeleteOriginAccessControl":
+		err = errControlInUse
+	case kind == Lag:
+		err = errNotDisabled
 	case kind == Throttle && c.service == "s3":
 		err = &apiError{http.StatusServiceUnavailable, "SlowDown", "Please reduce your request rate."}
 	case kind == Throttle && c.service == "ec2":

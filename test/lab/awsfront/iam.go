@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,9 @@ import (
 )
 
 const maxTrustPolicy = 2048
+
+// deletedPrincipal is how IAM shows a user or role that is gone.
+var deletedPrincipal = regexp.MustCompile(`"A(ROA|IDA)[A-Z0-9]{17}"`)
 
 // entity is what STS needs of a provider or a role.
 type entity struct {
@@ -57,6 +61,9 @@ func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
 		name = c.form.Get("RoleName")
 		if _, err := parsePolicy([]byte(c.form.Get("PolicyDocument"))); err != nil {
 			return &apiError{http.StatusBadRequest, "MalformedPolicyDocument", err.Error()}
+		}
+		if id := deletedPrincipal.FindString(c.form.Get("PolicyDocument")); id != "" {
+			return &apiError{http.StatusBadRequest, "MalformedPolicyDocument", `Invalid principal in policy: "AWS":` + id}
 		}
 		if sizeOf(c.form.Get("PolicyDocument")) > maxTrustPolicy {
 			return &apiError{http.StatusConflict, "LimitExceeded", "Cannot exceed quota for ACLSizePerRole: 2048"}

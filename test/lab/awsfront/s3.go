@@ -16,7 +16,9 @@ const (
 	tagsPath         = "/v20180820/tags/"
 )
 
-var bucketHost = regexp.MustCompile(`^(.+)\.s3(?:\.dualstack)?(?:[.-]([a-z0-9-]+))?\.amazonaws\.com(?:\.cn)?$`)
+var bucketHost = regexp.MustCompile(`^(.+)\.s3(?:\.dualstack)?(?:[.-]([a-z0-9-]+))?\.amazonaws\.(?:com|com\.cn|eu)$`)
+
+var errNoBucket = &apiError{http.StatusNotFound, "NoSuchBucket", "The specified bucket does not exist"}
 
 // subresources names the operations on a bucket by their query parameter.
 var subresources = map[string]string{
@@ -44,7 +46,7 @@ func (f *Front) parseS3(c *call) {
 		c.URL.Path, c.URL.RawPath, c.region = "/"+match[1]+c.URL.Path, "", match[2]
 	} else if origin, reader, ok := f.origin(host); ok {
 		c.URL.Path, c.URL.RawPath, c.URL.RawQuery, c.caller = origin+c.URL.Path, "", "", reader
-	} else if c.TLS != nil && !signed && !strings.Contains(host, ".amazonaws.com") { // a name that nobody serves
+	} else if c.TLS != nil && !signed && !strings.Contains(host, ".amazonaws.") { // a name that nobody serves
 		c.URL.Path = "/no.such.host" + c.URL.Path
 	}
 	c.bucket, c.key, _ = strings.Cut(strings.TrimPrefix(c.URL.Path, "/"), "/")
@@ -162,6 +164,12 @@ func (f *Front) createBucket(w http.ResponseWriter, c *call) *apiError {
 	if err := c.require(b.arn(), actions...); err != nil {
 		return err
 	}
+	switch asked := c.Header.Get("X-Amz-Bucket-Namespace") == "account-regional"; {
+	case !asked && strings.HasSuffix(b.name, "-an"):
+		return &apiError{http.StatusBadRequest, "MissingNamespaceHeader", "The bucket's name is account-regional, and x-amz-bucket-namespace is missing."}
+	case asked && !strings.HasSuffix(b.name, "-"+b.owner+"-"+b.region+"-an"):
+		return &apiError{http.StatusBadRequest, "InvalidNamespaceHeader", "The bucket's name is not in the account's regional namespace."}
+	}
 	if config.LocationConstraint == "" { // moto takes no configuration without one
 		c.body = nil
 	}
@@ -200,7 +208,7 @@ func (f *Front) findBucket(c *call) (*bucket, *apiError) {
 	}
 	_ = response.Body.Close() // empty
 	if response.StatusCode != http.StatusOK {
-		return nil, &apiError{http.StatusNotFound, "NoSuchBucket", "The specified bucket does not exist"}
+		return nil, errNoBucket
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

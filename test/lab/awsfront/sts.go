@@ -20,7 +20,7 @@ import (
 const fetchLimit = 5 * time.Second
 
 // partitionRegions has a region of each partition, by which moto tells them apart.
-var partitionRegions = map[string]string{"aws": "us-east-1", "aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}
+var partitionRegions = map[string]string{"aws": "us-east-1", "aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1", "aws-eusc": "eusc-de-east-1"}
 
 func invalidToken(message string) *apiError {
 	return &apiError{http.StatusBadRequest, "InvalidIdentityToken", message}
