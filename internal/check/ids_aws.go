@@ -9,6 +9,7 @@ var (
 	DiscoveryReach     = define("discovery.reach")
 	DiscoveryStateACL  = define("discovery.state-acl")
 	DiscoveryWriters   = define("discovery.writers")
+	RolesPolicies      = define("roles.policies")
 )
 
 // Cleaning up.

@@ -90,7 +90,7 @@ func (s Site) checkPrivate() issuer.Check {
 // public under another cluster that relies on ACLs.
 func (v *survey) chooseAccess(ctx context.Context, set settings) {
 	s := v.site
-	account, err := v.client.accountBlock(ctx, v.storage.id, s.Store.Region)
+	account, err := v.buckets.accountBlock(ctx, v.storage.id, s.Store.Region)
 	effective, granted := set.block.or(account), s.granted(set.policy)
 	aclsWork := set.acls && !effective.ignoreACLs && !set.public
 	kopsSendsACL := s.Issuer == s.Store.URL(s.IPv6Only) && (s.StateACL == "" || s.StateACL == publicRead)
@@ -102,7 +102,7 @@ func (v *survey) chooseAccess(ctx context.Context, set settings) {
 	}
 
 	switch {
-	case err != nil && v.access == (access{}) && !v.client.Served(ctx, s.Issuer, s.Keys).Blocked():
+	case err != nil && v.access == (access{}) && !v.prover.Served(ctx, s.Issuer, s.Keys).Blocked():
 		v.add(pass(idAccount, "the documents are public already, so the account's Block Public Access allows it"))
 	case err != nil:
 		v.add(unknown(idAccount, err))
@@ -127,9 +127,9 @@ func (v *survey) checkPublic(set settings) issuer.Check {
 	case v.access.loosen && set.block.restrict && (open == awspolicy.Yes || open == awspolicy.Maybe && set.public):
 		return fail(idPublic, "Remove that statement, or use another bucket; --create-bucket makes one.",
 			"only Block Public Access keeps statement %s of bucket %s from taking effect: turning it off would expose more than the two documents", dormant.Name(), name)
-	case v.access.loosen && !v.site.AllowPublicPolicy && !v.create:
+	case v.access.loosen && !v.site.AllowPublicPolicy && !v.fresh:
 		return fail(idPublic, "Add --allow-public-policy to turn off BlockPublicPolicy and RestrictPublicBuckets on this bucket; only the two documents become public. Or "+orCreateCDN,
-			"Block Public Access of bucket %s keeps the documents private, so STS could not read them", name)
+			"Block Public Access of bucket %s keeps the documents private, so STS could not read them", name).WithFlag("--allow-public-policy")
 	case v.access.grant:
 		return pass(idPublic, "the policy of bucket %s can let anybody read the two documents, whoever writes them", name)
 	}

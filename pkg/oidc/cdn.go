@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
@@ -36,6 +35,8 @@ func (d CDN) Validate(store issuer.Store, issuerURL string) issuer.Checks {
 	switch partition := partitionOf(store.Region); {
 	case partition == "aws-us-gov":
 		return refuse(ownCDN, "GovCloud has no CloudFront")
+	case partition == "aws-eusc":
+		return refuse(ownCDN, "the European Sovereign Cloud has no CloudFront that can be set up from here")
 	case partition == "aws-cn":
 		return refuse(ownCDN, "in China, CloudFront serves only a domain of your own with an ICP registration, which can't be set up from here")
 	case d.Certificate == "" && issuerURL != PendingIssuer && !strings.HasSuffix(issuerURL, ".cloudfront.net"):
@@ -90,32 +91,17 @@ func (s Site) cdnGrant(distributionARN string) awspolicy.Statement {
 	}
 }
 
-// CDNURL returns the URL of the distribution that was made for a store, or PendingIssuer if there is none.
-func (c *Client) CDNURL(ctx context.Context, store issuer.Store) (string, error) {
-	if partitionOf(c.config.Region) != "aws" || partitionOf(store.Region) != "aws" {
-		return PendingIssuer, nil // CDN.Validate says why not
-	}
-	d, err := c.findDistribution(ctx, store)
-	if err != nil {
-		return "", withRemedy(err)
-	}
-	if !d.exists {
-		return PendingIssuer, nil
-	}
-	return "https://" + d.domain, nil
-}
-
 // CreateCDN is the part of Publish that needs no issuer: it makes the bucket and the distribution of a
 // site with a CDN, and waits for CloudFront. CDNURL then has the issuer. Calling it again carries on.
-func (c *Client) CreateCDN(ctx context.Context, s Site) (changes []string, checks issuer.Checks, err error) {
+func (p *Publisher) CreateCDN(ctx context.Context, s Site) (changes []string, checks issuer.Checks, err error) {
 	if s.CDN == nil {
 		return nil, nil, errors.New("the site asks for no CDN")
 	}
-	v := c.survey(ctx, s)
+	v := p.survey(ctx, s)
 	if v.checks.Blocked() {
 		return nil, v.checks, nil
 	}
-	changes, err = c.take(ctx, slices.Concat(v.newBucketSteps(), v.cdnSteps()), false)
+	changes, err = p.take(ctx, v.inNewBucket(v.cdnSteps()), false)
 	return changes, v.checks, withRemedy(err)
 }
 
@@ -123,7 +109,7 @@ func (c *Client) CreateCDN(ctx context.Context, s Site) (changes []string, check
 func (v *survey) lookAtCDN(ctx context.Context) (err error) {
 	const remedy = "Put that right in CloudFront, or use another prefix."
 	s := v.site
-	if v.cdn, err = v.client.findDistribution(ctx, s.Store); err != nil {
+	if v.cdn, err = v.cloudFront.findDistribution(ctx, s.Store); err != nil {
 		return err
 	}
 	d := v.cdn
@@ -160,7 +146,7 @@ func (v *survey) withCDNGrant(policy awspolicy.Policy) awspolicy.Policy {
 
 // cdnSteps come after the bucket is ours: a distribution serves whoever holds its origin's name.
 func (v *survey) cdnSteps() (steps []step) {
-	s, c := v.site, v.client
+	s, c := v.site, v.cloudFront
 	if s.CDN == nil {
 		return nil
 	}
@@ -172,7 +158,7 @@ func (v *survey) cdnSteps() (steps []step) {
 	}
 	if !v.cdn.exists || !s.allows(v.policy, v.read) {
 		steps = append(steps, step{"add a policy statement that lets the distribution read the two documents on bucket " + s.Store.Bucket, func(ctx context.Context) error {
-			return c.editPolicy(ctx, v.bucket, v.withCDNGrant)
+			return v.bucket.editPolicy(ctx, v.withCDNGrant)
 		}})
 	}
 	if !v.cdn.deployed {

@@ -1,7 +1,6 @@
 package oidc
 
 import (
-	"errors"
 	"fmt"
 
 	"issuer-migrate/internal/check"
@@ -27,6 +26,7 @@ var (
 	idAssumeRole  = check.STSAssumeRole
 	idTrust       = check.RolesTrust
 	idAudiences   = check.RolesAudiences
+	idPolicies    = check.RolesPolicies
 	idRotation    = check.KeysRotation
 	idOmitted     = check.KeysOmitted
 
@@ -61,25 +61,4 @@ func finding(id string, result issuer.Result, remedy, format string, args ...any
 // unknown is the check that could not be made because of the error.
 func unknown(id string, err error) issuer.Check {
 	return finding(id, issuer.Unknown, remedyFor(err), "%v", err)
-}
-
-// withRemedy adds the way out to an error, which may be nil.
-func withRemedy(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%w. %s", err, remedyFor(err))
-}
-
-func remedyFor(err error) string {
-	var call *callError
-	switch code, _ := apiError(err); {
-	case errors.As(err, &call) && isDenied(err):
-		return "Allow " + call.action + " for these credentials; docs/aws.md has the whole policy. Then run the command again."
-	case hasCode(err, "ExpiredToken", "InvalidClientTokenId", "InvalidAccessKeyId", "SignatureDoesNotMatch"):
-		return "Renew the AWS credentials, then run the command again."
-	case call != nil && code == "":
-		return "Check the AWS credentials, region and network, then run the command again."
-	}
-	return "Run the command again; it carries on where it stopped."
 }

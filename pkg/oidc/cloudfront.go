@@ -33,11 +33,30 @@ type distribution struct {
 	origin, control string
 }
 
-// cloudFront goes by the credentials for S3, as a distribution belongs with its bucket.
-func (c *Client) cloudFront() *cloudfront.Client { return cloudfront.NewFromConfig(c.config) }
+// CloudFront manages the distributions in front of stores. It goes by the credentials
+// for S3, as a distribution belongs with its bucket.
+type CloudFront struct {
+	waiter
+	api *cloudfront.Client
+}
 
-func (c *Client) findDistribution(ctx context.Context, store issuer.Store) (found distribution, err error) {
-	pages := cloudfront.NewListDistributionsPaginator(c.cloudFront(), &cloudfront.ListDistributionsInput{})
+// CDNURL returns the URL of the distribution that was made for a store, or PendingIssuer if there is none.
+func (c *CloudFront) CDNURL(ctx context.Context, store issuer.Store) (string, error) {
+	if partitionOf(c.api.Options().Region) != "aws" || partitionOf(store.Region) != "aws" {
+		return PendingIssuer, nil // CDN.Validate says why not
+	}
+	d, err := c.findDistribution(ctx, store)
+	if err != nil {
+		return "", withRemedy(err)
+	}
+	if !d.exists {
+		return PendingIssuer, nil
+	}
+	return "https://" + d.domain, nil
+}
+
+func (c *CloudFront) findDistribution(ctx context.Context, store issuer.Store) (found distribution, err error) {
+	pages := cloudfront.NewListDistributionsPaginator(c.api, &cloudfront.ListDistributionsInput{})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil || page.DistributionList == nil {
@@ -48,7 +67,7 @@ func (c *Client) findDistribution(ctx context.Context, store issuer.Store) (foun
 				continue
 			}
 			if found.exists {
-				return found, fmt.Errorf("distributions %s and %s both have the comment %s; change that of the one that doesn't serve the issuer", found.id, aws.ToString(item.Id), cdnName(store))
+				return found, conflict{fmt.Errorf("distributions %s and %s both have the comment %s, which only the one that serves the issuer may have", found.id, aws.ToString(item.Id), cdnName(store))}
 			}
 			found = distribution{
 				exists: true, enabled: aws.ToBool(item.Enabled), deployed: aws.ToString(item.Status) == "Deployed",
@@ -67,8 +86,8 @@ func (c *Client) findDistribution(ctx context.Context, store issuer.Store) (foun
 }
 
 // findOriginControl returns the ID of the store's origin access control, or "".
-func (c *Client) findOriginControl(ctx context.Context, store issuer.Store) (string, error) {
-	pages := cloudfront.NewListOriginAccessControlsPaginator(c.cloudFront(), &cloudfront.ListOriginAccessControlsInput{})
+func (c *CloudFront) findOriginControl(ctx context.Context, store issuer.Store) (string, error) {
+	pages := cloudfront.NewListOriginAccessControlsPaginator(c.api, &cloudfront.ListOriginAccessControlsInput{})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil || page.OriginAccessControlList == nil {
@@ -83,8 +102,8 @@ func (c *Client) findOriginControl(ctx context.Context, store issuer.Store) (str
 	return "", nil
 }
 
-func (c *Client) createOriginControl(ctx context.Context, store issuer.Store) (id string, err error) {
-	out, err := c.cloudFront().CreateOriginAccessControl(ctx, &cloudfront.CreateOriginAccessControlInput{OriginAccessControlConfig: &types.OriginAccessControlConfig{
+func (c *CloudFront) createOriginControl(ctx context.Context, store issuer.Store) (id string, err error) {
+	out, err := c.api.CreateOriginAccessControl(ctx, &cloudfront.CreateOriginAccessControlInput{OriginAccessControlConfig: &types.OriginAccessControlConfig{
 		Name: aws.String(cdnName(store)), OriginAccessControlOriginType: types.OriginAccessControlOriginTypesS3,
 		SigningBehavior: types.OriginAccessControlSigningBehaviorsAlways, SigningProtocol: types.OriginAccessControlSigningProtocolsSigv4,
 	}})
@@ -101,7 +120,7 @@ func (c *Client) createOriginControl(ctx context.Context, store issuer.Store) (i
 
 // createDistribution can't make a second one. A name is taken by one origin access control only, and
 // that one's ID is the distribution's caller reference, which CloudFront takes once.
-func (c *Client) createDistribution(ctx context.Context, s Site) (d distribution, err error) {
+func (c *CloudFront) createDistribution(ctx context.Context, s Site) (d distribution, err error) {
 	control, err := c.createOriginControl(ctx, s.Store)
 	if err != nil {
 		return d, err
@@ -111,7 +130,7 @@ func (c *Client) createDistribution(ctx context.Context, s Site) (d distribution
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		tags.Items = append(tags.Items, types.Tag{Key: &key, Value: aws.String(labels[key])})
 	}
-	_, err = c.cloudFront().CreateDistributionWithTags(ctx, &cloudfront.CreateDistributionWithTagsInput{
+	_, err = c.api.CreateDistributionWithTags(ctx, &cloudfront.CreateDistributionWithTagsInput{
 		DistributionConfigWithTags: &types.DistributionConfigWithTags{DistributionConfig: s.distributionConfig(control), Tags: tags},
 	})
 	if err != nil && !hasCode(err, "DistributionAlreadyExists") {
@@ -150,10 +169,10 @@ func (s Site) distributionConfig(control string) *types.DistributionConfig {
 }
 
 // awaitDeployment returns the distribution's version once its last change is in effect.
-func (c *Client) awaitDeployment(ctx context.Context, id string) (etag *string, err error) {
+func (c *CloudFront) awaitDeployment(ctx context.Context, id string) (etag *string, err error) {
 	began := time.Now()
 	for said := began; ; {
-		out, err := c.cloudFront().GetDistribution(ctx, &cloudfront.GetDistributionInput{Id: &id})
+		out, err := c.api.GetDistribution(ctx, &cloudfront.GetDistributionInput{Id: &id})
 		switch {
 		case err != nil:
 			return nil, failed("cloudfront:GetDistribution", id, err)
@@ -165,42 +184,49 @@ func (c *Client) awaitDeployment(ctx context.Context, id string) (etag *string, 
 			said = time.Now()
 			c.progress(fmt.Sprintf("CloudFront has been deploying %s for %s; it can take half an hour", id, time.Since(began).Round(time.Minute)))
 		}
-		if err := sleep.For(ctx, max(c.Patience/6, shortestPause)); err != nil {
+		if err := sleep.For(ctx, max(c.timeout/6, shortestPause)); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// deleteDistribution disables it first, as CloudFront demands.
-func (c *Client) deleteDistribution(ctx context.Context, id string) error {
-	client := c.cloudFront()
-	out, err := client.GetDistribution(ctx, &cloudfront.GetDistributionInput{Id: &id})
-	if err != nil {
-		return failed("cloudfront:GetDistribution", id, err)
-	}
-	if config := out.Distribution.DistributionConfig; aws.ToBool(config.Enabled) {
-		config.Enabled = aws.Bool(false)
-		if _, err := client.UpdateDistribution(ctx, &cloudfront.UpdateDistributionInput{Id: &id, IfMatch: out.ETag, DistributionConfig: config}); err != nil {
-			return failed("cloudfront:UpdateDistribution", id, err)
+// deleteDistribution disables it first, as CloudFront demands. One that is gone is no error.
+func (c *CloudFront) deleteDistribution(ctx context.Context, id string) error {
+	err := c.retryOn(ctx, "CloudFront to let the distribution go", func() error {
+		out, err := c.api.GetDistribution(ctx, &cloudfront.GetDistributionInput{Id: &id})
+		if err != nil {
+			return failed("cloudfront:GetDistribution", id, err)
 		}
-	}
-	etag, err := c.awaitDeployment(ctx, id)
-	if err != nil {
-		return err
-	}
-	if _, err := client.DeleteDistribution(ctx, &cloudfront.DeleteDistributionInput{Id: &id, IfMatch: etag}); !hasCode(err, "NoSuchDistribution") {
+		if config := out.Distribution.DistributionConfig; aws.ToBool(config.Enabled) {
+			config.Enabled = aws.Bool(false)
+			if _, err := c.api.UpdateDistribution(ctx, &cloudfront.UpdateDistributionInput{Id: &id, IfMatch: out.ETag, DistributionConfig: config}); err != nil {
+				return failed("cloudfront:UpdateDistribution", id, err)
+			}
+		}
+		etag, err := c.awaitDeployment(ctx, id)
+		if err != nil {
+			return err
+		}
+		_, err = c.api.DeleteDistribution(ctx, &cloudfront.DeleteDistributionInput{Id: &id, IfMatch: etag})
 		return failed("cloudfront:DeleteDistribution", id, err)
+	}, "DistributionNotDisabled", "PreconditionFailed", "InvalidIfMatchVersion")
+	if hasCode(err, "NoSuchDistribution") {
+		return nil
 	}
-	return nil
+	return err
 }
 
-func (c *Client) deleteOriginControl(ctx context.Context, id string) error {
-	out, err := c.cloudFront().GetOriginAccessControl(ctx, &cloudfront.GetOriginAccessControlInput{Id: &id})
-	if err != nil {
-		return failed("cloudfront:GetOriginAccessControl", id, err)
-	}
-	if _, err := c.cloudFront().DeleteOriginAccessControl(ctx, &cloudfront.DeleteOriginAccessControlInput{Id: &id, IfMatch: out.ETag}); !hasCode(err, "NoSuchOriginAccessControl") {
+func (c *CloudFront) deleteOriginControl(ctx context.Context, id string) error {
+	err := c.retryOn(ctx, "CloudFront to see that the distribution is gone", func() error {
+		out, err := c.api.GetOriginAccessControl(ctx, &cloudfront.GetOriginAccessControlInput{Id: &id})
+		if err != nil {
+			return failed("cloudfront:GetOriginAccessControl", id, err)
+		}
+		_, err = c.api.DeleteOriginAccessControl(ctx, &cloudfront.DeleteOriginAccessControlInput{Id: &id, IfMatch: out.ETag})
 		return failed("cloudfront:DeleteOriginAccessControl", id, err)
+	}, "OriginAccessControlInUse")
+	if hasCode(err, "NoSuchOriginAccessControl") {
+		return nil
 	}
-	return nil
+	return err
 }

@@ -111,7 +111,7 @@ func (v *survey) checkForeignAccess(ctx context.Context) {
 		v.errs = append(v.errs, err)
 	case !public:
 		v.add(fail(idPublic, v.askOwner(), "bucket %s belongs to another account and has no public policy", s.Store.Bucket))
-	case !v.client.Served(ctx, s.Issuer, s.Keys).Blocked():
+	case !v.prover.Served(ctx, s.Issuer, s.Keys).Blocked():
 		v.add(pass(idPublic, "the owner of bucket %s lets anybody read the two documents", s.Store.Bucket))
 	default:
 		v.add(finding(idAccount, issuer.Unknown, "Once the following is done, waive this check: the documents are still fetched once they are written. "+v.askOwner(),

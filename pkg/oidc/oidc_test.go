@@ -40,7 +40,7 @@ func TestFilesHoldNoPrivateKeyAndKeepTextAsText(t *testing.T) {
 	if keys := string(files[issuer.KeysPath]); strings.Contains(keys, `"d"`) || !strings.Contains(keys, `"x"`) {
 		t.Errorf("keys: %s", keys)
 	}
-	for _, want := range []string{`["amazonaws.com", "a\"$${b}%%{c}\\\u000a", "sts.amazonaws.com"]`, "concat(var.existing_bucket_policies"} {
+	for _, want := range []string{`["amazonaws.com", "a\"$${b}%%{c}\\\u000a", "sts.amazonaws.com"]`, "= var.existing_bucket_policies"} {
 		if !strings.Contains(string(files["main.tf"]), want) {
 			t.Errorf("no %s in\n%s", want, files["main.tf"])
 		}
@@ -137,7 +137,7 @@ func TestServedHasTheLimitsOfSTS(t *testing.T) {
 				response := w.Result()
 				response.Request = r
 				return response, r.Context().Err()
-			})}}, nil)
+			})}}, Options{}).Prover
 			if got := client.Served(t.Context(), s.Issuer, s.Keys)[0]; got.Result != c.want {
 				t.Errorf("%s: %+v", name, got)
 			}

@@ -22,26 +22,28 @@ func (v *survey) open(ctx context.Context) error {
 	if !v.access.loosen {
 		return v.addGrant(ctx)
 	}
-	before, err := v.bucket.block(ctx)
-	if err != nil {
-		return err
+	before, err := blockAll, error(nil) // a new bucket may not show its settings yet
+	if !v.create {
+		if before, err = v.bucket.block(ctx); err != nil {
+			return err
+		}
 	}
 	if err := v.bucket.setBlock(ctx, block{blockACLs: before.blockACLs, ignoreACLs: before.ignoreACLs}); err != nil {
 		return err
 	}
 	v.loosened = &before
-	v.client.await(ctx, "S3 to accept a public policy", func() bool {
+	v.await(ctx, "S3 to accept a public policy", func() bool {
 		err = v.addGrant(ctx)
 		return !isDenied(err)
 	})
-	if err == nil || v.create {
+	if err == nil || v.fresh {
 		return err
 	}
 	return fmt.Errorf("%w; %s", err, v.close(ctx))
 }
 
 func (v *survey) addGrant(ctx context.Context) error {
-	err := v.client.editPolicy(ctx, v.bucket, v.site.withGrant)
+	err := v.bucket.editPolicy(ctx, v.site.withGrant)
 	if _, message := apiError(err); isDenied(err) && strings.Contains(message, "BlockPublicPolicy") {
 		return fmt.Errorf("%w; if neither the bucket nor the account shows that setting, ask whether the organization enforces it: then --create-cdn is the way", err)
 	}
@@ -77,7 +79,7 @@ func (v *survey) restoreBlock(ctx context.Context) error {
 		return err
 	}
 	if v.access.grant && slices.ContainsFunc(policy.Statements, s.isGrant) {
-		if err := v.client.editPolicy(ctx, v.bucket, s.withoutGrants); err != nil {
+		if err := v.bucket.editPolicy(ctx, s.withoutGrants); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"issuer-migrate/internal/awspolicy"
+	"issuer-migrate/internal/sleep"
 )
 
 // lockKey is the object by which runs for different clusters take turns at one bucket's policy.
@@ -20,8 +21,8 @@ const lockKey = ".issuer-migrate.lock"
 
 // editPolicy replaces the bucket's policy with an edit of it as it is this moment, and
 // returns once S3 shows the result. An edit that changes nothing is not written.
-func (c *Client) editPolicy(ctx context.Context, b bucket, edit func(awspolicy.Policy) awspolicy.Policy) error {
-	unlock, err := c.lockPolicy(ctx, b)
+func (b bucket) editPolicy(ctx context.Context, edit func(awspolicy.Policy) awspolicy.Policy) error {
+	unlock, err := b.lockPolicy(ctx)
 	if err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func (c *Client) editPolicy(ctx context.Context, b bucket, edit func(awspolicy.P
 	if err := b.setPolicy(ctx, edited); err != nil {
 		return err
 	}
-	if !c.await(ctx, "S3 to show the policy", func() bool { _, done, err = look(); return done }) {
+	if !b.await(ctx, "S3 to show the policy", func() bool { _, done, err = look(); return done }) {
 		return errors.New("S3 doesn't show the change; something else may be writing the bucket's policy")
 	}
 	return err
@@ -55,8 +56,8 @@ func (b bucket) setPolicy(ctx context.Context, policy awspolicy.Policy) error {
 
 // lockPolicy waits for its turn. A lock that stays the same for longer than an edit can take
 // is that of a run that died, and is taken over. Without leave to write the lock, it goes on without.
-func (c *Client) lockPolicy(ctx context.Context, b bucket) (unlock func(), err error) {
-	mine, lease := rand.Text(), 2*c.Patience
+func (b bucket) lockPolicy(ctx context.Context) (unlock func(), err error) {
+	mine, lease := rand.Text(), 2*b.timeout
 	var held object
 	var since time.Time
 	for {
@@ -69,7 +70,7 @@ func (c *Client) lockPolicy(ctx context.Context, b bucket) (unlock func(), err e
 		case err == nil:
 			return func() { b.unlockPolicy(ctx, put.ETag) }, nil
 		case isDenied(err):
-			c.progress(fmt.Sprintf("s3://%s/%s may not be written, so see that no other run edits the bucket's policy now", *b.name, lockKey))
+			b.progress(fmt.Sprintf("s3://%s/%s may not be written, so see that no other run edits the bucket's policy now", *b.name, lockKey))
 			return func() {}, nil
 		case !hasCode(err, "PreconditionFailed", "NoSuchKey"):
 			return nil, failed("s3:PutObject", *b.name+"/"+lockKey, err)
@@ -81,12 +82,12 @@ func (c *Client) lockPolicy(ctx context.Context, b bucket) (unlock func(), err e
 		case string(now.data) == mine: // the answer to an earlier attempt was lost
 			return func() { b.unlockPolicy(ctx, now.etag) }, nil
 		case since.IsZero():
-			c.progress("waiting for another run to finish with the policy of bucket " + *b.name)
+			b.progress("waiting for another run to finish with the policy of bucket " + *b.name)
 		}
 		if since.IsZero() || aws.ToString(now.etag) != aws.ToString(held.etag) {
 			held, since = now, time.Now()
 		}
-		if err := c.pause(ctx); err != nil {
+		if err := sleep.For(ctx, max(min(b.timeout/100, time.Second), shortestPause)); err != nil {
 			return nil, err
 		}
 	}

@@ -34,22 +34,24 @@ type provider struct {
 	exists    bool
 	audiences []string
 	cluster   string
+	// tags and thumbprints matter only as kOps resets them.
+	tags        map[string]string
+	thumbprints []string
 }
 
-func (c *Client) provider(ctx context.Context, arn awspolicy.Provider) (provider, error) {
+func (c *IAM) provider(ctx context.Context, arn awspolicy.Provider) (provider, error) {
 	p := provider{arn: string(arn)}
-	out, err := c.iam.GetOpenIDConnectProvider(ctx, &iam.GetOpenIDConnectProviderInput{OpenIDConnectProviderArn: &p.arn})
+	out, err := c.api.GetOpenIDConnectProvider(ctx, &iam.GetOpenIDConnectProviderInput{OpenIDConnectProviderArn: &p.arn})
 	if hasCode(err, "NoSuchEntity") {
 		return p, nil
 	} else if err != nil {
 		return p, failed("iam:GetOpenIDConnectProvider", p.arn, err)
 	}
-	p.exists, p.audiences = true, out.ClientIDList
+	p.exists, p.audiences, p.thumbprints, p.tags = true, out.ClientIDList, out.ThumbprintList, map[string]string{}
 	for _, tag := range out.Tags {
-		if aws.ToString(tag.Key) == clusterTag {
-			p.cluster = aws.ToString(tag.Value)
-		}
+		p.tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 	}
+	p.cluster = p.tags[clusterTag]
 	return p, nil
 }
 
@@ -70,34 +72,42 @@ func (p provider) checkAdoption(s Site) issuer.Check {
 	return pass(idAdoption, "%s exists, and kOps will remove no audience from it", p.arn)
 }
 
-func (c *Client) providerSteps(p provider, s Site) (steps []step) {
+func (c *IAM) providerSteps(p provider, s Site) (steps []step) {
 	if !p.exists {
 		what := fmt.Sprintf("create IAM OIDC provider %s for the audiences %s", p.arn, strings.Join(s.audiences(), ", "))
 		return []step{{what, func(ctx context.Context) error { return c.createProvider(ctx, p.arn, s) }}}
 	}
 	for _, audience := range without(s.audiences(), p.audiences) {
 		steps = append(steps, step{fmt.Sprintf("add the audience %s to %s", audience, p.arn), func(ctx context.Context) error {
-			_, err := c.iam.AddClientIDToOpenIDConnectProvider(ctx, &iam.AddClientIDToOpenIDConnectProviderInput{OpenIDConnectProviderArn: &p.arn, ClientID: &audience})
+			_, err := c.api.AddClientIDToOpenIDConnectProvider(ctx, &iam.AddClientIDToOpenIDConnectProviderInput{OpenIDConnectProviderArn: &p.arn, ClientID: &audience})
 			return failed("iam:AddClientIDToOpenIDConnectProvider", p.arn, err)
 		}})
 	}
 	return steps
 }
 
-func (c *Client) createProvider(ctx context.Context, arn string, s Site) error {
+func (c *IAM) createProvider(ctx context.Context, arn string, s Site) error {
 	input := &iam.CreateOpenIDConnectProviderInput{Url: &s.Issuer, ClientIDList: s.audiences(), ThumbprintList: thumbprints}
 	tags := s.tags()
 	for _, key := range slices.Sorted(maps.Keys(tags)) {
 		input.Tags = append(input.Tags, types.Tag{Key: &key, Value: aws.String(tags[key])})
 	}
-	_, err := c.iam.CreateOpenIDConnectProvider(ctx, input)
+	_, err := c.api.CreateOpenIDConnectProvider(ctx, input)
 	if hasCode(err, "EntityAlreadyExists") { // made a moment ago; its audiences are checked once it shows
 		return nil
 	}
 	return failed("iam:CreateOpenIDConnectProvider and iam:TagOpenIDConnectProvider", arn, err)
 }
 
-func (c *Client) checkProvider(ctx context.Context, s Site) issuer.Check {
+func (c *IAM) deleteProvider(ctx context.Context, arn string) error {
+	_, err := c.api.DeleteOpenIDConnectProvider(ctx, &iam.DeleteOpenIDConnectProviderInput{OpenIDConnectProviderArn: &arn})
+	if hasCode(err, "NoSuchEntity") { // the answer to an earlier attempt was lost
+		return nil
+	}
+	return failed("iam:DeleteOpenIDConnectProvider", arn, err)
+}
+
+func (c *IAM) checkProvider(ctx context.Context, s Site) issuer.Check {
 	a, err := c.account(ctx)
 	if err != nil {
 		return unknown(idProvider, err)
@@ -107,10 +117,19 @@ func (c *Client) checkProvider(ctx context.Context, s Site) issuer.Check {
 	case err != nil:
 		return unknown(idProvider, err)
 	case !p.exists:
-		return fail(idProvider, runPublish, "account %s has no IAM OIDC provider for %s", a.id, s.Issuer)
+		return fail(idProvider, runPublish, "account %s has no IAM OIDC provider for %s", a.id, s.Issuer).WithFix(issuer.Publish)
 	case len(missing) > 0:
 		return fail(idProvider, runPublish+" kOps removes every audience but amazonaws.com that serviceAccountIssuerDiscovery.additionalAudiences doesn't list.",
-			"%s lacks the audience %s", p.arn, strings.Join(missing, ", "))
+			"%s lacks the audience %s", p.arn, strings.Join(missing, ", ")).WithFix(issuer.Publish)
 	}
 	return pass(idProvider, "%s accepts the audiences %s", p.arn, strings.Join(p.audiences, ", "))
+}
+
+// ProviderARN returns the ARN that an issuer's IAM OIDC provider has, or will have, in the account.
+func (c *IAM) ProviderARN(ctx context.Context, issuerURL string) (string, error) {
+	a, err := c.account(ctx)
+	if err != nil {
+		return "", err
+	}
+	return string(a.provider(issuerURL)), nil
 }

@@ -2,11 +2,9 @@ package oidc
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -23,49 +21,72 @@ type step struct {
 	do   func(context.Context) error
 }
 
+// Publisher puts an issuer in place in AWS, and removes one.
+type Publisher struct {
+	waiter
+	buckets    *Buckets
+	cloudFront *CloudFront
+	iam        *IAM
+	prover     *Prover
+}
+
+// Preflight finds out, without changing anything, whether the site can be published, whether kOps
+// can look after it from the switch on, and what Publish would change. Permission to write shows only in Publish.
+func (p *Publisher) Preflight(ctx context.Context, s Site) (changes []string, checks issuer.Checks) {
+	v := p.survey(ctx, s)
+	if v.checks.Blocked() {
+		return nil, v.checks
+	}
+	changes, _ = p.take(ctx, slices.Concat(v.bucketSteps(), p.iam.providerSteps(v.provider, s)), true) // a dry run doesn't fail
+	return changes, append(v.checks, v.checkKopsAccess(ctx)...)
+}
+
 // Publish writes the site's documents, makes them readable and registers the IAM
-// provider, as far as that is not done yet. It returns the changes that it made,
-// or with dryRun would make.
+// provider, as far as that is not done yet. It returns the changes that it made.
+// With dryRun it is Preflight.
 //
-// The checks are those of Preflight; if they block, nothing is changed. After a
-// change Publish waits for it to show to an anonymous reader, and adds a blocking check if
-// it doesn't. IAM is changed only once the issuer's URL serves the site's keys.
-// After an error, calling it again carries on.
-func (c *Client) Publish(ctx context.Context, s Site, dryRun bool) (changes []string, checks issuer.Checks, err error) {
-	v := c.survey(ctx, s)
+// If the site can't be published, nothing is changed. After a change Publish waits for it to show
+// to an anonymous reader, and adds a blocking check if it doesn't. IAM is changed only once
+// the issuer's URL serves the site's keys. After an error, calling it again carries on.
+func (p *Publisher) Publish(ctx context.Context, s Site, dryRun bool) (changes []string, checks issuer.Checks, err error) {
+	if dryRun {
+		changes, checks = p.Preflight(ctx, s)
+		return changes, checks, nil
+	}
+	v := p.survey(ctx, s)
 	if v.checks.Blocked() {
 		return nil, v.checks, nil
 	}
-	if s.Issuer == PendingIssuer && !dryRun {
+	if s.Issuer == PendingIssuer {
 		return nil, v.checks, errors.New("the distribution's URL is not known yet: CreateCDN comes first")
 	}
-	inS3, inIAM := v.bucketSteps(), c.providerSteps(v.provider, s)
+	inS3, inIAM := v.bucketSteps(), p.iam.providerSteps(v.provider, s)
 	if len(inS3)+len(inIAM) == 0 {
-		return nil, v.checks, nil
+		return nil, append(v.checks, v.checkKopsAccess(ctx)...), nil
 	}
 	// A provider makes AWS trust whoever answers at its URL, so the documents are proven first.
-	if changes, err = c.take(ctx, inS3, dryRun); err != nil {
+	if changes, err = p.take(ctx, inS3, false); err != nil {
 		return changes, v.checks, fmt.Errorf("%w. %s", err, v.remedyFor(err))
 	}
 	var outcome issuer.Check
-	if !dryRun && !c.await(ctx, "the documents to show", func() bool { outcome = c.checkDocumentsServed(ctx, s, ""); return !outcome.Blocks() }) {
+	if !p.await(ctx, "the documents to show", func() bool { outcome = p.prover.checkDocumentsServed(ctx, s, ""); return !outcome.Blocks() }) {
 		return changes, append(v.checks, v.explainUnserved(ctx, outcome)), ctx.Err()
 	}
-	more, err := c.take(ctx, inIAM, dryRun)
+	more, err := p.take(ctx, inIAM, false)
 	if changes = append(changes, more...); err != nil {
 		return changes, v.checks, withRemedy(err)
 	}
-	if !dryRun && !c.await(ctx, "the provider to show", func() bool { outcome = c.checkProvider(ctx, s); return !outcome.Blocks() }) {
+	if !p.await(ctx, "the provider to show", func() bool { outcome = p.iam.checkProvider(ctx, s); return !outcome.Blocks() }) {
 		return changes, append(v.checks, outcome), ctx.Err()
 	}
-	return changes, v.checks, nil
+	return changes, append(v.checks, v.checkKopsAccess(ctx)...), nil
 }
 
 // take makes the changes in order, and returns those that it made, or with dryRun would make.
-func (c *Client) take(ctx context.Context, steps []step, dryRun bool) (changes []string, err error) {
+func (p *Publisher) take(ctx context.Context, steps []step, dryRun bool) (changes []string, err error) {
 	for _, step := range steps {
 		if !dryRun {
-			c.progress(step.what)
+			p.progress(step.what)
 			if err := step.do(ctx); err != nil {
 				return changes, fmt.Errorf("could not %s: %w", step.what, err)
 			}
@@ -79,6 +100,7 @@ func (c *Client) take(ctx context.Context, steps []step, dryRun bool) (changes [
 // this run opened in vain is closed again, unless there is a provider: STS may be reading what this machine can't.
 func (v *survey) explainUnserved(ctx context.Context, outcome issuer.Check) issuer.Check {
 	s := v.site
+	outcome.Fix = issuer.Fix{} // publishing has been tried
 	switch {
 	case s.CDN != nil && s.CDN.Certificate != "":
 		outcome.Remedy = fmt.Sprintf("Point the DNS name %s at %s, with a CNAME or an alias record. Then run the command again.", s.aliases()[0], v.cdn.domain)
@@ -102,16 +124,9 @@ func (v *survey) explainUnserved(ctx context.Context, outcome issuer.Check) issu
 	return outcome
 }
 
-func (v *survey) newBucketSteps() []step {
-	if !v.create {
-		return nil
-	}
-	return []step{{fmt.Sprintf("create bucket %s in %s, with ACLs off", v.site.Store.Bucket, v.site.Store.Region), v.createBucket}}
-}
-
 // bucketSteps are the changes to make in S3 and CloudFront.
 func (v *survey) bucketSteps() []step {
-	s, steps := v.site, slices.Concat(v.newBucketSteps(), v.cdnSteps())
+	s, steps := v.site, v.cdnSteps()
 	var documents []step
 	for _, w := range v.writes {
 		what := "write " + s.objectURL(w.path)
@@ -131,48 +146,12 @@ func (v *survey) bucketSteps() []step {
 	if opening != nil {
 		open = []step{{strings.Join(opening, " and ") + " on bucket " + s.Store.Bucket, v.open}}
 	}
-	// An existing bucket is opened only once the documents are in. A new one is
-	// opened at once, since a later run could not tell that it is ours.
+	// An existing bucket is opened only once the documents are in. A new one is opened
+	// at once: if it could not be tagged, a later run can't tell that it is ours.
 	if v.create {
-		return slices.Concat(steps, open, documents)
+		return v.inNewBucket(slices.Concat(steps, open, documents))
 	}
 	return slices.Concat(steps, documents, open)
-}
-
-func (v *survey) createBucket(ctx context.Context) error {
-	input := &s3.CreateBucketInput{Bucket: v.bucket.name}     // ACLs are off by default, and saying so would take another permission
-	if region := v.site.Store.Region; region != "us-east-1" { // which S3 refuses to have named
-		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(region)}
-	}
-	err := v.createTagged(ctx, *input)
-	if hasCode(err, "BucketAlreadyExists") {
-		return errors.New("another account has a bucket of that name")
-	} else if err != nil && !hasCode(err, "BucketAlreadyOwnedByYou") { // the answer to an earlier attempt was lost
-		return v.bucket.failed("s3:CreateBucket", err)
-	}
-	v.client.await(ctx, "the bucket to appear", func() bool {
-		_, err = v.client.BucketRegion(ctx, *v.bucket.name)
-		return !errors.Is(err, ErrNoBucket)
-	})
-	return err
-}
-
-// createTagged gives the bucket the cluster's labels in the same request, as an organization may demand.
-// That takes one more permission, without which the bucket is made bare.
-func (v *survey) createTagged(ctx context.Context, bare s3.CreateBucketInput) error {
-	if labels := v.site.Labels; len(labels) > 0 {
-		tagged, config := bare, *cmp.Or(bare.CreateBucketConfiguration, &types.CreateBucketConfiguration{})
-		for _, key := range slices.Sorted(maps.Keys(labels)) {
-			config.Tags = append(config.Tags, types.Tag{Key: &key, Value: aws.String(labels[key])})
-		}
-		tagged.CreateBucketConfiguration = &config
-		if _, err := v.bucket.CreateBucket(ctx, &tagged); !isDenied(err) {
-			return err
-		}
-		v.add(warn(idBucket, "Tag it yourself; to tag a new bucket, allow s3:TagResource.", "bucket %s could not be given the cluster's cloudLabels", *bare.Bucket))
-	}
-	_, err := v.bucket.CreateBucket(ctx, &bare)
-	return err
 }
 
 // put writes a document as kOps will, with the bucket's default encryption, and

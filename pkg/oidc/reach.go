@@ -30,7 +30,7 @@ var publicRoots = sync.OnceValue(func() *x509.CertPool {
 
 // checkReach warns of signs that an issuer answers only from inside the user's network.
 // AWS' own names are public, whichever way this machine gets to them.
-func (c *Client) checkReach(ctx context.Context, issuerURL string) (checks issuer.Checks) {
+func (c *Prover) checkReach(ctx context.Context, issuerURL string) (checks issuer.Checks) {
 	const remedy = "Unless a proxy explains it, STS can't read the documents. Fetch them from outside your network, and prove it with --role-arn and --service-account."
 	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
 	defer cancel()
@@ -46,7 +46,7 @@ func (c *Client) checkReach(ctx context.Context, issuerURL string) (checks issue
 	if atAWS(host) || strings.HasSuffix(host, ".cloudfront.net") {
 		return nil
 	}
-	response, err := c.config.HTTPClient.Do(request)
+	response, err := c.web.Do(request)
 	if err != nil {
 		return issuer.Checks{warn(idReach, remedy, "the address and the certificate of %s could not be looked at: %v", host, err)}
 	}

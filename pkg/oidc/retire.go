@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/go-jose/go-jose/v4"
 
@@ -33,8 +32,8 @@ type Retirement struct {
 //
 // Nothing is removed if another cluster may use the issuer, and nothing more while a role trusts it. A bucket is never
 // deleted, since that would free the issuer's name. After an error, calling it again carries on.
-func (c *Client) Retire(ctx context.Context, r Retirement, dryRun bool) (changes []string, checks issuer.Checks, err error) {
-	v := &remains{Client: c, Retirement: r}
+func (p *Publisher) Retire(ctx context.Context, r Retirement, dryRun bool) (changes []string, checks issuer.Checks, err error) {
+	v := &remains{Publisher: p, Retirement: r}
 	if err := v.look(ctx); err != nil {
 		return nil, issuer.Checks{unknown(idLeft, err)}, nil
 	}
@@ -53,7 +52,7 @@ func (c *Client) Retire(ctx context.Context, r Retirement, dryRun bool) (changes
 		return changes, append(checks, warn(idLeft, "Remove the provider where it was made, before its documents.",
 			"%s was not made for this cluster, so it and its documents stay", v.provider.arn)), nil
 	}
-	more, err := c.take(ctx, v.steps(), dryRun)
+	more, err := p.take(ctx, v.steps(), dryRun)
 	if err != nil {
 		return append(changes, more...), checks, withRemedy(err)
 	}
@@ -62,7 +61,7 @@ func (c *Client) Retire(ctx context.Context, r Retirement, dryRun bool) (changes
 
 // remains is what AWS has of an issuer.
 type remains struct {
-	*Client
+	*Publisher
 	Retirement
 	account, storage account
 	provider         provider
@@ -79,13 +78,13 @@ type remains struct {
 }
 
 func (v *remains) look(ctx context.Context) (err error) {
-	if v.account, v.storage, err = v.accounts(ctx); err != nil {
+	if v.account, v.storage, err = v.iam.accounts(ctx); err != nil {
 		return err
 	}
-	if v.provider, err = v.Client.provider(ctx, v.account.provider(v.Issuer)); err != nil || v.Store.Bucket == "" {
+	if v.provider, err = v.iam.provider(ctx, v.account.provider(v.Issuer)); err != nil || v.Store.Bucket == "" {
 		return err
 	}
-	region, err := v.BucketRegion(ctx, v.Store.Bucket)
+	region, err := v.buckets.BucketRegion(ctx, v.Store.Bucket)
 	if v.noBucket = errors.Is(err, ErrNoBucket); !v.noBucket {
 		if err != nil {
 			return err
@@ -95,14 +94,14 @@ func (v *remains) look(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if atAWS(hostIn(v.Issuer)) || len(v.notes) > 0 {
+	if atAWS(hostIn(v.Issuer)) || len(v.notes) > 0 || v.storage.partition != "aws" {
 		return nil
 	}
 	return v.lookAtCDN(ctx)
 }
 
 func (v *remains) lookAtCDN(ctx context.Context) (err error) {
-	v.cdn, err = v.findDistribution(ctx, v.Store)
+	v.cdn, err = v.cloudFront.findDistribution(ctx, v.Store)
 	if isDenied(err) && !v.granted { // no sign that we made one, so most likely the CDN is the user's
 		v.notes = append(v.notes, warn(idLeft, "If --create-cdn made it, allow cloudfront:ListDistributions.", "the CDN of %s stays", v.Issuer))
 		return nil
@@ -113,12 +112,12 @@ func (v *remains) lookAtCDN(ctx context.Context) (err error) {
 		v.cdn = distribution{} // made for another issuer in the same store
 		return nil
 	}
-	v.control, err = v.findOriginControl(ctx, v.Store)
+	v.control, err = v.cloudFront.findOriginControl(ctx, v.Store)
 	return err
 }
 
 func (v *remains) lookAtBucket(ctx context.Context) error {
-	v.bucket = v.Client.bucket(v.Store)
+	v.bucket = v.buckets.bucket(v.Store)
 	whose, err := v.bucket.owner(ctx, v.storage.id)
 	if err != nil {
 		return err
@@ -171,7 +170,7 @@ func (v *remains) checkShared(ctx context.Context) issuer.Checks {
 	const remedy = "If no other cluster uses the issuer, waive this check."
 	var fetchErr error
 	if len(v.published.Keys) == 0 && v.provider.exists {
-		_, v.published, fetchErr = v.fetch(ctx, v.Issuer)
+		_, v.published, fetchErr = v.prover.fetch(ctx, v.Issuer)
 	}
 	others := slices.DeleteFunc(slices.Clone(v.published.Keys), func(key jose.JSONWebKey) bool {
 		return shareKey(v.Keys, jose.JSONWebKeySet{Keys: []jose.JSONWebKey{key}})
@@ -195,13 +194,13 @@ func (v *remains) checkShared(ctx context.Context) issuer.Checks {
 
 // clearRoles returns a finding for each role that still trusts the issuer afterwards.
 func (v *remains) clearRoles(ctx context.Context, dryRun bool) (changes []string, left issuer.Checks) {
-	roles, err := v.listRoles(ctx)
+	roles, err := v.iam.listRoles(ctx)
 	if err != nil {
 		return nil, issuer.Checks{unknown(idRolesLeft, err)}
 	}
 	provider := v.account.provider(v.Issuer)
 	remove := func(policy awspolicy.Policy) awspolicy.Policy { return policy.WithoutProvider(provider) }
-	for _, role := range roles {
+	for _, role := range slices.DeleteFunc(roles, withoutProviders) {
 		name := aws.ToString(role.RoleName)
 		var check issuer.Check
 		switch policy, err := trustOf(role); {
@@ -211,13 +210,15 @@ func (v *remains) clearRoles(ctx context.Context, dryRun bool) (changes []string
 			continue
 		case !slices.ContainsFunc(remove(policy).Statements, func(s awspolicy.Statement) bool { return s.Effect == awspolicy.Allow }):
 			check = fail(idRolesLeft, "Delete the role, or make it trust the cluster's issuer.", "role %s trusts %s and nobody else", name, v.Issuer)
-		case !v.Retirement.EditRoles:
-			check = fail(idRolesLeft, "Add --allow-role-edits, or take its statements for that issuer out where the role is managed.", "role %s still trusts %s", name, v.Issuer)
+		case remove(policy).HasDeletedPrincipal():
+			check = fail(idRolesLeft, removeDeletedPrincipal, "role %s still trusts %s, and can't be edited", name, v.Issuer)
+		case !v.EditRoles:
+			check = fail(idRolesLeft, "Add --allow-role-edits, or take its statements for that issuer out where the role is managed.", "role %s still trusts %s", name, v.Issuer).WithFlag(allowRoleEdits)
 		default:
 			change := fmt.Sprintf("remove %s from the trust policy of role %s", v.Issuer, name)
 			if !dryRun {
 				v.progress(change)
-				err = v.editTrust(ctx, name, remove)
+				err = v.iam.editTrust(ctx, name, remove)
 			}
 			if err == nil {
 				changes = append(changes, change)
@@ -234,29 +235,27 @@ func (v *remains) clearRoles(ctx context.Context, dryRun bool) (changes []string
 // steps take the provider first, so that at no time does AWS trust a URL whose documents are gone.
 func (v *remains) steps() (steps []step) {
 	if v.provider.exists {
-		steps = append(steps, step{"delete IAM OIDC provider " + v.provider.arn, func(ctx context.Context) error {
-			_, err := v.iam.DeleteOpenIDConnectProvider(ctx, &iam.DeleteOpenIDConnectProviderInput{OpenIDConnectProviderArn: &v.provider.arn})
-			if hasCode(err, "NoSuchEntity") { // the answer to an earlier attempt was lost
-				return nil
-			}
-			return failed("iam:DeleteOpenIDConnectProvider", v.provider.arn, err)
-		}})
+		steps = append(steps, step{"delete IAM OIDC provider " + v.provider.arn, func(ctx context.Context) error { return v.iam.deleteProvider(ctx, v.provider.arn) }})
 	}
-	for _, key := range v.documents {
-		steps = append(steps, step{"delete s3://" + v.Store.Bucket + "/" + key, func(ctx context.Context) error {
-			_, err := v.bucket.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: v.bucket.name, Key: &key})
-			return failed("s3:DeleteObject", v.Store.Bucket+"/"+key, err)
+	if len(v.documents) > 0 {
+		steps = append(steps, step{"delete the documents in " + v.Store.String(), func(ctx context.Context) error {
+			for _, key := range v.documents {
+				if _, err := v.bucket.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: v.bucket.name, Key: &key}); err != nil {
+					return failed("s3:DeleteObject", v.Store.Bucket+"/"+key, err)
+				}
+			}
+			return nil
 		}})
 	}
 	if v.cdn.exists {
-		steps = append(steps, step{"disable and delete CloudFront distribution " + v.cdn.id, func(ctx context.Context) error { return v.deleteDistribution(ctx, v.cdn.id) }})
+		steps = append(steps, step{"disable and delete CloudFront distribution " + v.cdn.id, func(ctx context.Context) error { return v.cloudFront.deleteDistribution(ctx, v.cdn.id) }})
 	}
 	if v.control != "" {
-		steps = append(steps, step{"delete origin access control " + cdnName(v.Store), func(ctx context.Context) error { return v.deleteOriginControl(ctx, v.control) }})
+		steps = append(steps, step{"delete origin access control " + cdnName(v.Store), func(ctx context.Context) error { return v.cloudFront.deleteOriginControl(ctx, v.control) }})
 	}
 	if v.granted {
 		steps = append(steps, step{"remove the documents' statement from the policy of bucket " + v.Store.Bucket, func(ctx context.Context) error {
-			return v.editPolicy(ctx, v.bucket, v.withoutGrants)
+			return v.bucket.editPolicy(ctx, v.withoutGrants)
 		}})
 	}
 	return steps
@@ -264,7 +263,6 @@ func (v *remains) steps() (steps []step) {
 
 // checkLeft says what stays after a complete removal.
 func (v *remains) checkLeft() issuer.Checks {
-	const elsewhere = "Roles of other accounts can't be seen from here: "
 	checks := v.notes
 	if v.provider.exists && v.provider.cluster == "" {
 		checks = append(checks, warn(idLeft, "Take it out of that code too, or it comes back.", "%s was not made by kOps; Terraform or another tool may own it", v.provider.arn))
@@ -276,11 +274,15 @@ func (v *remains) checkLeft() issuer.Checks {
 	switch {
 	case len(v.notes) > 0:
 	case v.Store.Bucket == "":
-		checks = append(checks, warn(idLeft, elsewhere+"keep the domain until none trusts the issuer.", "the documents of %s stay: they are not in a store of this migration", v.Issuer))
+		checks = append(checks, warn(idLeft, "Keep the domain while a role in another account may trust it.", "the documents of %s stay: they are not in a store of this migration", v.Issuer))
+	case inAccountNamespace(v.Store.Bucket): // no stranger can take its name
+		if !v.noBucket {
+			checks = append(checks, warn(idLeft, "Delete it if nothing else uses it.", "bucket %s stays, with its settings", v.Store.Bucket))
+		}
 	case v.noBucket:
-		checks = append(checks, warn(idLeft, elsewhere+"if one may trust the issuer, make the bucket again, to hold its name.", "bucket %s doesn't exist, so anybody can take its name", v.Store.Bucket))
+		checks = append(checks, warn(idLeft, "If a role in another account may trust the issuer, make the bucket again.", "bucket %s doesn't exist, so anybody can take its name", v.Store.Bucket))
 	default:
-		checks = append(checks, warn(idLeft, elsewhere+"delete it only when none trusts "+v.Issuer+". If nothing else in it is public, turn all of Block Public Access on.",
+		checks = append(checks, warn(idLeft, "Keep it while a role in another account may trust the issuer. If nothing else in it is public, turn Block Public Access on.",
 			"bucket %s stays, with its settings: whoever took its name could sign as the issuer", v.Store.Bucket))
 	}
 	return checks

@@ -20,6 +20,8 @@ import (
 // defaultTrustQuota is the size of a trust policy that every account may have.
 const defaultTrustQuota = 2048
 
+const allowRoleEdits = "--allow-role-edits"
+
 // Roles is what a change of issuer means for the account's IAM roles.
 type Roles struct {
 	// Trusting has the ARNs of the roles that trust the outgoing issuer.
@@ -33,36 +35,28 @@ type Roles struct {
 
 // move is a change from one provider to another.
 type move struct {
-	*Client
+	*IAM
 	from, to awspolicy.Provider
 	toURL    string
 	edit     bool
 	leave    func(role string) bool
 }
 
-// Roles checks that every role of the account that trusts the issuer `from`
-// treats the tokens of `to` alike. With edit it adds the statements that are
-// missing, provided that `to` has a provider; it never changes or removes one.
-// Roles of other accounts are out of its sight.
-//
-// What could not be read is an unknown check. An edit that fails is a finding for
-// that role and part of the error; the other roles are edited all the same.
-func (c *Client) Roles(ctx context.Context, from, to string, edit bool) (Roles, error) {
-	return c.roles(ctx, from, to, edit, nil)
+// Roles checks that every role of the account that trusts the issuer `from` treats the tokens
+// of `to` alike, in all of its policies. Roles of other accounts are out of its sight.
+func (c *IAM) Roles(ctx context.Context, from, to string) Roles {
+	return c.roles(ctx, from, to, false, nil)
 }
 
-// EditRoles is Roles with edit, but an edit that fails is only a finding. If leave is set, the roles whose names it accepts stay as they are.
-func (c *Client) EditRoles(ctx context.Context, from, to string, leave func(role string) bool) Roles {
-	roles, _ := c.roles(ctx, from, to, true, leave) // the checks have it
-	return roles
+// EditRoles is Roles, but adds the statements that trust policies lack, provided that `to` has a provider.
+// It never changes or removes one, and leaves alone the roles whose names leave accepts, if that is set.
+// An edit that fails is a finding for that role; the other roles are edited all the same.
+func (c *IAM) EditRoles(ctx context.Context, from, to string, leave func(role string) bool) Roles {
+	return c.roles(ctx, from, to, true, leave)
 }
 
-func (c *Client) roles(ctx context.Context, from, to string, edit bool, leave func(role string) bool) (Roles, error) {
-	var result Roles
-	giveUp := func(err error) (Roles, error) {
-		result.Checks = append(result.Checks, unknown(idTrust, err))
-		return result, nil
-	}
+func (c *IAM) roles(ctx context.Context, from, to string, edit bool, leave func(role string) bool) (result Roles) {
+	giveUp := func(err error) Roles { return Roles{Checks: issuer.Checks{unknown(idTrust, err)}} }
 	a, err := c.account(ctx)
 	if err != nil {
 		return giveUp(err)
@@ -73,7 +67,7 @@ func (c *Client) roles(ctx context.Context, from, to string, edit bool, leave fu
 	}
 	if !outgoing.exists {
 		result.Checks = append(result.Checks, pass(idTrust, "account %s has no IAM OIDC provider for %s, so no role accepts its tokens", a.id, from))
-		return result, nil
+		return result
 	}
 	incoming, err := c.provider(ctx, a.provider(to))
 	if err != nil {
@@ -85,11 +79,8 @@ func (c *Client) roles(ctx context.Context, from, to string, edit bool, leave fu
 	if err != nil {
 		return giveUp(err)
 	}
-	var errs []error
-	for _, role := range roles {
-		if err := m.examine(ctx, role, &result); err != nil {
-			errs = append(errs, fmt.Errorf("could not make role %s trust %s: %w", aws.ToString(role.RoleName), to, withRemedy(err)))
-		}
+	for _, role := range slices.DeleteFunc(roles, withoutProviders) {
+		m.examine(ctx, role, &result)
 	}
 	switch {
 	case len(result.Checks) > 0:
@@ -100,8 +91,9 @@ func (c *Client) roles(ctx context.Context, from, to string, edit bool, leave fu
 	}
 	if len(result.Trusting) > 0 {
 		result.Checks = append(result.Checks, checkAudiences(outgoing, incoming))
+		result.Checks = append(result.Checks, m.checkOtherPolicies(ctx, result.Trusting)...)
 	}
-	return result, errors.Join(errs...)
+	return result
 }
 
 func checkAudiences(outgoing, incoming provider) issuer.Check {
@@ -118,26 +110,29 @@ func checkAudiences(outgoing, incoming provider) issuer.Check {
 	return pass(idAudiences, "%s has every audience of the outgoing provider", incoming.arn)
 }
 
-// listRoles returns the roles whose trust policy mentions any OIDC provider.
-func (c *Client) listRoles(ctx context.Context) (roles []types.Role, err error) {
-	pages := iam.NewListRolesPaginator(c.iam, &iam.ListRolesInput{MaxItems: aws.Int32(1000)})
+func (c *IAM) listRoles(ctx context.Context) (roles []types.Role, err error) {
+	pages := iam.NewListRolesPaginator(c.api, &iam.ListRolesInput{MaxItems: aws.Int32(1000)})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, failed("iam:ListRoles", "the account", err)
 		}
-		for _, role := range page.Roles {
-			if strings.Contains(aws.ToString(role.AssumeRolePolicyDocument), "oidc-provider") {
-				roles = append(roles, role)
-			}
-		}
+		roles = append(roles, page.Roles...)
 	}
 	slices.SortFunc(roles, func(a, b types.Role) int { return strings.Compare(aws.ToString(a.Arn), aws.ToString(b.Arn)) })
 	return roles, nil
 }
 
+// withoutProviders reports whether a role's trust policy mentions no OIDC provider at all.
+func withoutProviders(role types.Role) bool {
+	return !strings.Contains(aws.ToString(role.AssumeRolePolicyDocument), "oidc-provider")
+}
+
 func trustOf(role types.Role) (awspolicy.Policy, error) {
-	document := aws.ToString(role.AssumeRolePolicyDocument)
+	return parseIAMPolicy(aws.ToString(role.AssumeRolePolicyDocument))
+}
+
+func parseIAMPolicy(document string) (awspolicy.Policy, error) {
 	if !strings.Contains(document, "{") { // IAM percent-encodes it
 		decoded, err := url.PathUnescape(document)
 		if err != nil {
@@ -149,7 +144,7 @@ func trustOf(role types.Role) (awspolicy.Policy, error) {
 }
 
 // examine adds one role to the result, editing it if that is allowed and helps.
-func (m move) examine(ctx context.Context, role types.Role, result *Roles) error {
+func (m move) examine(ctx context.Context, role types.Role, result *Roles) {
 	name := aws.ToString(role.RoleName)
 	report := func(check issuer.Check) {
 		check.Subject = name
@@ -158,15 +153,15 @@ func (m move) examine(ctx context.Context, role types.Role, result *Roles) error
 	policy, err := trustOf(role)
 	if err != nil {
 		report(finding(idTrust, issuer.Unknown, "See for yourself that it trusts "+m.toURL+", then waive this finding.", "the trust policy of role %s can't be read: %v", name, err))
-		return nil
+		return
 	}
 	if !policy.Trusts(m.from) {
-		return nil
+		return
 	}
 	result.Trusting = append(result.Trusting, aws.ToString(role.Arn))
 	if denial, found := policy.Obstacle(m.from, m.to); found {
 		report(fail(idTrust, "Change that statement so that it treats both issuers alike.", "statement %s of role %s denies tokens of %s that it lets pass from the outgoing issuer", denial.Name(), name, m.toURL))
-		return nil
+		return
 	}
 	switch excess, wider, anySubject := policy.Excess(m.from, m.to); {
 	case anySubject:
@@ -177,31 +172,42 @@ func (m move) examine(ctx context.Context, role types.Role, result *Roles) error
 	}
 	twins := policy.Twins(m.from, m.to)
 	if len(twins) == 0 {
-		return nil
-	}
-	texts := make([]string, len(twins))
-	for i, twin := range twins {
-		texts[i] = twin.String()
+		return
 	}
 	size := len(policy.With(twins...).String())
 	if quota := m.trustQuota(ctx, size); size > quota {
-		report(fail(idTrust, `Raise the IAM quota "Role trust policy length", or shorten the policy. It needs: `+strings.Join(texts, ", "),
+		report(fail(idTrust, `Raise the IAM quota "Role trust policy length", or shorten the policy. It needs: `+listOf(twins),
 			"the trust policy of role %s would grow to %d characters with %s, and the account allows %d", name, size, m.toURL, quota))
-		return nil
+		return
 	}
-	if !m.edit || m.leave != nil && m.leave(name) {
-		report(fail(idTrust, "Use --allow-role-edits, or add to its trust policy: "+strings.Join(texts, ", "), "role %s would refuse tokens of %s", name, m.toURL))
-		return nil
+	if policy.HasDeletedPrincipal() {
+		report(fail(idTrust, removeDeletedPrincipal, "role %s would refuse tokens of %s, and can't be edited", name, m.toURL))
+		return
+	}
+	if left := m.leave != nil && m.leave(name); left || !m.edit {
+		check := fail(idTrust, "Use --allow-role-edits or, if Terraform or other code owns the role, add to its trust policy there: "+listOf(twins), "role %s would refuse tokens of %s", name, m.toURL)
+		if !left {
+			check = check.WithFlag(allowRoleEdits)
+		}
+		report(check)
+		return
 	}
 	change := fmt.Sprintf("add %s for %s to the trust policy of role %s", english.Plural(len(twins), "statement"), m.toURL, name)
 	m.progress(change)
 	if err := m.editTrust(ctx, name, func(now awspolicy.Policy) awspolicy.Policy { return now.With(now.Twins(m.from, m.to)...) }); err != nil {
-		report(fail(idTrust, remedyFor(err)+" Or waive this role alone, or add to its trust policy: "+strings.Join(texts, ", "),
+		report(fail(idTrust, remedyFor(err)+" Or waive this role alone, or add to its trust policy: "+listOf(twins),
 			"role %s would refuse tokens of %s, and could not be edited: %v", name, m.toURL, err))
-		return err
+		return
 	}
 	result.Changes = append(result.Changes, change)
-	return nil
+}
+
+func listOf(statements []awspolicy.Statement) string {
+	texts := make([]string, len(statements))
+	for i, statement := range statements {
+		texts[i] = statement.String()
+	}
+	return strings.Join(texts, ", ")
 }
 
 // trustQuota returns the account's limit, asking only when the size is in doubt.
@@ -209,7 +215,7 @@ func (m move) trustQuota(ctx context.Context, size int) int {
 	if size <= defaultTrustQuota {
 		return defaultTrustQuota
 	}
-	summary, err := m.iam.GetAccountSummary(ctx, &iam.GetAccountSummaryInput{})
+	summary, err := m.api.GetAccountSummary(ctx, &iam.GetAccountSummaryInput{})
 	if err != nil { // assuming the lowest limit can only block
 		return defaultTrustQuota
 	}
@@ -218,9 +224,9 @@ func (m move) trustQuota(ctx context.Context, size int) int {
 
 // editTrust edits a trust policy as it is this moment, not as it was listed: an
 // update replaces the whole. It returns once IAM shows the result.
-func (c *Client) editTrust(ctx context.Context, name string, edit func(awspolicy.Policy) awspolicy.Policy) error {
+func (c *IAM) editTrust(ctx context.Context, name string, edit func(awspolicy.Policy) awspolicy.Policy) error {
 	look := func() (edited string, done bool, err error) {
-		out, err := c.iam.GetRole(ctx, &iam.GetRoleInput{RoleName: &name})
+		out, err := c.api.GetRole(ctx, &iam.GetRoleInput{RoleName: &name})
 		if err != nil {
 			return "", true, failed("iam:GetRole", "role "+name, err)
 		}
@@ -232,11 +238,31 @@ func (c *Client) editTrust(ctx context.Context, name string, edit func(awspolicy
 	if done {
 		return err
 	}
-	if _, err := c.iam.UpdateAssumeRolePolicy(ctx, &iam.UpdateAssumeRolePolicyInput{RoleName: &name, PolicyDocument: &edited}); err != nil {
+	if _, err := c.api.UpdateAssumeRolePolicy(ctx, &iam.UpdateAssumeRolePolicyInput{RoleName: &name, PolicyDocument: &edited}); err != nil {
 		return failed("iam:UpdateAssumeRolePolicy", "role "+name, err)
 	}
 	if !c.await(ctx, "IAM to show the change", func() bool { _, done, err = look(); return done }) {
-		return fmt.Errorf("IAM did not show the change within %s; something may be reverting it", c.Patience)
+		return fmt.Errorf("IAM did not show the change within %s; something may be reverting it", c.timeout)
 	}
 	return err
+}
+
+// TrustPolicy returns a trust policy that lets one service account assume a role.
+// It takes the audience of kOps' webhook and that of the AWS add-ons.
+func (c *IAM) TrustPolicy(ctx context.Context, issuerURL, namespace, account string) (string, error) {
+	if namespace == "" || account == "" {
+		return "", errors.New("a trust policy needs a namespace and a service account")
+	}
+	a, err := c.account(ctx)
+	if err != nil {
+		return "", err
+	}
+	provider := a.provider(issuerURL)
+	return awspolicy.Policy{}.With(awspolicy.Statement{
+		Effect: awspolicy.Allow, Principal: awspolicy.Principal{"Federated": {string(provider)}}, Action: awspolicy.Values{awspolicy.WebIdentity},
+		Condition: awspolicy.Conditions{"StringEquals": {
+			provider.Key("sub"): {"system:serviceaccount:" + namespace + ":" + account},
+			provider.Key("aud"): Site{}.audiences(),
+		}},
+	}).Indented(), nil
 }

@@ -111,7 +111,7 @@ func hostIn(address string) string {
 }
 
 func atAWS(host string) bool {
-	return strings.HasSuffix(strings.TrimSuffix(host, ".cn"), ".amazonaws.com")
+	return strings.HasSuffix(strings.TrimSuffix(host, ".cn"), ".amazonaws.com") || strings.HasSuffix(host, ".amazonaws.eu")
 }
 
 func partitionOf(region string) string {
@@ -120,6 +120,8 @@ func partitionOf(region string) string {
 		return "aws-cn"
 	case strings.HasPrefix(region, "us-gov-"):
 		return "aws-us-gov"
+	case strings.HasPrefix(region, "eusc-"):
+		return "aws-eusc"
 	}
 	return "aws"
 }

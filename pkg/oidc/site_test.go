@@ -3,6 +3,8 @@ package oidc
 import (
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -48,5 +50,19 @@ func TestTheIPv6URLOfOlderKopsIsServedByTheBucketItself(t *testing.T) {
 	s.Issuer = "https://s3.dualstack.eu-west-1.amazonaws.com/acme-oidc/prod"
 	if files, err := Files(s); err != nil || files[policyFile] == nil {
 		t.Errorf("no bucket policy makes the documents readable: %v", err)
+	}
+}
+
+// kOps takes a store's URL from the SDK's resolver.
+func TestEveryPartitionHasTheURLOfTheSDK(t *testing.T) {
+	for region, partition := range map[string]string{"eu-west-1": "aws", "cn-north-1": "aws-cn", "us-gov-west-1": "aws-us-gov", "eusc-de-east-1": "aws-eusc"} {
+		for _, dualStack := range []bool{false, true} {
+			store := issuer.Store{Bucket: "oidc-123456789012-" + region + "-an", Region: region}
+			want, err := s3.NewDefaultEndpointResolverV2().ResolveEndpoint(t.Context(), s3.EndpointParameters{Bucket: &store.Bucket, Region: &region, UseDualStack: &dualStack})
+			got := store.URL(dualStack)
+			if err != nil || got != want.URI.String() || !atAWS(hostIn(got)) || partitionOf(region) != partition || !inAccountNamespace(store.Bucket) {
+				t.Errorf("%s in partition %s, want %s in %s: %v", got, partitionOf(region), want.URI.String(), partition, err)
+			}
+		}
 	}
 }

@@ -2,7 +2,6 @@ package oidc
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -19,10 +18,9 @@ import (
 const shortestSession = 900
 
 // AssumeRole exchanges a token for a role as a pod would, and throws the
-// credentials away. A refusal that IAM's delay could explain is tried again for
-// as long as the Client's Patience. Without a role, the check warns that STS was
-// not tried.
-func (c *Client) AssumeRole(ctx context.Context, roleARN, token string) issuer.Checks {
+// credentials away. A refusal that IAM's delay could explain is tried again until
+// the PropagationTimeout. Without a role, the check warns that STS was not tried.
+func (c *Prover) AssumeRole(ctx context.Context, roleARN, token string) issuer.Checks {
 	if roleARN == "" {
 		return issuer.Checks{warn(idAssumeRole, "Run `issuer-migrate verify --role-arn ARN --service-account NAMESPACE/NAME`.", "STS was not tried: only assuming a real role proves IRSA")}
 	}
@@ -93,24 +91,4 @@ func interpretSTS(err error, role string, claims jwt.Claims) (check issuer.Check
 		return fail(idAssumeRole, "Run `issuer-migrate verify` without a role, to check the documents and the provider.", "STS refused the token of %s", claims.Issuer), true
 	}
 	return unknown(idAssumeRole, failed(awspolicy.WebIdentity, role, err)), true
-}
-
-// TrustPolicy returns a trust policy that lets one service account assume a role.
-// It takes the audience of kOps' webhook and that of the AWS add-ons.
-func (c *Client) TrustPolicy(ctx context.Context, issuerURL, namespace, account string) (string, error) {
-	if namespace == "" || account == "" {
-		return "", errors.New("a trust policy needs a namespace and a service account")
-	}
-	a, err := c.account(ctx)
-	if err != nil {
-		return "", err
-	}
-	provider := a.provider(issuerURL)
-	return awspolicy.Policy{}.With(awspolicy.Statement{
-		Effect: awspolicy.Allow, Principal: awspolicy.Principal{"Federated": {string(provider)}}, Action: awspolicy.Values{awspolicy.WebIdentity},
-		Condition: awspolicy.Conditions{"StringEquals": {
-			provider.Key("sub"): {"system:serviceaccount:" + namespace + ":" + account},
-			provider.Key("aud"): Site{}.audiences(),
-		}},
-	}).Indented(), nil
 }

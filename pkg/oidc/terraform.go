@@ -24,15 +24,14 @@ terraform {
   required_providers {
     aws = {
       source  = "hashicorp/aws"
-      version = ">= 4.0"
+      version = ">= %s"
     }
   }
 }
 `
 	hclNewBucket = `
 resource "aws_s3_bucket" "issuer" {
-  bucket = %s
-%s}
+%s%s}
 `
 	hclObject = `
 resource "aws_s3_object" %q {
@@ -65,11 +64,14 @@ variable "existing_bucket_policies" {
   type        = list(string)
 }
 `
-	hclPolicy = `
+	hclDocument = `
+# The statement for the documents takes the place of one with the same Sid.
 data "aws_iam_policy_document" "issuer" {
-  source_policy_documents = %s
+  source_policy_documents   = %s
+  override_policy_documents = [%s]
 }
-
+`
+	hclPolicy = `
 # BlockPublicPolicy and RestrictPublicBuckets must be off. Once the policy is public, kOps takes the
 # public ACL off the documents of any other cluster in this bucket: the policy must cover those too.
 resource "aws_s3_bucket_policy" "issuer" {
@@ -98,13 +100,18 @@ resource "aws_iam_openid_connect_provider" "issuer" {
 
 // terraform returns a module that publishes the site from the files beside it.
 func (s Site) terraform() string {
-	text, bucket := fmt.Sprintf(hclHeader, hclString(s.Issuer), hclString(s.Store.Region)), hclString(s.Store.Bucket)
+	version, bucket := "4.0", hclString(s.Store.Bucket)
+	name := "  bucket = " + bucket + "\n"
+	if s.CreateBucket && inAccountNamespace(s.Store.Bucket) {
+		version, name = "6.37", "  bucket           = "+bucket+"\n  bucket_namespace = \"account-regional\"\n"
+	}
+	text := fmt.Sprintf(hclHeader, hclString(s.Issuer), hclString(s.Store.Region), version)
 	if s.CreateBucket {
 		tags := ""
 		if len(s.Labels) > 0 {
 			tags = "\n  tags = {\n" + hclEntries(s.Labels) + "  }\n"
 		}
-		text, bucket = text+fmt.Sprintf(hclNewBucket, bucket, tags), "aws_s3_bucket.issuer.id"
+		text, bucket = text+fmt.Sprintf(hclNewBucket, name, tags), "aws_s3_bucket.issuer.id"
 	}
 	issuerURL, document := hclString(s.Issuer), hclFile(issuer.DiscoveryPath)
 	if s.Issuer == PendingIssuer {
@@ -127,16 +134,16 @@ func (s Site) terraform() string {
 // terraformPolicy fills in a bucket policy with our statement's source, after the present policy of a bucket that exists.
 func (s Site) terraformPolicy(format, source, bucket string) string {
 	if s.CreateBucket {
-		return fmt.Sprintf(format, "["+source+"]", bucket)
+		return fmt.Sprintf(hclDocument, "[]", source) + fmt.Sprintf(format, bucket)
 	}
-	return hclExistingPolicy + fmt.Sprintf(format, "concat(var.existing_bucket_policies, ["+source+"])", bucket)
+	return hclExistingPolicy + fmt.Sprintf(hclDocument, "var.existing_bucket_policies", source) + fmt.Sprintf(format, bucket)
 }
 
 func hclFile(path string) string { return `file("${path.module}/` + path + `")` }
 
 // ImportBlock returns the Terraform that imports the site's provider as the
 // resource that `kops update --target=terraform` declares for it.
-func (c *Client) ImportBlock(ctx context.Context, s Site) (string, error) {
+func (c *IAM) ImportBlock(ctx context.Context, s Site) (string, error) {
 	if s.Cluster == "" {
 		return "", errors.New("an import block needs the cluster's name")
 	}
@@ -145,15 +152,6 @@ func (c *Client) ImportBlock(ctx context.Context, s Site) (string, error) {
 		return "", err
 	}
 	return fmt.Sprintf("import {\n  to = %s\n  id = %s\n}\n", terraform.ProviderAddress(s.Cluster), hclString(provider)), nil
-}
-
-// ProviderARN returns the ARN that an issuer's IAM OIDC provider has, or will have, in the account.
-func (c *Client) ProviderARN(ctx context.Context, issuerURL string) (string, error) {
-	a, err := c.account(ctx)
-	if err != nil {
-		return "", err
-	}
-	return string(a.provider(issuerURL)), nil
 }
 
 // hclString quotes text so that Terraform takes it literally.

@@ -82,10 +82,6 @@ output "distribution_domain" {
     minimum_protocol_version = %q
 `
 	hclCDNPolicy = `
-data "aws_iam_policy_document" "issuer" {
-  source_policy_documents = %s
-}
-
 resource "aws_s3_bucket_policy" "issuer" {
   bucket = %s
   policy = data.aws_iam_policy_document.issuer.json

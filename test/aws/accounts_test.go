@@ -39,18 +39,20 @@ func TestTheClusterIsInTheAccountOfKopsRole(t *testing.T) {
 		PolicyDocument: aws.String(`{"Version":"2012-10-17","Statement":{"Effect":"Allow","Action":["iam:*","autoscaling:*"],"Resource":"*"}}`)}))
 	ids := production.instances(w.site.Cluster)
 	w.instances(w.site.Cluster) // a namesake
-	check := func() issuer.Checks { return w.client.CheckAccount(t.Context(), w.site.Cluster, w.config.Region, ids) }
+	check := func() issuer.Checks {
+		return w.client.IAM.CheckAccount(t.Context(), w.site.Cluster, w.config.Region, ids)
+	}
 
 	w.expect(check(), "aws.account", issuer.Fail, "account "+awsfront.Account+" has none of the instances")
-	w.expect(w.client.WithRole(role+"-gone").Preflight(t.Context(), w.site), "permissions.aws", issuer.Unknown, "KOPS_AWS_ROLE_ARN")
-	own := w.client
-	w.client = own.WithRole(role)
+	w.expect(w.withKopsRole(role+"-gone").preflight(w.site), "permissions.aws", issuer.Unknown, "KOPS_AWS_ROLE_ARN")
+	own := w
+	w = own.withKopsRole(role)
 	w.expect(check(), "aws.account", issuer.Pass, otherAccount)
 
 	// The role may do nothing in S3.
 	w.publish(w.site)
 	production.works(w.site)
-	w.expect(own.Prove(t.Context(), w.site, ""), "discovery.provider", issuer.Fail, "has no IAM OIDC provider")
+	w.expect(own.client.Prover.Prove(t.Context(), w.site, ""), "discovery.provider", issuer.Fail, "has no IAM OIDC provider")
 }
 
 var recipe = regexp.MustCompile(`\{"Version".*\}`)
@@ -65,17 +67,17 @@ func TestTheRecipeForAnotherAccountsBucketWorks(t *testing.T) {
 			if cdn {
 				w.site.Issuer = "https://" + host + "/prod"
 			}
-			checks := w.client.Preflight(t.Context(), w.site)
+			checks := w.preflight(w.site)
 			w.expect(checks, "discovery.bucket", issuer.Fail, "Have its owner")
 
 			statements := statementsOf(recipe.FindString(show(checks)))
 			owner.setPolicy(statements[0]) // half of it
-			w.expect(w.client.Preflight(t.Context(), w.site), "discovery.bucket", issuer.Warn, "another account")
+			w.expect(w.preflight(w.site), "discovery.bucket", issuer.Warn, "another account")
 			if cdn {
 				owner.serveAt(host, statements...)
 			} else {
 				owner.setPolicy(statements...)
-				w.expect(w.client.Preflight(t.Context(), w.site), "discovery.account", issuer.Unknown, "waive")
+				w.expect(w.preflight(w.site), "discovery.account", issuer.Unknown, "waive")
 				w.site.Waived = func(check issuer.Check) bool { return check.ID == "discovery.account" }
 			}
 			w.publish(w.site)
@@ -91,7 +93,7 @@ func TestAMissingPermissionIsNotTakenForAStrangersName(t *testing.T) {
 	w := newWorld(t)
 	w.openBucket()
 	without := func(actions string) issuer.Checks {
-		return w.as(awsfront.Caller{Policy: `{"Statement":{"Effect":"Allow","NotAction":[` + actions + `],"Resource":"*"}}`}).client.Preflight(t.Context(), w.site)
+		return w.as(awsfront.Caller{Policy: `{"Statement":{"Effect":"Allow","NotAction":[` + actions + `],"Resource":"*"}}`}).preflight(w.site)
 	}
 	w.expect(without(`"s3:ListBucket"`), "permissions.aws", issuer.Unknown, "Allow s3:ListBucket")
 	w.expect(without(`"s3:ListBucket","s3:ListAllMyBuckets"`), "discovery.bucket", issuer.Unknown, "either another account holds the name, or a permission is missing")

@@ -77,6 +77,8 @@ func TestBucketsThatEndReadable(t *testing.T) {
 		"another region":              {regions: []string{"us-east-1", "ap-southeast-2"}, prepare: today},
 		"China":                       {regions: []string{"cn-north-1", "cn-northwest-1"}, prepare: create},
 		"GovCloud":                    {regions: []string{"us-gov-west-1", "us-gov-east-1"}, prepare: today},
+		"European Sovereign Cloud":    {regions: []string{"eusc-de-east-1", "eusc-de-east-1"}, prepare: create},
+		"account-regional":            {prepare: func(w *world) { create(w); w.rename("-" + awsfront.Account + "-eu-west-1-an") }},
 		"old, with ACLs":              {prepare: (*world).oldBucket, byACL: true},
 		"old, account blocks policies": {byACL: true, prepare: func(w *world) {
 			w.oldBucket()
@@ -120,14 +122,14 @@ func TestBucketsThatEndReadable(t *testing.T) {
 			w := newWorldIn(t, regions[0], regions[1])
 			c.prepare(w)
 			var planned []string
-			w.readOnly(awsfront.Settings{}, func() { planned, _, _ = w.client.Publish(t.Context(), w.site, true) })
+			w.readOnly(awsfront.Settings{}, func() { planned, _ = w.client.Publisher.Preflight(t.Context(), w.site) })
 			if done := w.publish(w.site); len(done) == 0 || !slices.Equal(planned, done) {
 				t.Errorf("the dry run said %q, the run did %q", planned, done)
 			}
 			if wrotePolicy := w.front.Stats().Calls["s3:PutBucketPolicy"] > 0; wrotePolicy == c.byACL {
 				t.Errorf("wrote a policy: %t", wrotePolicy)
 			}
-			if region := must(w.client.BucketRegion(t.Context(), *w.name())); region != regions[1] {
+			if region := must(w.client.Buckets.BucketRegion(t.Context(), *w.name())); region != regions[1] {
 				t.Errorf("BucketRegion = %s", region)
 			}
 			if c.block != "" && w.block() != c.block {
@@ -170,8 +172,10 @@ func TestBucketsThatBlock(t *testing.T) {
 			w.site.Store.Region = "us-west-2"
 			w.site.Issuer = w.site.Store.URL(false)
 		}, "discovery.bucket", issuer.Fail, "--bucket-region eu-west-1"},
-		"another partition":  {func(w *world) { w.site = newSite("cn-north-1") }, "discovery.bucket", issuer.Fail, "aws-cn"},
-		"the state's bucket": {func(w *world) { w.oldBucket(); w.site.StateStores = []string{"s3://" + *w.name() + "/elsewhere"} }, "discovery.state-store", issuer.Fail, "private keys"},
+		"another account's namespace": {func(w *world) { w.site.CreateBucket = true; w.rename("-" + otherAccount + "-eu-west-1-an") }, "discovery.bucket", issuer.Fail, "-" + awsfront.Account + "-eu-west-1-an"},
+		"another region's namespace":  {func(w *world) { w.site.CreateBucket = true; w.rename("-" + awsfront.Account + "-us-west-2-an") }, "discovery.bucket", issuer.Fail, "--bucket-region us-west-2"},
+		"another partition":           {func(w *world) { w.site = newSite("cn-north-1") }, "discovery.bucket", issuer.Fail, "aws-cn"},
+		"the state's bucket":          {func(w *world) { w.oldBucket(); w.site.StateStores = []string{"s3://" + *w.name() + "/elsewhere"} }, "discovery.state-store", issuer.Fail, "private keys"},
 		"a CDN over the state": {func(w *world) {
 			w.newBucket()
 			w.behindCDN()
@@ -232,12 +236,12 @@ func TestBucketsThatBlock(t *testing.T) {
 			w := newWorld(t)
 			c.prepare(w)
 			w.readOnly(awsfront.Settings{}, func() {
-				w.expect(w.client.Preflight(t.Context(), w.site), c.id, c.result, c.cause)
+				w.expect(w.preflight(w.site), c.id, c.result, c.cause)
 				// No waiver lifts a certain failure.
 				w.site.Waived = func(check issuer.Check) bool {
 					return check.ID != "discovery.neighbours" && check.Result == issuer.Fail
 				}
-				if changes, checks, err := w.client.Publish(t.Context(), w.site, false); err != nil || changes != nil || !checks.Blocked() {
+				if changes, checks, err := w.client.Publisher.Publish(t.Context(), w.site, false); err != nil || changes != nil || !checks.Blocked() {
 					t.Errorf("Publish = %q, %v\n%s", changes, err, show(checks))
 				}
 			})
@@ -296,7 +300,7 @@ func TestCDNKeepsTheBucketPrivate(t *testing.T) {
 	w.site.Issuer, w.site.AllowPublicPolicy = "https://"+cdnHost+"/"+*w.name(), true
 	w.site.Store.Prefix = *w.name()
 
-	_, checks, err := w.client.Publish(t.Context(), w.site, false)
+	_, checks, err := w.client.Publisher.Publish(t.Context(), w.site, false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -305,12 +309,12 @@ func TestCDNKeepsTheBucketPrivate(t *testing.T) {
 		t.Errorf("the bucket was opened: %v", calls)
 	}
 	w.front.Set(awsfront.Settings{CDNs: map[string]string{cdnHost: *w.name()}})
-	w.expect(w.client.Prove(t.Context(), w.site, ""), "discovery.served", issuer.Fail, "403") // nor does the bucket let it in
+	w.expect(w.client.Prover.Prove(t.Context(), w.site, ""), "discovery.served", issuer.Fail, "403") // nor does the bucket let it in
 	w.serveAt(cdnHost)
 	w.publish(w.site)
 	w.rewriteAsKops(w.site)
 	w.works(w.site)
-	proof := w.client.Prove(t.Context(), w.site, "")
+	proof := w.client.Prover.Prove(t.Context(), w.site, "")
 	w.expect(proof, "discovery.reach", issuer.Warn, "private address 127.0.0.1")
 	w.expect(proof, "discovery.reach", issuer.Warn, "private CA")
 	if status := w.anonymous(w.site.Store.Key(issuer.KeysPath)); status != http.StatusForbidden {
@@ -323,7 +327,7 @@ func TestHiddenBlockShowsWhenPublishing(t *testing.T) {
 	w.newBucket()
 	w.site.AllowPublicPolicy = true
 	w.front.Set(awsfront.Settings{HiddenBlock: true})
-	if _, _, err := w.client.Publish(t.Context(), w.site, false); !strings.Contains(fmt.Sprint(err), "the organization enforces it") {
+	if _, _, err := w.client.Publisher.Publish(t.Context(), w.site, false); !strings.Contains(fmt.Sprint(err), "the organization enforces it") {
 		t.Errorf("Publish: %v", err)
 	}
 	if w.block() != "true true true true" {
@@ -334,10 +338,10 @@ func TestHiddenBlockShowsWhenPublishing(t *testing.T) {
 func TestOtherAccountsThatMayWriteAreNamed(t *testing.T) {
 	w := newWorld(t)
 	w.oldBucket()
-	w.expect(w.client.Preflight(t.Context(), w.site), "discovery.writers", issuer.Pass, "")
+	w.expect(w.preflight(w.site), "discovery.writers", issuer.Pass, "")
 	w.setPolicy(`{"Sid":"Partner","Effect":"Allow","Principal":{"AWS":"` + otherAccount + `"},"Action":"s3:PutObject","Resource":"BUCKET/*"}`)
 	must(w.s3.PutBucketAcl(t.Context(), &s3.PutBucketAclInput{Bucket: w.name(), GrantWrite: aws.String(`id="c0ffee"`)}))
-	checks := w.client.Preflight(t.Context(), w.site)
+	checks := w.preflight(w.site)
 	w.expect(checks, "discovery.writers", issuer.Warn, `"Partner"`)
 	w.expect(checks, "discovery.writers", issuer.Warn, "c0ffee")
 }
@@ -347,7 +351,7 @@ func TestAKMSKeyByDefaultMeetsAPolicyBehindACDN(t *testing.T) {
 	w.newBucket()
 	w.setEncryption(types.ServerSideEncryptionAwsKms)
 	w.behindCDN(needsKMSKey)
-	w.expect(w.client.Preflight(t.Context(), w.site), "discovery.policy", issuer.Pass, "")
+	w.expect(w.preflight(w.site), "discovery.policy", issuer.Pass, "")
 }
 
 func TestAnUnseenDenialLeavesTheBucketAsItWas(t *testing.T) {
@@ -356,7 +360,7 @@ func TestAnUnseenDenialLeavesTheBucketAsItWas(t *testing.T) {
 	denial := awsfront.Settings{ResourceControlPolicy: `{"Statement":{"Effect":"Deny","Principal":"*","Action":"s3:*","Resource":"*",
 		"Condition":{"StringNotEqualsIfExists":{"aws:PrincipalOrgID":"o-lab"},"BoolIfExists":{"aws:PrincipalIsAWSService":"false"}}}}`}
 	w.front.Set(denial)
-	_, checks, err := w.client.Publish(t.Context(), w.site, false)
+	_, checks, err := w.client.Publisher.Publish(t.Context(), w.site, false)
 	w.expect(checks, "discovery.served", issuer.Fail, "resource control policy")
 	if err != nil || strings.Contains(show(checks), "publish --yes") || w.block() != "true true true true" || !slices.Equal(w.policy(), before) {
 		t.Errorf("%v\n%sBlock Public Access is %s, the policy %q", err, show(checks), w.block(), w.policy())
@@ -374,7 +378,7 @@ func TestABucketInUseStaysOpenThoughThisMachineCannotReadIt(t *testing.T) {
 	w.setBlock(types.PublicAccessBlockConfiguration{RestrictPublicBuckets: aws.Bool(true)})
 	w.site.AllowPublicPolicy = true
 	w.front.Set(faults(awsfront.Fault{Kind: awsfront.Deny, Call: "s3:AnonymousGet"}))
-	_, checks, _ := w.client.Publish(t.Context(), w.site, false)
+	_, checks, _ := w.client.Publisher.Publish(t.Context(), w.site, false)
 	w.expect(checks, "discovery.served", issuer.Fail, "stays loosened")
 	w.front.Set(awsfront.Settings{})
 	w.works(w.site)
@@ -383,7 +387,7 @@ func TestABucketInUseStaysOpenThoughThisMachineCannotReadIt(t *testing.T) {
 func TestTwelveClustersPublishToOneBucketAtOnce(t *testing.T) {
 	w := newWorld(t)
 	before := w.bucketWithPolicy()
-	w.client.Patience = time.Minute
+	w.wait(time.Minute)
 	sites := make([]oidc.Site, 12)
 	var all sync.WaitGroup
 	for i := range sites {
@@ -392,13 +396,13 @@ func TestTwelveClustersPublishToOneBucketAtOnce(t *testing.T) {
 		s.Issuer = s.Store.URL(false)
 		sites[i] = s
 		all.Go(func() {
-			if _, checks, err := w.client.Publish(t.Context(), s, false); err != nil || checks.Blocked() {
+			if _, checks, err := w.client.Publisher.Publish(t.Context(), s, false); err != nil || checks.Blocked() {
 				t.Errorf("%s: %v\n%s", s.Cluster, err, show(checks))
 			}
 		})
 	}
 	all.Wait()
-	w.client.Patience = 0
+	w.wait(0)
 	for _, s := range sites {
 		w.works(s)
 	}
@@ -411,7 +415,7 @@ func TestTheLockOfARunThatDiedIsTakenOver(t *testing.T) {
 	w := newWorld(t)
 	w.openBucket()
 	w.put(".issuer-migrate.lock", "theirs", "")
-	w.client.Patience = 100 * time.Millisecond
+	w.wait(100 * time.Millisecond)
 	w.publish(w.site)
 	if keys := w.keys(); len(keys) != 2 {
 		t.Errorf("the objects are %q", keys)
@@ -420,7 +424,7 @@ func TestTheLockOfARunThatDiedIsTakenOver(t *testing.T) {
 
 func TestBucketRegionOfNoBucket(t *testing.T) {
 	w := newWorld(t)
-	if _, err := w.client.BucketRegion(t.Context(), *w.name()); !errors.Is(err, oidc.ErrNoBucket) {
+	if _, err := w.client.Buckets.BucketRegion(t.Context(), *w.name()); !errors.Is(err, oidc.ErrNoBucket) {
 		t.Errorf("got %v", err)
 	}
 }

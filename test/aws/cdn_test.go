@@ -30,18 +30,18 @@ func (w *world) blockEverything() {
 // tryCDN is the sequence of --create-cdn without a domain.
 func (w *world) tryCDN(ctx context.Context) (err error) {
 	w.site.CDN = &oidc.CDN{}
-	if w.site.Issuer, err = w.client.CDNURL(ctx, w.site.Store); err != nil {
+	if w.site.Issuer, err = w.client.CloudFront.CDNURL(ctx, w.site.Store); err != nil {
 		return err
 	}
 	if w.site.Issuer == oidc.PendingIssuer {
-		if _, checks, err := w.client.CreateCDN(ctx, w.site); err != nil || checks.Blocked() {
+		if _, checks, err := w.client.Publisher.CreateCDN(ctx, w.site); err != nil || checks.Blocked() {
 			return fmt.Errorf("CreateCDN: %w\n%s", err, show(checks))
 		}
-		if w.site.Issuer, err = w.client.CDNURL(ctx, w.site.Store); err != nil {
+		if w.site.Issuer, err = w.client.CloudFront.CDNURL(ctx, w.site.Store); err != nil {
 			return err
 		}
 	}
-	if _, checks, err := w.client.Publish(ctx, w.site, false); err != nil || checks.Blocked() {
+	if _, checks, err := w.client.Publisher.Publish(ctx, w.site, false); err != nil || checks.Blocked() {
 		return fmt.Errorf("Publish: %w\n%s", err, show(checks))
 	}
 	return nil
@@ -76,12 +76,12 @@ func TestAPrivateBucketAndItsCDNAreMade(t *testing.T) {
 	w.blockEverything()
 	w.site.Issuer, w.site.CDN, w.site.CreateBucket, w.site.Labels = oidc.PendingIssuer, &oidc.CDN{}, true, map[string]string{"team": "shop"}
 	w.readOnly(awsfront.Settings{}, func() {
-		planned, checks, err := w.client.Publish(t.Context(), w.site, true)
+		planned, checks, err := w.client.Publisher.Publish(t.Context(), w.site, true)
 		w.expect(checks, "discovery.cdn", issuer.Warn, "stands for it")
 		if err != nil || !strings.Contains(strings.Join(planned, "\n"), "create a CloudFront distribution") {
 			t.Errorf("the dry run said %q, %v", planned, err)
 		}
-		if _, _, err := w.client.Publish(t.Context(), w.site, false); err == nil {
+		if _, _, err := w.client.Publisher.Publish(t.Context(), w.site, false); err == nil {
 			t.Error("published the placeholder")
 		}
 	})
@@ -136,20 +136,20 @@ func TestACDNWithAnOwnDomainWaitsForDNS(t *testing.T) {
 			host := *w.name() + ".example.com"
 			w.site.Store.Prefix = "clusters/prod"
 			w.site.Issuer, w.site.CDN = "https://"+host+path, &oidc.CDN{Certificate: certificateARN}
-			_, checks, err := w.client.Publish(t.Context(), w.site, false)
+			_, checks, err := w.client.Publisher.Publish(t.Context(), w.site, false)
 			if err != nil {
 				t.Fatal(err)
 			}
-			domain := strings.TrimPrefix(must(w.client.CDNURL(t.Context(), w.site.Store)), "https://")
+			domain := strings.TrimPrefix(must(w.client.CloudFront.CDNURL(t.Context(), w.site.Store)), "https://")
 			w.expect(checks, "discovery.served", issuer.Fail, "Point the DNS name "+host+" at "+domain)
-			w.expect(w.client.Prove(t.Context(), w.site, ""), "discovery.provider", issuer.Fail, "no IAM OIDC provider")
+			w.expect(w.client.Prover.Prove(t.Context(), w.site, ""), "discovery.provider", issuer.Fail, "no IAM OIDC provider")
 			w.front.Set(awsfront.Settings{CNAMEs: map[string]string{host: domain}})
 			w.publish(w.site)
 			w.works(w.site)
 			w.wantPrivate()
 
 			w.site.Issuer = "https://other.example.com" + path
-			w.expect(w.client.Preflight(t.Context(), w.site), "discovery.cdn", issuer.Fail, "serves "+host)
+			w.expect(w.preflight(w.site), "discovery.cdn", issuer.Fail, "serves "+host)
 		})
 	}
 }
@@ -161,6 +161,7 @@ func TestCDNsThatAreRefused(t *testing.T) {
 		id, cause               string
 	}{
 		"GovCloud":                 {region: "us-gov-west-1", cause: "GovCloud has no CloudFront"},
+		"European Sovereign Cloud": {region: "eusc-de-east-1", cause: "no CloudFront"},
 		"China":                    {region: "cn-north-1", cause: "ICP"},
 		"no certificate":           {to: "https://oidc.example.com", cause: "--cdn-certificate"},
 		"no domain":                {certificate: certificateARN, cause: "--to https://DOMAIN"},
@@ -183,8 +184,8 @@ func TestCDNsThatAreRefused(t *testing.T) {
 			}
 			w.site.CDN, w.site.CreateBucket = &oidc.CDN{Certificate: c.certificate}, true
 			w.readOnly(awsfront.Settings{}, func() {
-				w.site.Issuer = cmp.Or(c.to, must(w.client.CDNURL(t.Context(), w.site.Store)))
-				_, checks, _ := w.client.CreateCDN(t.Context(), w.site)
+				w.site.Issuer = cmp.Or(c.to, must(w.client.CloudFront.CDNURL(t.Context(), w.site.Store)))
+				_, checks, _ := w.client.Publisher.CreateCDN(t.Context(), w.site)
 				w.expect(checks, cmp.Or(c.id, "discovery.cdn"), issuer.Fail, c.cause)
 			})
 		})

@@ -23,7 +23,7 @@ func (w *world) at(s oidc.Site) *world {
 
 func (w *world) retire(r oidc.Retirement) ([]string, issuer.Checks) {
 	w.Helper()
-	changes, checks, err := w.client.Retire(w.Context(), r, false)
+	changes, checks, err := w.client.Publisher.Retire(w.Context(), r, false)
 	if err != nil {
 		w.Fatal(err)
 	}
@@ -50,17 +50,18 @@ func TestAfterCleanupOnlyTheNewIssuerAssumesRoles(t *testing.T) {
 	m.readOnly(awsfront.Settings{}, func() {
 		_, checks := m.retire(r)
 		m.expect(checks, "cleanup.roles", issuer.Fail, "--allow-role-edits")
+		m.expectFix(checks, "cleanup.roles", flag("--allow-role-edits"))
 		m.expect(checks, "cleanup.left", issuer.Warn, "stay while a role trusts it")
 	})
 	r.EditRoles = true
 	var planned []string
-	m.readOnly(awsfront.Settings{}, func() { planned, _, _ = m.client.Retire(t.Context(), r, true) })
+	m.readOnly(awsfront.Settings{}, func() { planned, _, _ = m.client.Publisher.Retire(t.Context(), r, true) })
 	if !m.assumes(arn, m.old, subject) {
 		t.Fatal("the old issuer is refused before the cleanup")
 	}
 	done, checks := m.retire(r)
 	m.expect(checks, "cleanup.left", issuer.Warn, "bucket "+m.old.Store.Bucket+" stays")
-	if len(done) != 5 || !slices.Equal(done, planned) || checks.Blocked() {
+	if len(done) != 4 || !slices.Equal(done, planned) || checks.Blocked() {
 		t.Errorf("the dry run said %q, the run did %q\n%s", planned, done, show(checks))
 	}
 	if m.assumes(arn, m.old, subject) || !m.assumes(arn, m.site, subject) || m.assumes(arn, m.site, "system:serviceaccount:shop:guest") {
@@ -141,7 +142,7 @@ func TestCleanupOfACDNCutShortCarriesOn(t *testing.T) {
 		w.createCDN()
 		r := oidc.Retirement{Site: w.site, Abandoned: true}
 		w.front.Set(faults(awsfront.Fault{Kind: awsfront.LostReply, Call: "*", After: n}))
-		_, _, cut := w.client.Retire(t.Context(), r, false)
+		_, _, cut := w.client.Publisher.Retire(t.Context(), r, false)
 		injected := w.front.Stats().Injected
 		w.front.Set(awsfront.Settings{})
 		_, checks := w.retire(r)

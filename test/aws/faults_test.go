@@ -14,7 +14,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"issuer-migrate/pkg/issuer"
-	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/test/lab/awsfront"
 )
 
@@ -34,7 +33,7 @@ func TestPublishCutShortLosesNoStatement(t *testing.T) {
 				w.site = newSite("eu-west-1")
 				before := w.bucketWithPolicy()
 				w.front.Set(faults(awsfront.Fault{Kind: kind, Call: "*", After: n}))
-				_, checks, err := w.client.Publish(t.Context(), w.site, false)
+				_, checks, err := w.client.Publisher.Publish(t.Context(), w.site, false)
 				injected := w.front.Stats().Injected
 				w.front.Set(awsfront.Settings{})
 				if injected == 0 {
@@ -50,7 +49,7 @@ func TestPublishCutShortLosesNoStatement(t *testing.T) {
 					t.Fatalf("call %d failed, and the policy became %q", n+1, after)
 				}
 				w.publish(w.site)
-				if after := w.policy(); len(after) != 3 || !slices.Equal(after[:2], before) || w.client.Prove(t.Context(), w.site, token("x")).Blocked() {
+				if after := w.policy(); len(after) != 3 || !slices.Equal(after[:2], before) || w.client.Prover.Prove(t.Context(), w.site, token("x")).Blocked() {
 					t.Fatalf("after call %d failed, a second run left the site unproven or the policy as %q", n+1, after)
 				}
 			}
@@ -71,7 +70,7 @@ func TestDeniedCallNamesItsPermission(t *testing.T) {
 			w := newWorld(t)
 			before := w.bucketWithPolicy()
 			w.front.Set(faults(awsfront.Fault{Kind: awsfront.Deny, Call: call}))
-			_, checks, err := w.client.Publish(t.Context(), w.site, false)
+			_, checks, err := w.client.Publisher.Publish(t.Context(), w.site, false)
 			if said := fmt.Sprint(err, show(checks)); !strings.Contains(said, "Allow "+permission+" for") || err == nil && !checks.Blocked() {
 				t.Errorf("Publish said: %s", said)
 			}
@@ -102,7 +101,7 @@ func TestThrottlingOutlastsThreeAttempts(t *testing.T) {
 	w := newWorld(t)
 	w.openBucket()
 	w.config.Retryer = nil
-	w.client = oidc.New(w.config, nil)
+	w.wait(time.Minute)
 	remote := awsfront.Remote(*w.config.BaseEndpoint)
 	must(0, remote.Set(t.Context(), faults(
 		awsfront.Fault{Kind: awsfront.Throttle, Call: "iam:CreateOpenIDConnectProvider", Count: 3},
@@ -120,15 +119,15 @@ func TestIAMDelayIsWaitedOut(t *testing.T) {
 	w := newWorld(t)
 	w.openBucket()
 	w.front.Set(awsfront.Settings{IAMDelay: time.Hour})
-	_, checks, _ := w.client.Publish(t.Context(), w.site, false)
+	_, checks, _ := w.client.Publisher.Publish(t.Context(), w.site, false)
 	w.expect(checks, "discovery.provider", issuer.Fail, "no IAM OIDC provider")
 
 	w.site = newSite("eu-west-1")
 	w.openBucket()
 	w.front.Set(awsfront.Settings{IAMDelay: time.Second})
-	w.client.Patience = time.Minute
+	w.wait(time.Minute)
 	w.publish(w.site)
-	w.client.Patience = 0
+	w.wait(0)
 	w.works(w.site)
 }
 
@@ -140,16 +139,16 @@ type meddler struct {
 }
 
 func (m *meddler) Do(r *http.Request) (*http.Response, error) {
-	if r.Method == m.method && m.meddle != nil {
-		m.meddle()
+	if meddle := m.meddle; r.Method == m.method && meddle != nil {
 		m.meddle = nil
+		meddle()
 	}
 	return m.HTTPClient.Do(r)
 }
 
 func (w *world) meddle(do func()) {
 	w.config.HTTPClient = &meddler{w.web, http.MethodPut, do}
-	w.client = oidc.New(w.config, nil)
+	w.wait(time.Minute)
 }
 
 func TestStatementAddedMeanwhileIsKept(t *testing.T) {
@@ -167,7 +166,7 @@ func TestAPolicyReplacedAfterwardsIsNamedAsTheCause(t *testing.T) {
 	w.openBucket()
 	w.config.HTTPClient = &meddler{w.web, http.MethodDelete, func() { w.setPolicy(logReader) }} // as the lock is given up
 	w.connect()
-	_, checks, _ := w.client.Publish(t.Context(), w.site, false)
+	_, checks, _ := w.client.Publisher.Publish(t.Context(), w.site, false)
 	w.expect(checks, "discovery.served", issuer.Fail, "has replaced the bucket's policy")
 }
 
@@ -176,7 +175,7 @@ func TestKeysWrittenMeanwhileAreKept(t *testing.T) {
 	w.openBucket()
 	key := w.site.Store.Key(issuer.KeysPath)
 	w.meddle(func() { w.put(key, "theirs", "") })
-	if _, _, err := w.client.Publish(t.Context(), w.site, false); !strings.Contains(fmt.Sprint(err), "somebody else") || w.read(key) != "theirs" {
+	if _, _, err := w.client.Publisher.Publish(t.Context(), w.site, false); !strings.Contains(fmt.Sprint(err), "somebody else") || w.read(key) != "theirs" {
 		t.Errorf("Publish: %v; the keys are %q", err, w.read(key))
 	}
 }
@@ -193,7 +192,9 @@ func TestAHostThatDropsPacketsIsNamedAndGivenUp(t *testing.T) {
 	w, network := newWorld(t), &blackHole{}
 	w.config.HTTPClient, w.config.Retryer = network, nil
 	var said []string
-	checks := oidc.New(w.config, func(line string) { said = append(said, line) }).Preflight(t.Context(), w.site)
+	w.options.Progress = func(line string) { said = append(said, line) }
+	w.connect()
+	checks := w.preflight(w.site)
 	silent := strings.TrimPrefix(*w.config.BaseEndpoint, "http://") + " doesn't answer"
 	w.expect(checks, "permissions.aws", issuer.Unknown, silent)
 	if network.attempts != 2 || len(said) != 1 || !strings.Contains(said[0], silent) {

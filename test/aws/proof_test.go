@@ -58,12 +58,12 @@ func TestBreakageIsExplained(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.published()
-			_, role := w.role(must(w.client.TrustPolicy(t.Context(), w.site.Issuer, "shop", "web")))
+			_, role := w.role(must(w.client.IAM.TrustPolicy(t.Context(), w.site.Issuer, "shop", "web")))
 			c.damage(w)
-			w.expect(w.client.Prove(t.Context(), w.site, token(w.site.Issuer)), c.id, issuer.Fail, c.proof)
-			w.expect(w.client.AssumeRole(t.Context(), role, token(w.site.Issuer)), "sts.assume-role", issuer.Fail, c.sts)
+			w.expect(w.client.Prover.Prove(t.Context(), w.site, token(w.site.Issuer)), c.id, issuer.Fail, c.proof)
+			w.expect(w.client.Prover.AssumeRole(t.Context(), role, token(w.site.Issuer)), "sts.assume-role", issuer.Fail, c.sts)
 			if c.id == "discovery.served" {
-				w.expect(w.client.Served(t.Context(), w.site.Issuer, w.site.Keys), "discovery.old-served", issuer.Fail, c.proof)
+				w.expect(w.client.Prover.Served(t.Context(), w.site.Issuer, w.site.Keys), "discovery.old-served", issuer.Fail, c.proof)
 			}
 		})
 	}
@@ -73,7 +73,7 @@ func TestTokensThatSTSRefuses(t *testing.T) {
 	w := newWorld(t)
 	w.published()
 	iss, ctx := w.site.Issuer, t.Context()
-	_, role := w.role(must(w.client.TrustPolicy(ctx, iss, "shop", "web")))
+	_, role := w.role(must(w.client.IAM.TrustPolicy(ctx, iss, "shop", "web")))
 	for _, c := range []struct {
 		role, token string
 		result      issuer.Result
@@ -87,17 +87,17 @@ func TestTokensThatSTSRefuses(t *testing.T) {
 		{role, "not-a.to.ken", issuer.Unknown, "not a JWT"},
 		{"", token(iss), issuer.Warn, "STS was not tried"},
 	} {
-		checks := w.client.AssumeRole(ctx, c.role, c.token)
+		checks := w.client.Prover.AssumeRole(ctx, c.role, c.token)
 		w.expect(checks, "sts.assume-role", c.result, c.text)
 		if strings.Contains(show(checks), c.token[strings.LastIndex(c.token, "."):]) {
 			t.Errorf("the signature is in %s", show(checks))
 		}
 	}
-	w.expect(w.client.Prove(ctx, w.site, sign(strangerKey, iss, subject, "x", time.Hour)), "discovery.served", issuer.Fail, "verifies a fresh token")
-	w.expect(w.client.Prove(ctx, w.site, ""), "discovery.served", issuer.Warn, "no token")
+	w.expect(w.client.Prover.Prove(ctx, w.site, sign(strangerKey, iss, subject, "x", time.Hour)), "discovery.served", issuer.Fail, "verifies a fresh token")
+	w.expect(w.client.Prover.Prove(ctx, w.site, ""), "discovery.served", issuer.Warn, "no token")
 
 	w.front.Set(faults(awsfront.Fault{Kind: awsfront.ServerError, Call: "*"}))
-	checks := append(w.client.Prove(ctx, w.site, token(iss)), w.client.AssumeRole(ctx, role, token(iss))...)
+	checks := append(w.client.Prover.Prove(ctx, w.site, token(iss)), w.client.Prover.AssumeRole(ctx, role, token(iss))...)
 	for _, id := range []string{"discovery.served", "discovery.provider", "sts.assume-role"} {
 		w.expect(checks, id, issuer.Unknown, "")
 	}
@@ -106,27 +106,27 @@ func TestTokensThatSTSRefuses(t *testing.T) {
 func TestSTSIsQuotedAndItsGenericAnswerKnown(t *testing.T) {
 	w := newWorld(t)
 	w.published()
-	_, role := w.role(must(w.client.TrustPolicy(t.Context(), w.site.Issuer, "shop", "web")))
+	_, role := w.role(must(w.client.IAM.TrustPolicy(t.Context(), w.site.Issuer, "shop", "web")))
 	w.front.Set(awsfront.Settings{ResourceControlPolicy: `{"Statement":{"Effect":"Deny","Principal":"*","Action":"sts:AssumeRoleWithWebIdentity","Resource":"*",
 		"Condition":{"Null":{"token.example.com:sub":"true"}}}}`})
-	checks := w.client.AssumeRole(t.Context(), role, token(w.site.Issuer))
+	checks := w.client.Prover.AssumeRole(t.Context(), role, token(w.site.Issuer))
 	w.expect(checks, "sts.assume-role", issuer.Fail, "STS says AccessDenied: Not authorized to perform sts:AssumeRoleWithWebIdentity with an explicit deny")
 	w.expect(checks, "sts.assume-role", issuer.Fail, "issuers that the organization's policy trusts")
 
 	w.front.Set(awsfront.Settings{VagueSTS: true, IAMDelay: time.Second})
 	w.site.Audiences = []string{"backup"}
 	backup := sign(clusterKey, w.site.Issuer, subject, "backup", time.Hour)
-	checks = w.client.AssumeRole(t.Context(), role, backup)
+	checks = w.client.Prover.AssumeRole(t.Context(), role, backup)
 	w.expect(checks, "sts.assume-role", issuer.Fail, "could not be validated")
 	w.expect(checks, "sts.assume-role", issuer.Fail, "with the audience backup")
 
 	// It is also what IAM's delay looks like, and so is waited out.
 	w.site.Store.Prefix = "second"
 	w.site.Issuer = w.site.Store.URL(false)
-	_, role = w.role(must(w.client.TrustPolicy(t.Context(), w.site.Issuer, "shop", "web")))
-	_, _, _ = w.client.Publish(t.Context(), w.site, false) // it doesn't wait for the provider
-	w.client.Patience = 20 * time.Second
-	w.expect(w.client.AssumeRole(t.Context(), role, token(w.site.Issuer)), "sts.assume-role", issuer.Pass, "")
+	_, role = w.role(must(w.client.IAM.TrustPolicy(t.Context(), w.site.Issuer, "shop", "web")))
+	_, _, _ = w.client.Publisher.Publish(t.Context(), w.site, false) // it doesn't wait for the provider
+	w.wait(20 * time.Second)
+	w.expect(w.client.Prover.AssumeRole(t.Context(), role, token(w.site.Issuer)), "sts.assume-role", issuer.Pass, "")
 }
 
 func TestEveryTrustedKeyIsPublished(t *testing.T) {
@@ -134,27 +134,27 @@ func TestEveryTrustedKeyIsPublished(t *testing.T) {
 	w.published()
 	one := w.site
 	w.site.Keys = keySet(secondKey, clusterKey)
-	w.expect(w.client.Prove(t.Context(), w.site, token("x")), "discovery.served", issuer.Fail, secondKey.KeyID)
+	w.expect(w.client.Prover.Prove(t.Context(), w.site, token("x")), "discovery.served", issuer.Fail, secondKey.KeyID)
 	w.publish(w.site)
-	w.expect(w.client.Prove(t.Context(), w.site, sign(secondKey, "x", subject, "x", time.Hour)), "discovery.served", issuer.Pass, "2 keys")
+	w.expect(w.client.Prover.Prove(t.Context(), w.site, sign(secondKey, "x", subject, "x", time.Hour)), "discovery.served", issuer.Pass, "2 keys")
 
 	// kOps publishes a staged key before any server has it.
 	w.readOnly(awsfront.Settings{}, func() { w.publish(one) })
-	w.expect(w.client.Preflight(t.Context(), one), "discovery.documents", issuer.Warn, secondKey.KeyID)
+	w.expect(w.preflight(one), "discovery.documents", issuer.Warn, secondKey.KeyID)
 }
 
 func TestExistingProviderIsReused(t *testing.T) {
 	w := newWorld(t)
 	w.openBucket()
 	must(w.iam.CreateOpenIDConnectProvider(t.Context(), &iam.CreateOpenIDConnectProviderInput{Url: &w.site.Issuer, ClientIDList: []string{"vault"}}))
-	w.expect(w.client.Preflight(t.Context(), w.site), "discovery.adoption", issuer.Warn, "remove the audiences vault")
+	w.expect(w.preflight(w.site), "discovery.adoption", issuer.Warn, "remove the audiences vault")
 	w.publish(w.site)
 	provider := must(w.iam.GetOpenIDConnectProvider(t.Context(), &iam.GetOpenIDConnectProviderInput{OpenIDConnectProviderArn: aws.String(providerARN(w.site))}))
 	if !slices.Equal(provider.ClientIDList, []string{"vault", "amazonaws.com", issuer.STSAudience}) {
 		t.Errorf("audiences: %q", provider.ClientIDList)
 	}
 	w.site.Audiences = []string{"vault"}
-	w.expect(w.client.Preflight(t.Context(), w.site), "discovery.adoption", issuer.Pass, "")
+	w.expect(w.preflight(w.site), "discovery.adoption", issuer.Pass, "")
 }
 
 func TestFilesAppliedByOthersNeedNothingMore(t *testing.T) {
@@ -174,7 +174,7 @@ func TestFilesAppliedByOthersNeedNothingMore(t *testing.T) {
 
 	w.site.Cluster = "1.prod.example.com"
 	want := "import {\n  to = aws_iam_openid_connect_provider.prefix_1-prod-example-com\n  id = \"" + providerARN(w.site) + "\"\n}\n"
-	if got := must(w.client.ImportBlock(t.Context(), w.site)); got != want {
+	if got := must(w.client.IAM.ImportBlock(t.Context(), w.site)); got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
@@ -192,7 +192,7 @@ func TestIAMIsLeftAloneUntilTheIssuerServesOurKeys(t *testing.T) {
 			// The CDN serves another bucket. The second run finds the documents written already.
 			w.front.Set(awsfront.Settings{CDNs: map[string]string{host: "elsewhere"}})
 			for range 2 {
-				_, checks, err := w.client.Publish(t.Context(), w.site, false)
+				_, checks, err := w.client.Publisher.Publish(t.Context(), w.site, false)
 				w.expect(checks, "discovery.served", issuer.Fail, host)
 				provider, lookup := w.iam.GetOpenIDConnectProvider(t.Context(), &iam.GetOpenIDConnectProviderInput{OpenIDConnectProviderArn: aws.String(providerARN(w.site))})
 				if err != nil || (lookup == nil) != existing || existing && !slices.Equal(provider.ClientIDList, []string{"vault"}) {

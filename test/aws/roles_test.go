@@ -1,13 +1,13 @@
 package aws
 
 import (
-	"fmt"
 	"net/url"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 
 	"issuer-migrate/pkg/issuer"
@@ -30,10 +30,17 @@ func newMove(t *testing.T) move {
 	return move{w, old}
 }
 
-// trusting makes a role from statements in which OLD stands for the old provider.
+// document is a policy of the statements, in which OLD and NEW stand for the providers.
+func (m move) document(statements ...string) *string {
+	return aws.String(strings.NewReplacer(
+		`"OLD"`, `"`+providerARN(m.old)+`"`, "OLD:", strings.TrimPrefix(m.old.Issuer, "https://")+":",
+		`"NEW"`, `"`+providerARN(m.site)+`"`, "NEW:", strings.TrimPrefix(m.site.Issuer, "https://")+":",
+	).Replace(`{"Version":"2012-10-17","Statement":[` + strings.Join(statements, ",") + `]}`))
+}
+
+// trusting makes a role from the statements of a document.
 func (m move) trusting(statements ...string) (name, arn string) {
-	return m.role(strings.NewReplacer(`"OLD"`, `"`+providerARN(m.old)+`"`, "OLD:", strings.TrimPrefix(m.old.Issuer, "https://")+":").
-		Replace(`{"Version":"2012-10-17","Statement":[` + strings.Join(statements, ",") + `]}`))
+	return m.role(*m.document(statements...))
 }
 
 func (m move) trust(name string) []string {
@@ -41,11 +48,14 @@ func (m move) trust(name string) []string {
 }
 
 func (m move) roles(edit bool) oidc.Roles {
-	return must(m.client.Roles(m.Context(), m.old.Issuer, m.site.Issuer, edit))
+	if edit {
+		return m.client.IAM.EditRoles(m.Context(), m.old.Issuer, m.site.Issuer, nil)
+	}
+	return m.client.IAM.Roles(m.Context(), m.old.Issuer, m.site.Issuer)
 }
 
 func (m move) assumes(role string, s oidc.Site, sub string) bool {
-	return !m.client.AssumeRole(m.Context(), role, sign(clusterKey, s.Issuer, sub, issuer.STSAudience, time.Hour)).Blocked()
+	return !m.client.Prover.AssumeRole(m.Context(), role, sign(clusterKey, s.Issuer, sub, issuer.STSAudience, time.Hour)).Blocked()
 }
 
 const (
@@ -64,6 +74,7 @@ func TestRoleGetsTwinsAndLosesNothing(t *testing.T) {
 	m.readOnly(awsfront.Settings{}, func() {
 		roles := m.roles(false)
 		m.expect(roles.Checks, "roles.trust", issuer.Fail, strings.TrimPrefix(m.site.Issuer, "https://")+`:sub":"system:serviceaccount:shop:*"`)
+		m.expectFix(roles.Checks, "roles.trust", flag("--allow-role-edits"))
 		if !slices.Equal(roles.Trusting, []string{arn}) || !slices.ContainsFunc(roles.Checks, func(c issuer.Check) bool { return c.Subject == name }) {
 			t.Errorf("Roles = %+v", roles)
 		}
@@ -76,9 +87,9 @@ func TestRoleGetsTwinsAndLosesNothing(t *testing.T) {
 	if roles := m.roles(true); roles.Checks.Blocked() || len(roles.Changes) != 1 {
 		t.Fatalf("Roles = %+v", roles)
 	}
-	m.client.Patience = 20 * time.Second
-	m.expect(m.client.AssumeRole(t.Context(), arn, token(m.site.Issuer)), "sts.assume-role", issuer.Pass, "")
-	m.client.Patience = 0
+	m.wait(20 * time.Second)
+	m.expect(m.client.Prover.AssumeRole(t.Context(), arn, token(m.site.Issuer)), "sts.assume-role", issuer.Pass, "")
+	m.wait(0)
 	if after := m.trust(name); len(after) != 5 || !slices.Equal(after[:3], before) || len(m.trust(bystander)) != 1 {
 		t.Errorf("the trust policy became %q", after)
 	}
@@ -91,7 +102,7 @@ func TestRoleGetsTwinsAndLosesNothing(t *testing.T) {
 	}
 	m.readOnly(awsfront.Settings{}, func() {
 		m.expect(m.roles(true).Checks, "roles.trust", issuer.Pass, "")
-		m.expect(must(m.client.Roles(t.Context(), m.site.Issuer, m.old.Issuer, true)).Checks, "roles.trust", issuer.Pass, "")
+		m.expect(m.client.IAM.EditRoles(t.Context(), m.site.Issuer, m.old.Issuer, nil).Checks, "roles.trust", issuer.Pass, "")
 	})
 }
 
@@ -119,7 +130,7 @@ func TestRolesNeedTheNewProvider(t *testing.T) {
 func TestFirstIRSANeedsNoListOfRoles(t *testing.T) {
 	w := newWorld(t)
 	w.front.Set(faults(awsfront.Fault{Kind: awsfront.Deny, Call: "iam:ListRoles"}))
-	w.expect(must(w.client.Roles(t.Context(), "https://api.internal.prod.example.com", w.site.Issuer, false)).Checks, "roles.trust", issuer.Pass, "no IAM OIDC provider")
+	w.expect(w.client.IAM.Roles(t.Context(), "https://api.internal.prod.example.com", w.site.Issuer).Checks, "roles.trust", issuer.Pass, "no IAM OIDC provider")
 }
 
 func TestRolesOverPagesAndFaults(t *testing.T) {
@@ -135,9 +146,10 @@ func TestRolesOverPagesAndFaults(t *testing.T) {
 	m.expect(m.roles(true).Checks, "roles.trust", issuer.Unknown, "Allow iam:ListRoles")
 
 	m.front.Set(faults(awsfront.Fault{Kind: awsfront.Deny, Call: "iam:UpdateAssumeRolePolicy", After: 2}))
-	partial, err := m.client.Roles(t.Context(), m.old.Issuer, m.site.Issuer, true)
-	if len(partial.Changes) != 2 || !strings.Contains(fmt.Sprint(err), "Allow iam:UpdateAssumeRolePolicy") {
-		t.Errorf("changes %q, error %v", partial.Changes, err)
+	partial := m.roles(true)
+	m.expect(partial.Checks, "roles.trust", issuer.Fail, "Allow iam:UpdateAssumeRolePolicy")
+	if len(partial.Changes) != 2 {
+		t.Errorf("changes %q", partial.Changes)
 	}
 
 	m.front.Set(awsfront.Settings{RolesPerPage: 4, Faults: []awsfront.Fault{
@@ -162,7 +174,7 @@ func TestARoleThatCannotBeEditedStopsNoOther(t *testing.T) {
 	}
 	limited := m.as(awsfront.Caller{Policy: `{"Statement":[{"Effect":"Allow","Action":"*","Resource":"*"},
 		{"Effect":"Deny","Action":"iam:UpdateAssumeRolePolicy","Resource":"` + arns[0] + `"}]}`})
-	roles := limited.client.EditRoles(t.Context(), m.old.Issuer, m.site.Issuer, func(name string) bool { return name == names[2] })
+	roles := limited.client.IAM.EditRoles(t.Context(), m.old.Issuer, m.site.Issuer, func(name string) bool { return name == names[2] })
 	m.expect(roles.Checks, "roles.trust", issuer.Fail, "Allow iam:UpdateAssumeRolePolicy")
 	for i, want := range []bool{false, true, false, true} {
 		if m.assumes(arns[i], m.site, subject) != want {

@@ -44,6 +44,16 @@ func TestTerraformPublishes(t *testing.T) {
 			w.site.CreateBucket, w.site.Labels = true, map[string]string{"cost center": "a@b.example", "team": "shop"}
 			return nil
 		}},
+		"an account-regional bucket": {prepare: func(w *world) map[string]any {
+			w.rename("-" + awsfront.Account + "-eu-west-1-an")
+			w.site.CreateBucket = true
+			return nil
+		}},
+		"our statement in the policy already": {kept: []string{`"Logs"`}, prepare: func(w *world) map[string]any {
+			w.openBucket()
+			w.setPolicy(append(statementsOf(string(must(oidc.Files(w.site))["bucket-policy.json"])), logReader)...)
+			return w.presentPolicy()
+		}},
 		"a policy of its own": {kept: []string{`"aws:SecureTransport"`, `/logs/${aws:username}/\u003ca\u0026b\u003e/*"`}, prepare: func(w *world) map[string]any {
 			w.newBucket()
 			w.setPolicy(onlyTLS, logReader)
@@ -91,7 +101,7 @@ func TestTerraformMakesTheCDN(t *testing.T) {
 			module := w.module(variables)
 			module.Must("fmt", "-check", "-diff")
 			module.Must("apply", "-auto-approve")
-			made := must(w.client.CDNURL(t.Context(), w.site.Store))
+			made := must(w.client.CloudFront.CDNURL(t.Context(), w.site.Store))
 			if certificate == "" {
 				w.site.Issuer = made
 			}

@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/rand"
@@ -13,6 +14,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -83,13 +85,14 @@ func token(iss string) string { return sign(clusterKey, iss, subject, issuer.STS
 // world is an AWS account with a front of its own. All share one moto, and keep apart by names.
 type world struct {
 	*testing.T
-	front  *awsfront.Front
-	web    *http.Client // takes every https name to the front
-	config aws.Config
-	client *oidc.Client
-	site   oidc.Site
-	s3     *s3.Client
-	iam    *iam.Client
+	front   *awsfront.Front
+	web     *http.Client // takes every https name to the front
+	config  aws.Config
+	options oidc.Options
+	client  oidc.Clients
+	site    oidc.Site
+	s3      *s3.Client
+	iam     *iam.Client
 }
 
 func newWorld(t *testing.T) *world { return newWorldIn(t, "eu-west-1", "eu-west-1") }
@@ -131,9 +134,23 @@ func (w *world) as(caller awsfront.Caller) *world {
 	return &other
 }
 
+// withKopsRole returns the same world with KOPS_AWS_ROLE_ARN set.
+func (w *world) withKopsRole(arn string) *world {
+	other := *w
+	other.options.KopsRole = arn
+	other.connect()
+	return &other
+}
+
+// wait sets how long the clients wait for a change to show. At first they don't.
+func (w *world) wait(timeout time.Duration) {
+	w.options.PropagationTimeout = timeout
+	w.connect()
+}
+
 func (w *world) connect() {
-	w.client = oidc.New(w.config, nil)
-	w.client.Patience = 0
+	w.options.PropagationTimeout = cmp.Or(w.options.PropagationTimeout, time.Nanosecond)
+	w.client = oidc.New(w.config, w.options)
 	w.iam = iam.NewFromConfig(w.config)
 	w.s3 = s3.NewFromConfig(w.config, func(o *s3.Options) { o.Region, o.DisableLogOutputChecksumValidationSkipped = w.site.Store.Region, true })
 }
@@ -144,6 +161,12 @@ func newSite(region string) oidc.Site {
 }
 
 func (w *world) name() *string { return &w.site.Store.Bucket }
+
+// rename adds to the name of the site's bucket.
+func (w *world) rename(suffix string) {
+	w.site.Store.Bucket += suffix
+	w.site.Issuer = w.site.Store.URL(false)
+}
 
 // newBucket makes the bucket as AWS does today.
 func (w *world) newBucket() {
@@ -261,9 +284,14 @@ func (w *world) rewriteAsKops(s oidc.Site) {
 	}
 }
 
+func (w *world) preflight(s oidc.Site) issuer.Checks {
+	_, checks := w.client.Publisher.Preflight(w.Context(), s)
+	return checks
+}
+
 func (w *world) publish(s oidc.Site) []string {
 	w.Helper()
-	changes, checks, err := w.client.Publish(w.Context(), s, false)
+	changes, checks, err := w.client.Publisher.Publish(w.Context(), s, false)
 	if err != nil || checks.Blocked() {
 		w.Fatalf("Publish: %v\n%s", err, show(checks))
 	}
@@ -279,8 +307,8 @@ func (w *world) role(trust string) (name, arn string) {
 // works has STS, which fetches the documents for itself, accept a token of the site.
 func (w *world) works(s oidc.Site) {
 	w.Helper()
-	_, arn := w.role(must(w.client.TrustPolicy(w.Context(), s.Issuer, "shop", "web")))
-	checks := append(w.client.Prove(w.Context(), s, token("https://api.internal.prod.example.com")), w.client.AssumeRole(w.Context(), arn, token(s.Issuer))...)
+	_, arn := w.role(must(w.client.IAM.TrustPolicy(w.Context(), s.Issuer, "shop", "web")))
+	checks := append(w.client.Prover.Prove(w.Context(), s, token("https://api.internal.prod.example.com")), w.client.Prover.AssumeRole(w.Context(), arn, token(s.Issuer))...)
 	for _, id := range []string{"discovery.served", "discovery.provider", "sts.assume-role"} {
 		w.expect(checks, id, issuer.Pass, "")
 	}
@@ -309,6 +337,17 @@ func (w *world) expect(checks issuer.Checks, id string, result issuer.Result, te
 	}
 	w.Errorf("want %s to be %s with %q, got:\n%s", id, result, text, show(checks))
 }
+
+// expectFix wants every blocking check with the ID to carry the fix, and one to be there.
+func (w *world) expectFix(checks issuer.Checks, id string, fix issuer.Fix) {
+	w.Helper()
+	blocking := slices.DeleteFunc(slices.Clone(checks), func(c issuer.Check) bool { return c.ID != id || !c.Blocks() })
+	if len(blocking) == 0 || slices.ContainsFunc(blocking, func(c issuer.Check) bool { return c.Fix != fix }) {
+		w.Errorf("want %s to block with the fix %+v, got %+v", id, fix, blocking)
+	}
+}
+
+func flag(name string) issuer.Fix { return issuer.Check{}.WithFlag(name).Fix }
 
 func show(checks issuer.Checks) (text string) {
 	for _, check := range checks {

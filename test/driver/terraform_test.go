@@ -29,7 +29,7 @@ func TestTerraformOfKopsImportsTheProvider(t *testing.T) {
 	must(k.Write(ctx, spec, m.Fields(issuer.Switch, spec.Cluster)))
 	plainKops(t, "", "update", "cluster", "--target=terraform", "--out", dir, "--create-kube-config=false")
 
-	block := must(oidc.New(config, nil).ImportBlock(ctx, oidc.Site{Issuer: m.To, Store: *m.Store, Cluster: name}))
+	block := must(oidc.New(config, oidc.Options{}).IAM.ImportBlock(ctx, oidc.Site{Issuer: m.To, Store: *m.Store, Cluster: name}))
 	_, address, _ := strings.Cut(strings.Split(block, "\n")[1], "= ")
 	// The rest of this cluster was not made by Terraform.
 	apply := []string{"apply", "-auto-approve", "-target", address}

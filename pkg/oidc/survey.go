@@ -13,17 +13,10 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-// Preflight finds out, without changing anything, whether the site can be
-// published, and whether it stays readable when kOps writes it. Permission to
-// write shows only in Publish.
-func (c *Client) Preflight(ctx context.Context, s Site) issuer.Checks {
-	return c.survey(ctx, s).checks
-}
-
 // survey is what a site is like now, and what publishing it takes.
 type survey struct {
-	client *Client
-	site   Site
+	*Publisher
+	site Site
 	// account has the provider, and storage is as whom S3 is called.
 	account, storage account
 	bucket           bucket
@@ -31,13 +24,14 @@ type survey struct {
 	checks issuer.Checks
 	errs   []error // reads that failed
 
-	create   bool
-	access   access
-	writes   []write
-	provider provider
-	policy   awspolicy.Policy
-	cdn      distribution
-	foreign  bool
+	// create says that the bucket is to be made. fresh says so too of one that an earlier run made and did not get to use.
+	create, fresh bool
+	access        access
+	writes        []write
+	provider      provider
+	policy        awspolicy.Policy
+	cdn           distribution
+	foreign       bool
 	// loosened is the bucket's Block Public Access as it was, once this run has changed it.
 	loosened *block
 }
@@ -49,28 +43,35 @@ type write struct {
 	replaces object
 }
 
-func (c *Client) survey(ctx context.Context, s Site) *survey {
-	v := &survey{client: c, site: s, bucket: c.bucket(s.Store), checks: s.validate()}
-	if v.checks.Blocked() {
-		return v
-	}
+// survey looks again while S3 both has the bucket and has not, as it may for one that was just made.
+func (p *Publisher) survey(ctx context.Context, s Site) (v *survey) {
+	_ = p.retryOn(ctx, "S3 to show the new bucket", func() error { // the checks have the errors
+		v = &survey{Publisher: p, site: s, bucket: p.buckets.bucket(s.Store), checks: s.validate()}
+		if !v.checks.Blocked() {
+			v.look(ctx)
+		}
+		return errors.Join(v.errs...)
+	}, "NoSuchBucket", "NotFound")
+	return v
+}
+
+func (v *survey) look(ctx context.Context) {
 	var err error
-	if v.account, v.storage, err = c.accounts(ctx); err != nil {
+	if v.account, v.storage, err = v.iam.accounts(ctx); err != nil {
 		v.add(unknown(idPermissions, err))
-		return v
+		return
 	}
-	v.errs = append(v.errs, v.lookAtBucket(ctx))
-	if v.provider, err = c.provider(ctx, v.account.provider(s.Issuer)); err == nil {
-		v.add(v.provider.checkAdoption(s))
+	bucketErr := v.lookAtBucket(ctx)
+	if v.provider, err = v.iam.provider(ctx, v.account.provider(v.site.Issuer)); err == nil {
+		v.add(v.provider.checkAdoption(v.site))
 	}
-	errs := flatten(append(v.errs, err))
-	for _, err := range errs {
+	v.errs = flatten(append(v.errs, bucketErr, err))
+	for _, err := range v.errs {
 		v.add(finding(idPermissions, issuer.Unknown, v.remedyFor(err), "%v", err))
 	}
-	if len(errs) == 0 {
+	if len(v.errs) == 0 {
 		v.add(pass(idPermissions, "%s may read what was looked at; permission to write shows when publishing", v.account.caller))
 	}
-	return v
 }
 
 func flatten(errs []error) (flat []error) {
@@ -109,21 +110,21 @@ func (v *survey) lookAtBucket(ctx context.Context) error {
 			return err
 		}
 	}
-	region, err := v.client.BucketRegion(ctx, s.Store.Bucket)
+	region, err := v.buckets.BucketRegion(ctx, s.Store.Bucket)
 	switch {
 	case errors.Is(err, ErrNoBucket) && s.CreateBucket:
-		v.create = true
-		v.add(pass(idBucket, "bucket %s will be made in %s", s.Store.Bucket, s.Store.Region))
-		v.checkAccess(ctx, settings{block: block{true, true, true, true}})
+		v.create, v.fresh = true, true
+		v.add(v.checkNewName())
+		v.checkAccess(ctx, settings{block: blockAll})
 		return v.lookAtDocuments(ctx)
 	case errors.Is(err, ErrNoBucket):
-		v.add(fail(idBucket, "Check its name, or add --create-bucket.", "bucket %s doesn't exist", s.Store.Bucket))
+		v.add(fail(idBucket, "Check its name, or add --create-bucket.", "bucket %s doesn't exist", s.Store.Bucket).WithFlag("--create-bucket"))
 		return nil
 	case err != nil:
 		return err
 	}
 
-	whose, err := v.client.bucket(issuer.Store{Bucket: s.Store.Bucket, Region: region}).owner(ctx, v.storage.id)
+	whose, err := v.buckets.bucket(issuer.Store{Bucket: s.Store.Bucket, Region: region}).owner(ctx, v.storage.id)
 	switch {
 	case err != nil:
 		return err
@@ -131,7 +132,7 @@ func (v *survey) lookAtBucket(ctx context.Context) error {
 		v.add(v.checkClosed(whose))
 		return nil
 	case region != s.Store.Region:
-		v.add(fail(idBucket, "Plan again with --bucket-region "+region+": the region is part of the issuer's URL.", "bucket %s is in %s, not in %s", s.Store.Bucket, region, s.Store.Region))
+		v.add(fail(idBucket, "Plan again with --bucket-region "+region+": the region is part of the issuer's URL.", "bucket %s is in %s, not in %s", s.Store.Bucket, region, s.Store.Region).WithFlag("--bucket-region " + region))
 		return nil
 	case whose == sharedBucket:
 		v.checkForeign(ctx)
@@ -139,6 +140,7 @@ func (v *survey) lookAtBucket(ctx context.Context) error {
 		v.add(pass(idBucket, "bucket %s is in %s and belongs to account %s", s.Store.Bucket, region, v.storage.id))
 		var set settings
 		if set, err = v.bucket.settings(ctx); err == nil {
+			v.fresh = s.CreateBucket && len(set.policy.Statements) == 0 && v.bucket.madeFor(ctx, s.Cluster)
 			v.checkAccess(ctx, set)
 		}
 	}
@@ -199,7 +201,7 @@ func (v *survey) checkDocuments(ctx context.Context, document, keys object) (che
 		return fail(idDocuments, remedy, "%s holds documents that share no key with this cluster: overwriting them could cut another cluster off from AWS", s.Store), false
 	}
 	if named.Issuer != s.Issuer && s.Store.Validate(named.Issuer, nil).Open() {
-		if served, _, err := v.client.fetch(ctx, named.Issuer); err == nil && bytes.Equal(served, document.data) {
+		if served, _, err := v.prover.fetch(ctx, named.Issuer); err == nil && bytes.Equal(served, document.data) {
 			return fail(idDocuments, remedy, "%s serves this cluster's issuer %s, whose tokens would stop working with AWS", s.Store, named.Issuer), false
 		}
 	}

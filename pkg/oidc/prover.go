@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/go-jose/go-jose/v4"
 
 	"issuer-migrate/internal/english"
@@ -27,19 +29,27 @@ const (
 
 var signatureAlgorithms = []jose.SignatureAlgorithm{jose.RS256, jose.ES256, jose.ES384, jose.ES512}
 
+// Prover reads issuers as an anonymous stranger would, and tries their tokens at STS.
+type Prover struct {
+	waiter
+	web aws.HTTPClient
+	sts *sts.Client
+	iam *IAM
+}
+
 // Prove fetches the site's documents as STS does, without credentials and
 // through the issuer's URL, but from this machine. They must have every key of the site and verify the
 // token, which may still name the previous issuer. The IAM provider must have
 // every audience. Without a token, the best result is a warning.
-func (c *Client) Prove(ctx context.Context, s Site, token string) issuer.Checks {
-	checks := issuer.Checks{c.checkDocumentsServed(ctx, s, token), c.checkProvider(ctx, s)}
+func (c *Prover) Prove(ctx context.Context, s Site, token string) issuer.Checks {
+	checks := issuer.Checks{c.checkDocumentsServed(ctx, s, token), c.iam.checkProvider(ctx, s)}
 	if checks[0].Blocks() {
 		return checks
 	}
 	return append(checks, c.checkReach(ctx, s.Issuer)...)
 }
 
-func (c *Client) checkDocumentsServed(ctx context.Context, s Site, token string) issuer.Check {
+func (c *Prover) checkDocumentsServed(ctx context.Context, s Site, token string) issuer.Check {
 	remedy := runPublish + " If that finds nothing to change: "
 	if s.direct() {
 		remedy += unseenDenial
@@ -48,6 +58,8 @@ func (c *Client) checkDocumentsServed(ctx context.Context, s Site, token string)
 	}
 	served, check := c.checkServed(ctx, idServed, remedy, s.Issuer, s.Keys)
 	switch {
+	case check.Result == issuer.Fail:
+		check = check.WithFix(issuer.Publish)
 	case check.Blocks():
 	case token == "":
 		check.Result, check.Message, check.Remedy = issuer.Warn, check.Message+"; no token was checked against them", "Run `issuer-migrate verify`."
@@ -61,13 +73,13 @@ func (c *Client) checkDocumentsServed(ctx context.Context, s Site, token string)
 
 // Served checks that the documents of an issuer that is on its way out can still
 // be read by anybody, and have the keys.
-func (c *Client) Served(ctx context.Context, issuerURL string, keys jose.JSONWebKeySet) issuer.Checks {
+func (c *Prover) Served(ctx context.Context, issuerURL string, keys jose.JSONWebKeySet) issuer.Checks {
 	const remedy = "Restore its documents and their public access. Until the drop, pods still take this issuer's tokens to AWS."
 	_, check := c.checkServed(ctx, idOldServed, remedy, issuerURL, keys)
 	return issuer.Checks{check}
 }
 
-func (c *Client) checkServed(ctx context.Context, id, remedy, issuerURL string, keys jose.JSONWebKeySet) (jose.JSONWebKeySet, issuer.Check) {
+func (c *Prover) checkServed(ctx context.Context, id, remedy, issuerURL string, keys jose.JSONWebKeySet) (jose.JSONWebKeySet, issuer.Check) {
 	wanted, err := publicKeys(keys)
 	if err != nil {
 		return wanted, finding(id, issuer.Unknown, "See that the API servers answer at /openid/v1/jwks.", "%v", err)
@@ -100,7 +112,7 @@ func verifies(keys jose.JSONWebKeySet, token string) bool {
 var errNoAnswer = errors.New("no answer")
 
 // fetch returns an issuer's discovery document and the keys that it points at.
-func (c *Client) fetch(ctx context.Context, issuerURL string) (document []byte, keys jose.JSONWebKeySet, err error) {
+func (c *Prover) fetch(ctx context.Context, issuerURL string) (document []byte, keys jose.JSONWebKeySet, err error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
 	defer cancel()
 	var d discovery
@@ -121,12 +133,12 @@ func (c *Client) fetch(ctx context.Context, issuerURL string) (document []byte, 
 	return document, keys, err
 }
 
-func (c *Client) get(ctx context.Context, location string, into any) ([]byte, error) {
+func (c *Prover) get(ctx context.Context, location string, into any) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location, nil)
 	if err != nil {
 		return nil, err
 	}
-	response, err := c.config.HTTPClient.Do(request)
+	response, err := c.web.Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoAnswer, err)
 	}

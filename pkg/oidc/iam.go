@@ -18,34 +18,39 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-// WithRole returns a Client that reaches the cluster's account through a role, as kOps does with
-// KOPS_AWS_ROLE_ARN: for IAM and the instances, but not for S3. An empty ARN changes nothing.
-func (c *Client) WithRole(roleARN string) *Client {
-	if roleARN == "" {
-		return c
+// IAM manages the providers and roles of the cluster's account.
+type IAM struct {
+	waiter
+	// config has the credentials of role, if there is one. sts has the user's own.
+	config aws.Config
+	role   string
+	api    *iam.Client
+	sts    *sts.Client
+}
+
+func newIAM(w waiter, cfg aws.Config, role string) *IAM {
+	own := sts.NewFromConfig(cfg)
+	if role != "" {
+		cfg.Credentials = aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(own, role))
 	}
-	with := *c
-	with.role, with.cluster = roleARN, c.config.Copy()
-	with.cluster.Credentials = aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(c.sts, roleARN))
-	with.iam = iam.NewFromConfig(with.cluster)
-	return &with
+	return &IAM{w, cfg, role, iam.NewFromConfig(cfg), own}
 }
 
 // account is an AWS account, and who we are in it.
 type account struct{ partition, id, caller string }
 
 // account returns the account that has the cluster's provider and roles.
-func (c *Client) account(ctx context.Context) (account, error) {
+func (c *IAM) account(ctx context.Context) (account, error) {
 	if c.role != "" {
-		if _, err := c.cluster.Credentials.Retrieve(ctx); err != nil {
+		if _, err := c.config.Credentials.Retrieve(ctx); err != nil {
 			return account{}, failed("sts:AssumeRole", c.role+" (KOPS_AWS_ROLE_ARN)", err)
 		}
 	}
-	return identify(ctx, sts.NewFromConfig(c.cluster))
+	return identify(ctx, sts.NewFromConfig(c.config))
 }
 
 // accounts also returns the account as which we and kOps call S3.
-func (c *Client) accounts(ctx context.Context) (cluster, storage account, err error) {
+func (c *IAM) accounts(ctx context.Context) (cluster, storage account, err error) {
 	if cluster, err = c.account(ctx); err != nil || c.role == "" {
 		return cluster, cluster, err
 	}
@@ -71,7 +76,7 @@ func (a account) provider(issuerURL string) awspolicy.Provider {
 
 // CheckAccount finds out whether the credentials are for the cluster's account: one of the
 // instances must be in a group of that cluster there. A cluster's name alone may exist in two accounts.
-func (c *Client) CheckAccount(ctx context.Context, cluster, region string, instanceIDs []string) issuer.Checks {
+func (c *IAM) CheckAccount(ctx context.Context, cluster, region string, instanceIDs []string) issuer.Checks {
 	a, err := c.account(ctx)
 	if err != nil {
 		return issuer.Checks{unknown(idClusterAccount, err)}
@@ -80,7 +85,7 @@ func (c *Client) CheckAccount(ctx context.Context, cluster, region string, insta
 		return issuer.Checks{finding(idClusterAccount, issuer.Unknown, "See for yourself that the cluster runs in account "+a.id+", then waive this check.",
 			"the cluster's region or its nodes' instances are not known, so account %s can't be compared with the cluster's", a.id)}
 	}
-	client := autoscaling.NewFromConfig(c.cluster, func(o *autoscaling.Options) { o.Region = region })
+	client := autoscaling.NewFromConfig(c.config, func(o *autoscaling.Options) { o.Region = region })
 	pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(client, &autoscaling.DescribeAutoScalingGroupsInput{
 		Filters: []types.Filter{{Name: aws.String("tag:" + clusterTag), Values: []string{cluster}}},
 	})

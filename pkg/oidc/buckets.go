@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
+	"net/url"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3control"
+	smithyendpoints "github.com/aws/smithy-go/endpoints"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"issuer-migrate/internal/awspolicy"
@@ -20,9 +23,42 @@ import (
 // ErrNoBucket says that a bucket doesn't exist.
 var ErrNoBucket = errors.New("no such bucket")
 
+// Buckets talks to S3.
+type Buckets struct {
+	waiter
+	config aws.Config
+}
+
+func (c *Buckets) s3(region string) *s3.Client {
+	return s3.NewFromConfig(c.config, func(o *s3.Options) {
+		o.Region = region
+		o.UsePathStyle = o.BaseEndpoint != nil // as kOps does
+		o.DisableLogOutputChecksumValidationSkipped = true
+	})
+}
+
+func (c *Buckets) s3Control(region string) *s3control.Client {
+	return s3control.NewFromConfig(c.config, func(o *s3control.Options) {
+		o.Region, o.EndpointResolverV2 = region, controlEndpoints{}
+	})
+}
+
+// controlEndpoints keeps the SDK from putting the account's ID in front of an
+// endpoint that can have no subdomain. The ID also travels in a header.
+type controlEndpoints struct{}
+
+func (controlEndpoints) ResolveEndpoint(ctx context.Context, p s3control.EndpointParameters) (smithyendpoints.Endpoint, error) {
+	if u, err := url.Parse(aws.ToString(p.Endpoint)); err == nil {
+		if _, err := netip.ParseAddr(u.Hostname()); err == nil || u.Hostname() == "localhost" {
+			p.RequiresAccountId, p.AccountId = nil, nil
+		}
+	}
+	return s3control.NewDefaultEndpointResolverV2().ResolveEndpoint(ctx, p)
+}
+
 // BucketRegion returns the region of a bucket. It needs no permission: S3 names
 // the region even when it denies or redirects the request.
-func (c *Client) BucketRegion(ctx context.Context, bucket string) (string, error) {
+func (c *Buckets) BucketRegion(ctx context.Context, bucket string) (string, error) {
 	head, err := c.s3(c.config.Region).HeadBucket(ctx, &s3.HeadBucketInput{Bucket: &bucket})
 	var response *smithyhttp.ResponseError
 	var region string
@@ -40,14 +76,15 @@ func (c *Client) BucketRegion(ctx context.Context, bucket string) (string, error
 	return region, nil
 }
 
-// bucket reads one bucket's settings and objects.
+// bucket is one bucket's settings and objects.
 type bucket struct {
 	*s3.Client
+	waiter
 	name *string
 }
 
-func (c *Client) bucket(store issuer.Store) bucket {
-	return bucket{c.s3(store.Region), &store.Bucket}
+func (c *Buckets) bucket(store issuer.Store) bucket {
+	return bucket{c.s3(store.Region), c.waiter, &store.Bucket}
 }
 
 func (b bucket) failed(action string, err error) error {
@@ -56,6 +93,8 @@ func (b bucket) failed(action string, err error) error {
 
 // block is the four settings of Block Public Access.
 type block struct{ blockACLs, ignoreACLs, blockPolicy, restrict bool }
+
+var blockAll = block{true, true, true, true}
 
 func (b block) or(other block) block {
 	return block{b.blockACLs || other.blockACLs, b.ignoreACLs || other.ignoreACLs, b.blockPolicy || other.blockPolicy, b.restrict || other.restrict}
@@ -81,7 +120,7 @@ func (b bucket) setBlock(ctx context.Context, set block) error {
 	return b.failed("s3:PutBucketPublicAccessBlock", err)
 }
 
-func (c *Client) accountBlock(ctx context.Context, id, region string) (block, error) {
+func (c *Buckets) accountBlock(ctx context.Context, id, region string) (block, error) {
 	out, err := c.s3Control(region).GetPublicAccessBlock(ctx, &s3control.GetPublicAccessBlockInput{AccountId: &id})
 	if hasCode(err, noBlock) {
 		return block{}, nil
