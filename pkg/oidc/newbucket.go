@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,23 +18,19 @@ import (
 // madeForTag names the cluster for which a bucket was made. By it a rerun knows a bucket that --create-bucket covers.
 const madeForTag = "issuer-migrate/made-for"
 
-// accountRegional matches the names in an account's regional namespace, where no other account can make a bucket.
-var accountRegional = regexp.MustCompile(`^.+-(\d{12})-([a-z]+(?:-[a-z]+)+-\d+)-an$`)
-
-func inAccountNamespace(bucket string) bool { return accountRegional.MatchString(bucket) }
+// inAccountNamespace reports whether the bucket's name is one that no other account can have.
+func inAccountNamespace(bucket string) bool { return issuer.Store{Bucket: bucket}.NamedRegion() != "" }
 
 // checkNewName judges the name of a bucket that is to be made.
 func (v *survey) checkNewName() issuer.Check {
 	name, region := v.site.Store.Bucket, v.site.Store.Region
 	suffix := "-" + v.storage.id + "-" + region + "-an"
-	switch parts := accountRegional.FindStringSubmatch(name); {
-	case parts == nil && !strings.HasSuffix(name, "-an"):
+	switch {
+	case !strings.HasSuffix(name, "-an"):
 		return warn(idBucket, "Prefer a name that ends in "+suffix+", which no other account can ever have.",
 			"bucket %s will be made in %s; if it is ever deleted, whoever takes its name can sign as the issuer", name, region)
-	case parts == nil || parts[1] != v.storage.id:
-		return fail(idBucket, "End the name in "+suffix+".", "account %s can't make bucket %s: a name that ends in -an must have the account and the region before that", v.storage.id, name)
-	case parts[2] != region:
-		return fail(idBucket, "Give --bucket-region "+parts[2]+", or end the name in "+suffix+".", "bucket %s can't be made in %s", name, region).WithFlag("--bucket-region " + parts[2])
+	case !strings.HasSuffix(name, suffix):
+		return fail(idBucket, "End the name in "+suffix+".", "account %s can't make bucket %s in %s: a name that ends in -an must have the account and the region before that", v.storage.id, name, region)
 	}
 	return pass(idBucket, "bucket %s will be made in %s, under a name that only account %s can have", name, region, v.storage.id)
 }

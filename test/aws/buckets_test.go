@@ -173,7 +173,7 @@ func TestBucketsThatBlock(t *testing.T) {
 			w.site.Issuer = w.site.Store.URL(false)
 		}, "discovery.bucket", issuer.Fail, "--bucket-region eu-west-1"},
 		"another account's namespace": {func(w *world) { w.site.CreateBucket = true; w.rename("-" + otherAccount + "-eu-west-1-an") }, "discovery.bucket", issuer.Fail, "-" + awsfront.Account + "-eu-west-1-an"},
-		"another region's namespace":  {func(w *world) { w.site.CreateBucket = true; w.rename("-" + awsfront.Account + "-us-west-2-an") }, "discovery.bucket", issuer.Fail, "--bucket-region us-west-2"},
+		"another region's namespace":  {func(w *world) { w.site.CreateBucket = true; w.rename("-" + awsfront.Account + "-us-west-2-an") }, "discovery.bucket", issuer.Fail, "End the name in"},
 		"another partition":           {func(w *world) { w.site = newSite("cn-north-1") }, "discovery.bucket", issuer.Fail, "aws-cn"},
 		"the state's bucket":          {func(w *world) { w.oldBucket(); w.site.StateStores = []string{"s3://" + *w.name() + "/elsewhere"} }, "discovery.state-store", issuer.Fail, "private keys"},
 		"a CDN over the state": {func(w *world) {
