@@ -114,18 +114,17 @@ func TestWithRealKops(t *testing.T) {
 
 	spec := must(k.Spec(ctx))
 	// Behind a CDN, kOps asks nothing of the bucket's access settings.
-	m, checks, err := issuer.Resolve(spec.Cluster, issuer.Target{Store: "s3://oidc/a", To: "https://cdn.example.com", BucketRegion: "us-east-1", Audit: true}, nil)
+	m, checks, err := issuer.Resolve(spec.Cluster, issuer.Target{Store: "s3://oidc/a", To: "https://cdn.example.com", BucketRegion: "us-east-1"}, nil)
 	if err != nil || checks.Blocked() {
 		t.Fatal(checks, err)
 	}
-	preview := func() kops.Pending {
-		return must(k.Preview(ctx, false, spec.Cluster.Groups, []string{m.From, m.To, issuer.STSAudience}))
-	}
+	preview := func() kops.Pending { return must(k.Pending(ctx, spec.Cluster, false)) }
 
 	if err := awsfront.Remote(*config.BaseEndpoint).Set(ctx, awsfront.Settings{ReverseAudiences: true}); err != nil {
 		t.Fatal(err)
 	}
 
+	digest := must(k.BootDigest(ctx, spec))
 	// A run that is killed between its write and its update must know the pending changes for its own.
 	for _, stage := range []issuer.Stage{issuer.Trust, issuer.Switch, issuer.Drop} {
 		before := stamp()
@@ -144,6 +143,9 @@ func TestWithRealKops(t *testing.T) {
 		}
 		if err := k.Update(ctx, false); err != nil {
 			t.Fatal(err)
+		}
+		if must(k.BootDigest(ctx, spec)) != digest {
+			t.Errorf("%s: our own change has altered the digest", stage)
 		}
 		if got, want := must(k.Applied(ctx)).Issuers(), m.Issuers(stage, spec.Cluster); !slices.Equal(got, want) {
 			t.Errorf("%s: kOps rendered %v, not %v", stage, got, want)
@@ -175,5 +177,8 @@ func TestWithRealKops(t *testing.T) {
 	}
 	if pending := preview(); !slices.Contains(pending.Unrelated, "ManagedFile/nodeupconfig-cp") {
 		t.Errorf("their edit is not told from ours: %+v", pending)
+	}
+	if err := k.Update(ctx, false); err != nil || must(k.BootDigest(ctx, spec)) == digest {
+		t.Errorf("once their edit is applied, the digest is as before: %v", err)
 	}
 }

@@ -2,15 +2,18 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -24,12 +27,13 @@ type live struct {
 	*testcluster.Cluster
 	kops *kops.CLI
 	spec kops.Spec
+	aws  aws.Config
 }
 
-func startLive(t *testing.T) live {
+func startLive(t *testing.T, edits ...string) live {
 	cluster := testcluster.Start(t)
 	cluster.StartControllers(t, "disruption")
-	create(t)
+	config := create(t, edits...)
 	// kops looks for a context with the cluster's name.
 	kubeconfig := cluster.Kubeconfig(t)
 	renamed := strings.ReplaceAll(string(must(os.ReadFile(kubeconfig))), ": test.example.com", ": "+name)
@@ -40,7 +44,7 @@ func startLive(t *testing.T) live {
 		Path: "kops", Name: name, Kubeconfig: kubeconfig, Client: cluster.Client,
 		RollArgs: []string{"--use-kubeconfig", "--post-drain-delay=0s", "--control-plane-interval=0s"},
 	}
-	return live{cluster, k, must(k.Spec(t.Context()))}
+	return live{cluster, k, must(k.Spec(t.Context())), config}
 }
 
 // controlPlane returns the ID of the control plane's one instance.
@@ -116,6 +120,20 @@ func TestInstancesWithRealKops(t *testing.T) {
 		preview := plainKops(t, "", slices.DeleteFunc(l.kops.RollServersArgs(), func(arg string) bool { return arg == "--yes" })...)
 		if !strings.Contains(preview, "\ncp\t") || strings.Contains(preview, "\nnodes\t") {
 			t.Errorf("kops would roll:\n%s", preview)
+		}
+	})
+
+	t.Run("a validation that fails stops a roll, with kOps' reason", func(t *testing.T) {
+		must(l.Client.CoreV1().Nodes().Patch(t.Context(), node, types.MergePatchType,
+			[]byte(`{"metadata": {"annotations": {"kops.k8s.io/needs-update": ""}}}`), metav1.PatchOptions{}))
+		want := []kops.Unrolled{{Group: "cp", Name: node}}
+		if got := must(l.kops.Instances(t.Context())).Unrolled(l.spec.Cluster, nil, nil); !slices.Equal(got, want) {
+			t.Errorf("unrolled are %+v", got)
+		}
+		k := *l.kops
+		k.RollArgs = append(slices.Clone(k.RollArgs), "--validation-timeout=1ns")
+		if replaced, err := k.RollGroup(t.Context(), "cp"); replaced || !errors.Is(err, kops.ErrNotValidated) || strings.Contains(err.Error(), "Error:") {
+			t.Errorf("got %t, %v", replaced, err)
 		}
 	})
 

@@ -12,8 +12,12 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
+// The cluster also has a file asset with empty lines, and an audit setting that the temporary log overlays.
 func TestOwnRolesAndCompressedUserData(t *testing.T) {
-	config, ctx := create(t, "role: Master,", "role: Master, compressUserData: true,"), t.Context()
+	config, ctx := create(t, "role: Master,", "role: Master, compressUserData: true,", "  channel: none", `  channel: none
+  kubeAPIServer: {auditLogPath: /var/log/unused.log}
+  fileAssets:
+  - {name: notes, path: /etc/notes, content: "one\n\n\ntwo\n"}`), t.Context()
 	k := &kops.CLI{Path: "kops", Name: name}
 
 	// The cluster's owner keeps a role in their own way.
@@ -23,15 +27,15 @@ func TestOwnRolesAndCompressedUserData(t *testing.T) {
 
 	spec := must(k.Spec(ctx))
 	m, _, _ := issuer.Resolve(spec.Cluster, issuer.Target{To: "https://new.example.com"}, nil)
+	digest := must(k.BootDigest(ctx, spec))
 	spec = must(k.Write(ctx, spec, m.Fields(issuer.Trust, spec.Cluster)))
-	preview := func() kops.Pending { return must(k.Preview(ctx, true, spec.Cluster.Groups, []string{m.From, m.To})) }
+	preview := func() kops.Pending { return must(k.Pending(ctx, spec.Cluster, true)) }
 
 	check := preview().Check()
-	_, advice, found := strings.Cut(check.Remedy, "--update-arg=")
+	_, advice, found := strings.Cut(check.Fix.Flag, "--update-arg=")
 	if !check.Blocks() || !found || strings.Contains(check.Remedy, "--waive") {
 		t.Fatalf("without overrides: %+v", check)
 	}
-	advice, _, _ = strings.Cut(advice, ". ")
 	k.UpdateArgs = []string{advice}
 	if err := kops.CheckUpdateArgs(k.UpdateArgs); err != nil {
 		t.Fatal(err)
@@ -41,6 +45,9 @@ func TestOwnRolesAndCompressedUserData(t *testing.T) {
 	}
 	if err := k.Update(ctx, true); err != nil {
 		t.Fatal(err)
+	}
+	if must(k.BootDigest(ctx, spec)) != digest {
+		t.Error("our own change has altered the digest")
 	}
 	if got := must(k.Applied(ctx)).Issuers(); !got.Accepts(m.To) {
 		t.Errorf("kOps rendered %v", got)
