@@ -12,9 +12,12 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -30,7 +33,8 @@ const (
 	podsPerSecret    = 3
 	podsPerWorkload  = 10
 	podsPerNamespace = 100
-	secretsPerToken  = 100
+	// One in so many Secrets, Deployments and custom resources has a token, and one in ten Helm releases.
+	objectsPerToken = 100
 )
 
 // loader fills a cluster. Each model object goes through the API server once,
@@ -43,14 +47,17 @@ type loader struct {
 	secret  *corev1.Secret
 	encoder runtime.Encoder
 	batch   []any
-	// pods and pasted count the pods, and the Secrets that have a token.
-	pods, pasted int
+	workloadModels
+	pods int
+	// pasted counts by kind the holders of a pasted token.
+	pasted map[string]int
 }
 
 func newLoader(b *testing.B, cluster *testcluster.Cluster) *loader {
 	b.Helper()
 	ctx, api := b.Context(), cluster.Client.CoreV1()
-	l := &loader{cluster: cluster, encoder: scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), corev1.SchemeGroupVersion)}
+	stored := schema.GroupVersions{corev1.SchemeGroupVersion, appsv1.SchemeGroupVersion}
+	l := &loader{cluster: cluster, pasted: map[string]int{}, encoder: scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), stored)}
 	create, update := metav1.CreateOptions{FieldManager: "kube-controller-manager"}, metav1.UpdateOptions{FieldManager: "kubelet"}
 
 	pod := model[corev1.Pod](b, "pod.yaml")
@@ -74,6 +81,7 @@ func newLoader(b *testing.B, cluster *testcluster.Cluster) *loader {
 		Data:       map[string][]byte{"ca.crt": cluster.CA, "tls.crt": cluster.Config.CertData, "tls.key": cluster.Config.KeyData},
 	}, create)
 	must(b, err)
+	l.workloadModels = newWorkloadModels(b, cluster, pod)
 	return l
 }
 
@@ -108,9 +116,11 @@ func (l *loader) add(b *testing.B, i int) {
 	}
 	if i%podsPerNamespace == 0 {
 		l.put(b, "namespaces", &corev1.Namespace{ObjectMeta: meta("", namespace)})
+		l.addRelease(b, namespace, i/podsPerNamespace%10 == 0)
 	}
 	if i%podsPerWorkload == 0 {
 		l.put(b, "serviceaccounts", &corev1.ServiceAccount{ObjectMeta: meta(namespace, workload)})
+		l.addWorkload(b, namespace, workload, i/podsPerWorkload%objectsPerToken == 0)
 	}
 	if i%podsPerNode == 0 {
 		l.node.Name = fmt.Sprintf("i-%017x", i/podsPerNode)
@@ -119,9 +129,8 @@ func (l *loader) add(b *testing.B, i int) {
 	if i%podsPerSecret == 0 {
 		l.secret.Namespace, l.secret.Name = namespace, fmt.Sprint("secret-", i)
 		delete(l.secret.Data, "token")
-		if i%(podsPerSecret*secretsPerToken) == 0 {
-			l.secret.Data["token"] = []byte(l.cluster.Sign(b, map[string]any{"iss": testcluster.Old, "sub": "system:serviceaccount:" + namespace + ":" + workload}))
-			l.pasted++
+		if i%(podsPerSecret*objectsPerToken) == 0 {
+			l.secret.Data["token"] = []byte(l.paste(b, "Secret"))
 		}
 		l.put(b, "secrets", l.secret)
 	}
@@ -129,6 +138,12 @@ func (l *loader) add(b *testing.B, i int) {
 	l.pod.Namespace, l.pod.Name, l.pod.OwnerReferences[0].Name = namespace, fmt.Sprintf("%s-%05x", replicaSet, i), replicaSet
 	l.pod.Spec.NodeName, l.pod.Spec.ServiceAccountName, l.pod.Spec.DeprecatedServiceAccount = l.node.Name, workload, workload
 	l.put(b, "pods", l.pod)
+}
+
+// paste returns a token, and counts the holder that gets it.
+func (l *loader) paste(b *testing.B, kind string) string {
+	l.pasted[kind]++
+	return l.cluster.Sign(b, map[string]any{"iss": testcluster.Old, "sub": "system:serviceaccount:default:default"})
 }
 
 type object interface {
@@ -139,7 +154,11 @@ type object interface {
 func (l *loader) put(b *testing.B, resource string, o object) {
 	o.SetUID(uuid.NewUUID())
 	o.SetResourceVersion("")
-	value, err := runtime.Encode(l.encoder, o)
+	encoder := l.encoder
+	if _, custom := o.(*unstructured.Unstructured); custom {
+		encoder = unstructured.UnstructuredJSONScheme
+	}
+	value, err := runtime.Encode(encoder, o)
 	must(b, err)
 	key := path.Join("/registry", resource, o.GetNamespace(), o.GetName())
 	if l.batch = append(l.batch, map[string]any{"request_put": map[string][]byte{"key": []byte(key), "value": value}}); len(l.batch) == 100 {

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,8 +22,8 @@ import (
 
 var sizes = flag.String("pods", "3000,30000", "the sizes of the cluster, in pods, rising")
 
-// BenchmarkTokens grows one cluster from size to size. For every 30 pods it has
-// a node and 10 Secrets, which `tokens` reads and kubectl doesn't.
+// BenchmarkTokens grows one cluster from size to size. Besides the pods it has nodes,
+// workloads, Secrets, Helm releases and custom resources, which `tokens` reads and kubectl doesn't.
 func BenchmarkTokens(b *testing.B) {
 	cluster := testcluster.Start(b)
 	kubeconfig := cluster.Kubeconfig(b)
@@ -37,8 +38,12 @@ func BenchmarkTokens(b *testing.B) {
 		b.Run(fmt.Sprintf("pods=%d/issuer-migrate", pods), func(b *testing.B) {
 			output := measure(b, kubeconfig, "issuer-migrate", "tokens", "-o", "json", "--node-probe=false")
 			// Speed counts for nothing unless the answer is complete.
-			if got := count(b, output, "holders"); got["Pod"] != pods || got["Secret"] != loader.pasted {
-				b.Errorf("found %v, want %d pods and %d Secrets", got, pods, loader.pasted)
+			got, want := count(b, output, "holders"), maps.Clone(loader.pasted)
+			want["Pod"] = pods
+			for kind, n := range want {
+				if got[kind] != n {
+					b.Errorf("found %d holders of the kind %s, want %d", got[kind], kind, n)
+				}
 			}
 		})
 		b.Run(fmt.Sprintf("pods=%d/kubectl", pods), func(b *testing.B) {
