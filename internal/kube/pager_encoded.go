@@ -34,6 +34,9 @@ const (
 	envelopeRaw  = 2 // runtime.Unknown
 	listMetadata = 1
 	listItems    = 2
+
+	objectMetadata = 1
+	managedFields  = 17
 )
 
 var (
@@ -69,6 +72,38 @@ func (e Encoded) Decode(into any) error {
 		return nil
 	}
 	return errNoObject
+}
+
+// WithoutManagedFields cuts the managed fields out of an object in protobuf. They are
+// over half of a pod's bytes. The result is in buffer, unless it is e itself.
+func (e Encoded) WithoutManagedFields(buffer *bytes.Buffer) Encoded {
+	if e.JSON {
+		return e
+	}
+	number, kind, tag := protowire.ConsumeTag(e.Raw)
+	if number != objectMetadata || kind != protowire.BytesType {
+		return e
+	}
+	metadata, size := protowire.ConsumeBytes(e.Raw[tag:])
+	if size < 0 {
+		return e
+	}
+	// Fields come in the order of their numbers, and this is the last.
+	kept := 0
+	for kept < len(metadata) {
+		number, _, length := protowire.ConsumeField(metadata[kept:])
+		if length < 0 {
+			return e
+		}
+		if number == managedFields {
+			break
+		}
+		kept += length
+	}
+	buffer.Reset()
+	buffer.Write(protowire.AppendBytes(append(buffer.AvailableBuffer(), e.Raw[:tag]...), metadata[:kept]))
+	buffer.Write(e.Raw[tag+size:])
+	return Encoded{Raw: buffer.Bytes()}
 }
 
 // Each visits every object once, and pages as [Collect] does. It bounds the

@@ -1,11 +1,13 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -198,6 +200,19 @@ func TestOnlyASlowLinkGetsCompressedPages(t *testing.T) {
 		server.Close()
 		if got.Load() != c.want {
 			t.Errorf("%+v: asked for %v", c, got.Load())
+		}
+	}
+}
+
+func TestWithoutManagedFieldsKeepsAllElse(t *testing.T) {
+	want := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web", Finalizers: []string{"last"}}, Spec: corev1.PodSpec{NodeName: "node"}}
+	for _, entries := range []int{0, 3} {
+		sent := want
+		sent.ManagedFields = slices.Repeat([]metav1.ManagedFieldsEntry{{Manager: strings.Repeat("m", 200)}}, entries)
+		raw, _ := sent.Marshal()
+		var got corev1.Pod
+		if err := (Encoded{Raw: raw}).WithoutManagedFields(&bytes.Buffer{}).Decode(&got); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("with %d entries: got %+v, %v", entries, got, err)
 		}
 	}
 }

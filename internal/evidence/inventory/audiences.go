@@ -43,7 +43,7 @@ func ListWorkloads(ctx context.Context, client kubernetes.Interface) Workloads {
 	for _, kind := range templateKinds {
 		note(kind.resource(), kind.name+"s", kind.list().Each(ctx, api, func(item kube.Encoded) error { return s.addTemplate(kind, item) }))
 	}
-	note("pods", "pods", allPods.Each(ctx, api, s.addPod))
+	note("pods", "pods", eachPod(ctx, client, s.addPod))
 	return Workloads{ByAudience: s.audiences.sorted(), ByAccount: s.accounts.sorted(), Gaps: gaps}
 }
 
@@ -106,12 +106,8 @@ func (s *survey) addTemplate(kind workloadKind, item kube.Encoded) error {
 	return nil
 }
 
-func (s *survey) addPod(item kube.Encoded) error {
-	var pod corev1.Pod
-	if err := item.Decode(&pod); err != nil {
-		return err
-	}
-	w := workload{pod.Namespace, partOf(&pod)}
+func (s *survey) addPod(pod *corev1.Pod, _ []byte) error {
+	w := workload{pod.Namespace, partOf(pod)}
 	w.Reference = cmp.Or(s.parents[w], w.Reference)
 	s.add(w, &pod.ObjectMeta, &pod.Spec)
 	return nil

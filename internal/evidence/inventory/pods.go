@@ -3,6 +3,7 @@
 package inventory
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"path"
@@ -33,20 +34,33 @@ type PodList struct {
 	Objects []holders.Object
 }
 
-var allPods = kube.List{Path: "/api/v1/pods"}
+// eachPod decodes every pod into the same memory, which spares the garbage collector
+// half its work. So visit may keep a pod's strings, but no pointer into it.
+func eachPod(ctx context.Context, client kubernetes.Interface, visit func(pod *corev1.Pod, encoded []byte) error) error {
+	var pod corev1.Pod
+	var buffer bytes.Buffer
+	return kube.List{Path: "/api/v1/pods"}.Each(ctx, client.CoreV1().RESTClient(), func(item kube.Encoded) error {
+		last := pod
+		pod = corev1.Pod{}
+		if item = item.WithoutManagedFields(&buffer); !item.JSON { // JSON's decoder would merge into the old items
+			pod.Spec.Containers, pod.Spec.Volumes = last.Spec.Containers[:0], last.Spec.Volumes[:0]
+			pod.Status.Conditions, pod.Status.ContainerStatuses = last.Status.Conditions[:0], last.Status.ContainerStatuses[:0]
+		}
+		if err := item.Decode(&pod); err != nil {
+			return err
+		}
+		return visit(&pod, item.Raw)
+	})
+}
 
 // Pods lists all pods. They share equal values, so none of those may be written to.
 func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventory, systemNamespaces []string) (PodList, error) {
 	list := PodList{Finished: map[string]time.Time{}}
 	shared := sharer{texts: map[string]string{}, last: &holders.Pod{}}
-	err := allPods.Each(ctx, client.CoreV1().RESTClient(), func(item kube.Encoded) error {
-		var pod corev1.Pod
-		if err := item.Decode(&pod); err != nil {
-			return err
-		}
+	err := eachPod(ctx, client, func(pod *corev1.Pod, encoded []byte) error {
 		var pasted bool
-		if claims.MayContain(item.Raw) {
-			object, err := searchTyped("Pod", &pod)
+		if claims.MayContain(encoded) {
+			object, err := searchTyped("Pod", pod)
 			if err != nil {
 				return err
 			}
@@ -54,12 +68,12 @@ func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventor
 				list.Objects = append(list.Objects, object)
 			}
 		}
-		if kube.IsMirror(&pod) || kube.IsFinished(&pod) {
-			list.Finished[string(pod.UID)] = ended(&pod)
+		if kube.IsMirror(pod) || kube.IsFinished(pod) {
+			list.Finished[string(pod.UID)] = ended(pod)
 			return nil
 		}
-		kept := slim(&pod, systemNamespaces)
-		kept.Obstacle = known.Obstacle(&pod)
+		kept := slim(pod, systemNamespaces)
+		kept.Obstacle = known.Obstacle(pod)
 		if pasted {
 			use(kept, "Pod", pod.Name)
 		}
