@@ -50,9 +50,9 @@ func (c *Cluster) readAuditLogs(ctx context.Context, s Search, servers []issuer.
 	var unread []audit.Coverage
 	for _, server := range servers {
 		flags, known := settings[server.ID]
-		err := flags.Unreadable()
+		err := audit.NotServed(flags.Unreadable())
 		if !known {
-			err = errors.New("there is no mirror pod to say where it is")
+			err = errors.New("there is no mirror pod to say where it is") // a kubelet soon makes another
 		}
 		if err != nil {
 			unread = append(unread, audit.Coverage{Server: server.ID, Node: server.Node, Err: err})
@@ -76,6 +76,13 @@ func (c *Cluster) readAuditLogs(ctx context.Context, s Search, servers []issuer.
 	return log, err
 }
 
+// leastTemporaryPolicy is what the temporary policy of every release logs.
+const leastTemporaryPolicy = `kind: Policy
+rules:
+- {level: Metadata, userGroups: ["system:serviceaccounts"]}
+- {level: Metadata, resources: [{group: "", resources: [serviceaccounts/token]}]}
+`
+
 // policyOf returns nil where it is not known what the server leaves out of its log.
 func policyOf(ctx context.Context, flags apiserver.Settings, s Search) *audit.Policy {
 	text := ""
@@ -83,7 +90,7 @@ func policyOf(ctx context.Context, flags apiserver.Settings, s Search) *audit.Po
 		text = s.AuditPolicy(ctx, flags.AuditPolicy)
 	}
 	if text == "" && flags.AuditPolicy == audit.TemporaryPolicyPath {
-		text = audit.TemporaryPolicy
+		text = leastTemporaryPolicy
 	}
 	policy, err := audit.ParsePolicy(text)
 	if err != nil || flags.AuditMode == "batch" { // a batch is dropped when its buffer is full

@@ -104,7 +104,7 @@ func (s switched) testCallers(t *testing.T) {
 func (s switched) testWatches(t *testing.T) {
 	open := func() (use audit.Use) {
 		facts := s.facts(t)
-		if c := facts.Audit.Servers[0]; c.Err != nil || !c.Policy.LogsAccount("outside/ci") || facts.LongestWatch != 20*time.Minute || c.Since.After(c.Started) {
+		if c := facts.Audit.Servers[0]; c.Err != nil || c.Policy.Extent("outside/ci") != audit.All || facts.LongestWatch != 20*time.Minute || c.Since.After(c.Started) {
 			t.Fatalf("the log covers %+v, and watches last %s", c, facts.LongestWatch)
 		}
 		return facts.Audit.Uses[slices.IndexFunc(facts.Audit.Uses, func(u audit.Use) bool { return u.Account == "outside/ci" })]

@@ -17,11 +17,6 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-// DefaultWindow covers a watch of client-go, which authenticates only when it opens, every 5 to 10 minutes.
-//
-// Deprecated: Other clients keep a watch for up to an hour. Leave [Search.Window] at zero.
-const DefaultWindow = 15 * time.Minute
-
 // Search says which tokens [Cluster.Holders] looks for, and where.
 type Search struct {
 	// Outgoing is the issuer on its way out: OLD, or NEW in a rollback. A
@@ -48,6 +43,11 @@ type Search struct {
 	// AuditLogs are files, folders or pipes with audit logs that were shipped
 	// elsewhere. Those that are on the Servers' machines are read anyway.
 	AuditLogs []string
+	// Outlook asks what the gate will say in the end, with or without a switch time. The checks are then
+	// only those that time alone won't clear, under the ids and subjects that the gate will use.
+	Outlook bool
+	// LogsWillClear tells a forecast that the Servers will have audit logs that can clear pods.
+	LogsWillClear bool
 	// SkipServerLogs leaves the Servers' own audit logs unread, which can be large.
 	SkipServerLogs bool
 	// AuditPolicy, if not nil, returns the text of the audit policy that the Servers have at a
@@ -68,7 +68,7 @@ type Evidence struct {
 	// Holders has a verdict on everything that has a token.
 	Holders []issuer.Holder
 	// Checks is the gate before the drop. In a forecast it says only what could
-	// not be seen, and is never open. It also warns of what evicting the holders would cost.
+	// not be seen, and is never open.
 	Checks issuer.Checks
 	// Stale is the reading that the stale-token window counts from. Keep it for the next search.
 	Stale []issuer.Counters
@@ -91,14 +91,14 @@ func (c *Cluster) Holders(ctx context.Context, s Search) (Evidence, error) {
 	}
 	q := holders.Question{
 		Outgoing: s.Outgoing, Accepted: s.Accepted, SwitchTime: s.SwitchTime, Strict: s.Strict, Window: s.Window,
-		NodeProbe: s.NodeProbe, ScanSecrets: s.ScanSecrets, AuditLogs: len(s.AuditLogs) > 0,
+		NodeProbe: s.NodeProbe, ScanSecrets: s.ScanSecrets, AuditLogs: len(s.AuditLogs) > 0, Outlook: s.Outlook, LogsWillClear: s.LogsWillClear,
 	}
 	facts, err := c.holderFacts(ctx, s, q)
 	if err != nil {
 		return Evidence{}, err
 	}
 	answer := holders.Judge(q, facts)
-	return Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened, Seen: s.Seen}, nil
+	return Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened, Seen: answer.Seen, Searched: answer.Searched}, nil
 }
 
 func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question) (holders.Facts, error) {
@@ -107,7 +107,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		return holders.Facts{}, err
 	}
 	// Now rounds up, but nothing may count as expired before it has.
-	f := holders.Facts{Now: now.Add(-time.Second), Opened: s.Stale}
+	f := holders.Facts{Now: now.Add(-time.Second), Opened: s.Stale, Seen: s.Seen}
 
 	servers := slices.DeleteFunc(slices.Clone(s.Servers), gone)
 	var settings map[string]apiserver.Settings
@@ -117,6 +117,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		}
 	}
 	f.LongestWatch = longestWatch(servers, settings)
+	f.LogsSkipped = s.SkipServerLogs && keepsLogs(servers, settings)
 	// The counters come before the logs, so that those have every request that was counted.
 	if !s.SkipServerLogs && keepsLogs(servers, settings) || !s.SwitchTime.IsZero() && !f.Now.Before(q.WindowOpens()) {
 		f.Counters, f.CountersErr = c.Counters(ctx, servers)
@@ -138,7 +139,6 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		if err != nil {
 			return err
 		}
-		f.InventoryWarnings = known.Warnings
 		f.HasAccount = func(account string) bool {
 			namespace, name, _ := strings.Cut(account, "/")
 			return known.HasAccount(namespace, name)
@@ -156,7 +156,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		return err
 	})
 	group.Go(func() error {
-		f.Mints, f.MintsErr = inventory.Minters(groupCtx, c.client)
+		f.Mints, f.HasRights, f.MintsErr = inventory.Rights(groupCtx, c.client)
 		if s.ScanSecrets {
 			pasted = inventory.Search(groupCtx, c.client)
 		}

@@ -82,6 +82,7 @@ func (s site) testStaleCounter(t *testing.T) {
 	made(t)(nil, err)
 	look(time.Hour, "holds waiting")
 	nextSecond()
+	nextSecond()
 	look(time.Second, "likely")
 	s.call(t, s.staleToken(t, pod), "old-client/0.1")
 	look(time.Second, "holds fail")

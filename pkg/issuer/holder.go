@@ -26,7 +26,7 @@ const (
 
 // Holder is something that holds, or may hold, a service-account token.
 type Holder struct {
-	// Kind is the kind of object: Pod, Node, Secret, ConfigMap or Caller.
+	// Kind is Pod, Node, Caller, or the kind of object that a token was pasted into, such as Secret or HelmRelease.
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -69,6 +69,8 @@ type Seen struct {
 	Callers []Caller `json:"callers,omitempty"`
 	// Omitted counts those that did not fit.
 	Omitted int `json:"omitted,omitempty"`
+	// ServerLost is when an API server was last found gone with no successor, and its log and counter with it.
+	ServerLost time.Time `json:"serverLost,omitzero"`
 }
 
 // Caller is one client's use of one token.
@@ -87,6 +89,6 @@ type Caller struct {
 	Expires time.Time `json:"expires,omitzero"`
 	First   time.Time `json:"first"`
 	Last    time.Time `json:"last"`
-	// Stale is true if it is a pod's default token that was used when over an hour old.
+	// Stale is true if it is a pod's token that was used after kubelet had renewed it.
 	Stale bool `json:"stale,omitempty"`
 }

@@ -17,7 +17,7 @@ import (
 // default pod token, which asks for this long a life and gets a year.
 const StaleAfter = 3607 * time.Second
 
-// Use sums up the requests made with one token. A pod's token has one for each user agent.
+// Use sums up the requests that one user agent made with one token.
 type Use struct {
 	// Account is the NAMESPACE/NAME of the ServiceAccount.
 	Account string
@@ -25,16 +25,17 @@ type Use struct {
 	PodUID string
 	// ID is the token's jti. Servers log it from Kubernetes 1.30.
 	ID string
-	// Address and Agent are those of the last request.
+	// Address is that of the last request.
 	Address, Agent string
 	// Issuer is the signer of the server that logged the token's issue, if one did.
 	Issuer string
 	// Issued is zero if the logs don't tell.
 	Issued      time.Time
 	First, Last time.Time
-	// WatchEnds is when the last of its watches that are still open must end. It is zero if there is none.
-	WatchEnds time.Time
-	Requests  int
+	// WatchOpened is when the first of its watches that are still open began, and WatchEnds when the last must end.
+	// They are zero if there is none.
+	WatchOpened, WatchEnds time.Time
+	Requests               int
 	// Legacy is true for a token from a legacy Secret.
 	Legacy bool
 	// Stale is true once it was used at an age over StaleAfter.
@@ -47,9 +48,11 @@ type Log struct {
 	Uses []Use
 	// End is the time of the last request by any service account.
 	End time.Time
+	// Reviewed is true if anything but this program has asked for a TokenReview. No event names the token of one.
+	Reviewed bool
 	// Servers says what the log of each server covers.
 	Servers []Coverage
-	// Discovery has the callers of the discovery paths, sorted by user, agent and address.
+	// Discovery has the callers of the discovery paths, sorted by user and agent.
 	Discovery []Visitor
 }
 
@@ -57,20 +60,6 @@ type Log struct {
 type Visitor struct {
 	User, Agent, Address string
 	Last                 time.Time
-}
-
-// Coverage is what the log of one running API server covers.
-type Coverage struct {
-	// Server is its ID.
-	Server, Node string
-	// Err says why the log could not be read to its end.
-	Err error
-	// Started is when the process started. The log has no gap from Since to Until.
-	Started, Since, Until time.Time
-	// Policy is nil if it is not known what the server leaves out.
-	Policy *Policy
-	// Counted has, for each second of Unix time, how much the logged requests added to the stale-token counter.
-	Counted map[int64]int
 }
 
 // Reader reads logs, each byte once. Its zero value is ready, and it is safe for concurrent use.
@@ -107,6 +96,11 @@ func (r *Reader) Read(ctx context.Context, servers []Server, paths []string) (Lo
 	}
 	group.Wait()
 	log := r.tally.log(running)
+	for i := range coverage {
+		if !coverage[i].Since.IsZero() {
+			coverage[i].Since = later(coverage[i].Since, r.tally.forgotten)
+		}
+	}
 	log.Servers = coverage
 	return log, errors.Join(errs...)
 }

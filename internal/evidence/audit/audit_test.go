@@ -75,8 +75,8 @@ func TestRead(t *testing.T) {
 		want []Use
 	}{
 		"issued in another, gzipped log, and used out of order": {
-			[]string{line(9, ci, "new", withID, "") + line(5, ci, "old", withID, ""), zipped(t, line(1, "admin", "kubectl", "", issuesID))},
-			[]Use{{ID: "1", Agent: "new", Issued: at(1), First: at(5), Last: at(9), Requests: 2}},
+			[]string{line(9, ci, "a", withID, "") + line(5, ci, "a", withID, ""), zipped(t, line(1, "admin", "kubectl", "", issuesID))},
+			[]Use{{ID: "1", Agent: "a", Issued: at(1), First: at(5), Last: at(9), Requests: 2}},
 		},
 		"saved on Windows": {[]string{"\ufeff" + line(5, ci, "a", withID, "") + "\r\n"}, []Use{{ID: "1", Agent: "a", First: at(5), Last: at(5), Requests: 1}}},
 		"stale token of a pod": {
@@ -92,6 +92,7 @@ func TestRead(t *testing.T) {
 			[]Use{{Agent: "a", Legacy: true, First: at(5), Last: at(5), Requests: 1}},
 		},
 		"a token as user agent": {[]string{line(5, ci, "eyJa.eyJb.c", "", "")}, []Use{{Agent: "[token]", First: at(5), Last: at(5), Requests: 1}}},
+		"cloud controller":      {[]string{line(5, "system:serviceaccount:kube-system:node-controller", "aws-cloud-controller-manager/v0.0.0 (linux/amd64)", "", "")}, nil},
 		"controller manager":    {[]string{line(5, "system:serviceaccount:kube-system:job-controller", "kube-controller-manager/v1.34.3", withID, "")}, nil},
 	} {
 		log, err := read(t.Context(), files(t, test.logs...)...)
@@ -199,33 +200,4 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("what came before was lost: %v", err)
 		}
 	})
-}
-
-func TestPolicy(t *testing.T) {
-	const everything = "- {level: Metadata}\n"
-	for rules, want := range map[string][2]bool{
-		everything: {true, true},
-		"- {level: None, users: [system:kube-proxy]}\n" + everything:                    {true, true},
-		"- {level: None, userGroups: [system:nodes], verbs: [get]}\n" + everything:      {true, true},
-		"- {level: None, userGroups: [system:nodes]}\n" + everything:                    {true, false},
-		"- {level: None, userGroups: ['system:serviceaccounts:other']}\n" + everything:  {true, true},
-		"- {level: None, users: ['" + ci + "'], verbs: [get]}\n" + everything:           {false, true},
-		"- {level: None, verbs: [watch]}\n" + everything:                                {false, true},
-		"- {level: None, nonResourceURLs: [/version]}\n" + everything:                   {false, true},
-		"- {level: None, resources: [{group: '', resources: [events]}]}\n" + everything: {false, true},
-		"- {level: None, resources: [{group: ''}]}\n" + everything:                      {false, false},
-		"- {level: Metadata, verbs: [create]}\n":                                        {false, true},
-		"- {level: Metadata, namespaces: [ci]}\n":                                       {false, false},
-		"- {level: Metadata, omitStages: [ResponseStarted]}\n":                          {false, false},
-		"- {level: Metadata, userGroups: [system:serviceaccounts]}\n- {level: None}\n":  {true, false},
-		strings.SplitN(TemporaryPolicy, "rules:\n", 2)[1]:                               {true, true},
-	} {
-		p, err := ParsePolicy("kind: Policy\nrules:\n" + rules)
-		if got := [2]bool{p.LogsAccount("ci/deploy"), p.LogsRenewals()}; err != nil || got != want {
-			t.Errorf("%s: got %v, %v; want %v", rules, got, err, want)
-		}
-	}
-	if p, err := ParsePolicy("kind: Pod"); err == nil || p.LogsAccount("ci/deploy") {
-		t.Error("what is no policy logs something")
-	}
 }

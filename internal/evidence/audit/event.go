@@ -5,6 +5,7 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +20,10 @@ type event struct {
 	Verb    string `json:"verb"`
 	URI     string `json:"requestURI"`
 	User    *user  `json:"user"`
+
+	Status struct {
+		Code int `json:"code"`
+	} `json:"responseStatus"`
 
 	SourceIPs   []string  `json:"sourceIPs"`
 	UserAgent   string    `json:"userAgent"`
@@ -45,6 +50,12 @@ const (
 	stagePanic    = "Panic"
 )
 
+const (
+	documentPath = "/.well-known/openid-configuration"
+	keysPath     = "/openid/v1/jwks"
+	reviewsPath  = "/tokenreviews"
+)
+
 // lenient takes what a client may have put into a header or a body.
 var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 
@@ -57,13 +68,15 @@ func parseEvent(text []byte) (*event, bool) {
 var (
 	eventStart = []byte(`{"kind":"Event",`)
 	loggedKey  = []byte(`"stageTimestamp":"`)
+	// marks are what an event that matters has at least one of.
+	marks = [][]byte{[]byte(claims.UserPrefix), []byte("issued-credential-id"), []byte(documentPath), []byte(keysPath), []byte(reviewsPath)}
 )
 
 // skim returns only the time of a line that is one whole event, as API servers
-// write it, in which no service account is involved. That saves decoding most of a log.
+// write it, and that has none of the marks. That saves decoding most of a log.
 func skim(line []byte) (*event, bool) {
 	if !bytes.HasPrefix(line, eventStart) || !bytes.HasSuffix(line, []byte("}")) ||
-		bytes.Contains(line, []byte(claims.UserPrefix)) || bytes.Contains(line, []byte("issued-credential-id")) {
+		slices.ContainsFunc(marks, func(mark []byte) bool { return bytes.Contains(line, mark) }) {
 		return nil, false
 	}
 	_, rest, _ := bytes.Cut(line, loggedKey)
@@ -80,6 +93,19 @@ func (e *event) staleness() (seconds int64, stale bool) {
 	}
 	seconds, err := strconv.ParseInt(after, 10, 32)
 	return seconds, err == nil
+}
+
+// IsOurs reports whether a user agent is that of this program.
+func IsOurs(agent string) bool {
+	program, _, _ := strings.Cut(agent, "/")
+	return program == "issuer-migrate"
+}
+
+// byControlLoop reports whether a loop of a controller manager made the request. Those mint their tokens
+// and keep them in memory, so the tokens end with their pod, or with the server on their machine.
+func (e *event) byControlLoop(account string) bool {
+	program, _, _ := strings.Cut(e.UserAgent, "/")
+	return strings.HasPrefix(account, "kube-system/") && (program == "kube-controller-manager" || strings.HasSuffix(program, "cloud-controller-manager"))
 }
 
 // timeout returns the life that a watch asked for, or zero.

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"issuer-migrate/internal/sleep"
 )
 
 // Server is a running API server that keeps a log.
@@ -44,6 +46,8 @@ const (
 	headSize = 256
 	// maxHistory bounds the rotated files that are read of one server in one look.
 	maxHistory = 4 << 30
+	// tries is how often a look reads a log before it gives up. The pause doubles.
+	tries, firstPause = 3, 500 * time.Millisecond
 	// maxWatches bounds what is kept under a policy that logs the end of a watch and not its start.
 	maxWatches = 200_000
 	// rotatedFormat is the time, in UTC, that the API server puts into the name of a rotated file.
@@ -53,8 +57,9 @@ const (
 // serverFile is one file of a server's log.
 type serverFile struct {
 	cursor
-	// since and until are the times of its first and last events.
-	since, until time.Time
+	// last is its last interval, and broken the number of damaged lines before that.
+	last   interval
+	broken int
 	// name is set once the file has been rotated and read to its end.
 	name string
 }
@@ -70,79 +75,58 @@ type watch struct {
 type serverLog struct {
 	tally  *tally
 	server Server
-	// files are by their head. writing is the one that the server was last seen to write to.
+	// files are by their head. current is the one that the server writes to.
 	files   map[string]*serverFile
-	writing *serverFile
-	// since is from when there is no gap, or zero before the first whole look.
-	since time.Time
+	current *serverFile
 	// skipped has the names of the rotated files that are left unread.
 	skipped map[string]bool
 	watches map[uint64]watch
 	counted map[int64]int
-	// ages has, for each stale token, the last age that was logged.
-	ages map[*Use]int64
+	// ages are by token, as the server counts: by its id, or else by its pod.
+	ages     map[[2]string]ages
+	failures int
 }
 
 func newServerLog(t *tally) *serverLog {
 	return &serverLog{
 		tally: t, files: map[string]*serverFile{}, skipped: map[string]bool{},
-		watches: map[uint64]watch{}, counted: map[int64]int{}, ages: map[*Use]int64{},
+		watches: map[uint64]watch{}, counted: map[int64]int{}, ages: map[[2]string]ages{},
 	}
 }
 
 func (s *serverLog) update(ctx context.Context, server Server) Coverage {
 	s.server = server
 	c := Coverage{Server: server.ID, Node: server.Node, Started: server.Started, Policy: server.Policy}
-	c.Err = s.read(ctx)
-	c.Since, c.Counted = s.since, maps.Clone(s.counted)
-	for _, file := range s.files {
-		c.Until = later(c.Until, file.until)
-		if err := file.problem(); err != nil && c.Err == nil {
-			c.Err = err
+	for try := range tries {
+		if c.Err = s.read(ctx); !c.Failing() || try == tries-1 || sleep.For(ctx, firstPause<<try) != nil {
+			break
 		}
 	}
+	var all []interval
+	for _, file := range s.files {
+		all = append(all, file.last)
+		if c.Err == nil && file == s.current && file.broken != file.damaged {
+			c.Err = file.problem() // the next whole event starts a new interval
+		}
+	}
+	last := lastUnbroken(all)
+	if s.failures++; c.Err == nil {
+		s.failures = 0
+	}
+	c.Since, c.Until, c.Counted, c.Failures = last.since, last.until, maps.Clone(s.counted), s.failures
 	return c
 }
 
 func (s *serverLog) read(ctx context.Context) error {
-	skipped := len(s.skipped)
 	if err := s.readRotated(ctx); err != nil {
 		return err
 	}
-	current, err := s.readFile(ctx, s.server.Path)
-	if err != nil {
+	var err error
+	if s.current, err = s.readFile(ctx, s.server.Path); err != nil {
 		return err
 	}
 	// The file may have been rotated between the listing and its reading.
-	if err := s.readRotated(ctx); err != nil {
-		return err
-	}
-	lost := s.writing != nil && s.writing != current && s.writing.name == ""
-	if lost || len(s.skipped) > skipped || s.since.IsZero() {
-		s.since = s.unbrokenSince(current)
-	}
-	s.writing = current
-	return nil
-}
-
-// unbrokenSince returns the start of the oldest file that came after all that were lost or skipped.
-func (s *serverLog) unbrokenSince(current *serverFile) (since time.Time) {
-	var gap time.Time
-	for name := range s.skipped {
-		at, _ := s.rotatedAt(name)
-		gap = later(gap, at.Add(-time.Second))
-	}
-	for _, file := range s.files {
-		if file != current && file.name == "" {
-			gap = later(gap, file.until)
-		}
-	}
-	for _, file := range s.files {
-		if file.since.After(gap) && (since.IsZero() || file.since.Before(since)) {
-			since = file.since
-		}
-	}
-	return since
+	return s.readRotated(ctx)
 }
 
 // rotatedAt reads NAME-TIME.EXT, with or without .gz, where the log is NAME.EXT.
@@ -189,8 +173,12 @@ func (s *serverLog) readRotated(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if file != nil {
-			file.name = strings.TrimSuffix(name, ".gz")
+		if file == nil {
+			continue
+		}
+		file.name = strings.TrimSuffix(name, ".gz")
+		if at, _ := s.rotatedAt(name); file.broken == file.damaged {
+			file.last.joins = at.Add(rotationLag)
 		}
 	}
 	return nil
@@ -287,19 +275,27 @@ func (s *serverLog) take(file *serverFile, e *event) error {
 	if err != nil {
 		return err
 	}
-	if file.since.IsZero() {
-		file.since = e.Logged
-	}
-	file.until = later(file.until, e.Logged)
-	// A server counts a stale token once, and then answers from its cache, with the same age, for 10 s.
-	if age, stale := e.staleness(); stale && use != nil && age+1 > s.ages[use] {
-		s.ages[use] = age + 1
-		s.counted[e.Received.Unix()]++
+	file.cover(e.Logged)
+	if age, stale := e.staleness(); stale && use != nil {
+		token := [2]string{use.ID, use.PodUID}
+		known := s.ages[token]
+		if known.add(age) {
+			s.counted[e.Received.Unix()]++
+		}
+		s.ages[token] = known
 	}
 	if use != nil && e.Verb == "watch" {
 		s.takeWatch(use, e)
 	}
 	return nil
+}
+
+// cover extends the file's last interval to an event, or starts another after damage or a long pause.
+func (f *serverFile) cover(at time.Time) {
+	if f.broken != f.damaged || at.Sub(f.last.until) > MaxQuiet {
+		f.last.since, f.last.cut, f.broken = later(at, f.last.until), !f.last.until.IsZero() || f.damaged > 0, f.damaged
+	}
+	f.last.until = later(f.last.until, at)
 }
 
 // clockWobble is how far the start time that a process reports can be off.
@@ -320,14 +316,14 @@ func (s *serverLog) takeWatch(use *Use, e *event) {
 	}
 }
 
-// openWatches yields the watches that the running process has open, with the time by which each must end.
-func (s *serverLog) openWatches() iter.Seq2[*Use, time.Time] {
-	return func(yield func(*Use, time.Time) bool) {
+// openWatches yields the watches that the running process has open, each from its start until it must end.
+func (s *serverLog) openWatches() iter.Seq2[*Use, interval] {
+	return func(yield func(*Use, interval) bool) {
 		for _, w := range s.watches {
 			if w.timeout == 0 {
 				w.timeout = s.server.LongestWatch
 			}
-			if w.use != nil && !w.opened.Before(s.server.Started.Add(-clockWobble)) && !yield(w.use, w.opened.Add(w.timeout)) {
+			if w.use != nil && !w.opened.Before(s.server.Started.Add(-clockWobble)) && !yield(w.use, interval{since: w.opened, until: w.opened.Add(w.timeout)}) {
 				return
 			}
 		}

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"issuer-migrate/internal/kube"
 	"issuer-migrate/internal/kube/apiserver"
 )
 
@@ -26,6 +27,9 @@ type machine struct {
 	served atomic.Int64
 	// beforeOpen runs before a file is read from an offset to its end.
 	beforeOpen func()
+	// failures is how many more listings fail, with failure.
+	failures int
+	failure  error
 }
 
 func newMachine(t testing.TB, id string) *machine {
@@ -39,6 +43,10 @@ func newMachine(t testing.TB, id string) *machine {
 }
 
 func (m *machine) List(ctx context.Context, folder string) ([]string, error) {
+	if m.failures > 0 {
+		m.failures--
+		return nil, m.failure
+	}
 	return m.files.List(ctx, folder)
 }
 
@@ -85,12 +93,12 @@ func TestEachByteOfAServersLogIsReadOnce(t *testing.T) {
 		}
 	}
 	m.write(t, call(0))
-	m.rotate(t, 1)
+	m.rotate(t, 2)
 	m.write(t, call(2))
 	look("a rotated file and the current one", 0, 2)
 	look("nothing new", 0, 2)
 	m.write(t, call(3))
-	m.rotate(t, 4)
+	m.rotate(t, 5)
 	look("the new file is empty", 0, 3)
 	m.write(t, call(5))
 	look("it has an event", 0, 5)
@@ -99,7 +107,7 @@ func TestEachByteOfAServersLogIsReadOnce(t *testing.T) {
 		t.Errorf("%d bytes were read of %d, and the last line is yet to be", m.served.Load(), written)
 	}
 
-	m.beforeOpen = func() { m.rotate(t, 7); m.write(t, call(8), call(9), call(10)) }
+	m.beforeOpen = func() { m.rotate(t, 8); m.write(t, call(8), call(9), call(10)) }
 	look("rotated while it was read", 0, 10)
 
 	last := call(11)
@@ -108,7 +116,7 @@ func TestEachByteOfAServersLogIsReadOnce(t *testing.T) {
 	look("half a line", 0, 10)
 	m.write(t, last[200:])
 	requests++
-	path := m.rotate(t, 12)
+	path := m.rotate(t, 13)
 	text, _ := os.ReadFile(path)
 	appendTo(t, path+".gz", zipped(t, string(text)))
 	_ = os.Remove(path)
@@ -116,7 +124,7 @@ func TestEachByteOfAServersLogIsReadOnce(t *testing.T) {
 	look("finished, rotated and compressed", 0, 13)
 
 	m.write(t, line(14, ci, "a", withID, ""))
-	_ = os.Remove(m.rotate(t, 15))
+	_ = os.Remove(m.rotate(t, 16))
 	m.write(t, call(16))
 	look("deleted before its end was read", 16, 16)
 }
@@ -124,17 +132,88 @@ func TestEachByteOfAServersLogIsReadOnce(t *testing.T) {
 func TestOldFilesAreLeftAndNotClaimed(t *testing.T) {
 	m := newMachine(t, "a")
 	for minute := range 3 {
-		m.write(t, line(10*minute, ci, "a", withID, ""))
-		m.rotate(t, 10*minute+5)
+		m.write(t, line(minute, ci, "a", withID, ""))
+		m.rotate(t, minute+1)
 	}
-	m.Horizon = at(12)
+	m.Horizon = at(2)
 	log, _ := new(Reader).Read(t.Context(), []Server{m.Server}, nil)
-	if c := log.Servers[0]; c.Err != nil || !c.Since.Equal(at(10)) || log.Uses[0].Requests != 2 {
+	if c := log.Servers[0]; c.Err != nil || !c.Since.Equal(at(1)) || log.Uses[0].Requests != 2 {
 		t.Errorf("got %+v", log)
 	}
 	m.Path = "/var/log/other.log"
 	if log, _ := new(Reader).Read(t.Context(), []Server{m.Server}, nil); log.Servers[0].Err == nil {
 		t.Errorf("a log that is not there: %+v", log)
+	}
+}
+
+func TestWhatIsLostIsNotCovered(t *testing.T) {
+	call := func(minute int) string { return line(minute, ci, "a", withID, "") }
+	for name, test := range map[string]struct {
+		write func(*machine)
+		since int
+	}{
+		"nothing":                       {func(m *machine) { m.rotate(t, 2); m.write(t, call(2)) }, 0},
+		"the start of the current file": {func(m *machine) { m.rotate(t, 1); m.write(t, call(2)) }, 2},
+		"a file between two others": {func(m *machine) {
+			m.rotate(t, 1)
+			m.write(t, call(1))
+			_ = os.Remove(m.rotate(t, 2))
+			m.write(t, call(2))
+		}, 2},
+		"minutes inside a file":     {func(m *machine) { m.write(t, call(6)) }, 6},
+		"a torn line":               {func(m *machine) { m.write(t, call(1)[:300], call(1), call(2)) }, 2},
+		"the end of a rotated file": {func(m *machine) { m.write(t, call(1)[:300], "\n"); m.rotate(t, 2); m.write(t, call(2)) }, 2},
+	} {
+		m := newMachine(t, "a")
+		m.write(t, call(0))
+		test.write(m)
+		log, _ := new(Reader).Read(t.Context(), []Server{m.Server}, nil)
+		if c := log.Servers[0]; c.Err != nil || !c.Since.Equal(at(test.since)) || !log.Uses[0].First.Equal(at(0)) {
+			t.Errorf("%s: got %+v and %+v", name, c, log.Uses)
+		}
+	}
+}
+
+func TestAFailedReadIsRetried(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, "a")
+	m.write(t, line(0, ci, "a", withID, ""))
+	var reader Reader
+	for _, test := range []struct {
+		failure               error
+		failures, left, looks int
+		failing               bool
+	}{
+		{io.ErrUnexpectedEOF, tries, 0, 1, true},
+		{kube.ResponseError("kubelet", http.StatusForbidden), 2, 1, 2, false},
+		{kube.ResponseError("kubelet", http.StatusMethodNotAllowed), 2, 1, 3, false},
+		{kube.ResponseError("kubelet", http.StatusBadGateway), 1, 0, 0, false},
+	} {
+		m.failure, m.failures = test.failure, test.failures
+		log, _ := reader.Read(t.Context(), []Server{m.Server}, nil)
+		if c := log.Servers[0]; c.Failing() != test.failing || c.Failures != test.looks || m.failures != test.left {
+			t.Errorf("%v: got %+v, with %d failures left", test.failure, c, m.failures)
+		}
+	}
+}
+
+func TestReviewsAndDiscoveryAreNoted(t *testing.T) {
+	to := func(path, user, agent string) string {
+		return strings.Replace(line(1, user, agent, "", ""), "/api/v1/namespaces/ci/pods?limit=500", path, 1)
+	}
+	const reviews = "/apis/authentication.k8s.io/v1/tokenreviews"
+	m := newMachine(t, "a")
+	m.write(t, to(reviews, "admin", "issuer-migrate/v1"), to(keysPath, "admin", "issuer-migrate/v1"),
+		to(keysPath, "system:anonymous", "vault"), to(documentPath, "system:anonymous", "vault"),
+		strings.Replace(to(keysPath, "system:anonymous", "scanner"), `"code":200`, `"code":403`, 1))
+	var reader Reader
+	log, _ := reader.Read(t.Context(), []Server{m.Server}, nil)
+	if want := (Visitor{"system:anonymous", "vault", "192.0.2.7", at(1)}); log.Reviewed || len(log.Discovery) != 1 || log.Discovery[0] != want {
+		t.Errorf("got %+v", log)
+	}
+	m.write(t, to(reviews, "system:node:a", "kubelet"))
+	if log, _ = reader.Read(t.Context(), []Server{m.Server}, nil); !log.Reviewed {
+		t.Error("a kubelet's review was missed")
 	}
 }
 

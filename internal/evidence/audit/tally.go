@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"hash/maphash"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -14,13 +15,14 @@ import (
 
 // These bound memory, at about 150 MiB.
 const (
-	maxUses   = 200_000
-	maxIssues = 1_000_000
+	maxUses     = 200_000
+	maxIssues   = 1_000_000
+	maxVisitors = 1000
 )
 
-var errTooManyTokens = errors.New("the logs show more than 200,000 tokens in use, or 1,000,000 being issued")
+var errTooManyTokens = errors.New("the logs show more than 200,000 tokens in use, most of them stale or of no pod")
 
-// key tells tokens apart: by their id where servers log one, else by who used them.
+// key tells uses apart. Servers before Kubernetes 1.30 log no id.
 type key struct {
 	id, pod, account, agent string
 	legacy                  bool
@@ -36,41 +38,60 @@ type issue struct {
 
 // tally gathers events, which may come in any order. Its maps go by hashes, which take less room than ids.
 type tally struct {
-	mu      sync.Mutex
-	seed    maphash.Seed
-	uses    map[uint64]*Use
-	issues  map[uint64]issue
-	signers []string
-	texts   map[string]string
-	end     time.Time
+	mu       sync.Mutex
+	seed     maphash.Seed
+	uses     map[uint64]*Use
+	issues   map[uint64]issue
+	signers  []string
+	texts    map[string]string
+	visitors map[[2]string]Visitor
+	end      time.Time
+	reviewed bool
+	// forgotten is the time up to which events were dropped to make room.
+	forgotten time.Time
 }
 
 func newTally() *tally {
-	return &tally{seed: maphash.MakeSeed(), uses: map[uint64]*Use{}, issues: map[uint64]issue{}, signers: []string{""}, texts: map[string]string{}}
+	return &tally{
+		seed: maphash.MakeSeed(), uses: map[uint64]*Use{}, issues: map[uint64]issue{}, signers: []string{""},
+		texts: map[string]string{}, visitors: map[[2]string]Visitor{},
+	}
 }
 
 // add returns the Use of the event's token, or nil.
 // signer is what the server signed with at the time, or "" if that is not known.
 func (t *tally) add(e *event, signer string) (*Use, error) {
-	account, byAccount := claims.Account(e.User.Username)
-	if !byAccount && e.Annotations.Issued == "" {
-		return nil, nil
+	if e.User.Username == "" && e.Annotations.Issued == "" {
+		return nil, nil // it was only skimmed
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.uses) >= maxUses || len(t.issues) >= maxIssues {
-		return nil, errTooManyTokens
+	if err := t.makeRoom(); err != nil {
+		return nil, err
 	}
 	if e.Annotations.Issued != "" {
 		t.addIssue(e, signer)
 	}
+	switch path, _, _ := strings.Cut(e.URI, "?"); {
+	case IsOurs(e.UserAgent):
+	case path == documentPath || path == keysPath:
+		t.addVisit(e)
+	case strings.HasSuffix(path, reviewsPath):
+		t.reviewed = true
+	}
+	account, byAccount := claims.Account(e.User.Username)
 	if !byAccount {
 		return nil, nil
 	}
 	t.end = later(t.end, e.Received)
 	seconds, stale := e.staleness()
-	use := t.addOwn(e, account, stale)
-	if use != nil && stale {
+	k := key{id: tokenID(first(e.User.Extra.Credential)), pod: first(e.User.Extra.PodUID), account: account, agent: e.UserAgent, legacy: e.Annotations.Legacy != ""}
+	if k.pod == "" && e.byControlLoop(account) {
+		return nil, nil
+	}
+	k.stale = k.id == "" && stale
+	use := t.addUse(k, e)
+	if stale {
 		// This errs on the early side: the seconds are rounded down, and servers cache the annotation for 10 s.
 		issued := e.Received.Add(-StaleAfter - time.Duration(seconds+11)*time.Second)
 		if !use.Stale || issued.Before(use.Issued) {
@@ -78,6 +99,47 @@ func (t *tally) add(e *event, signer string) (*Use, error) {
 		}
 	}
 	return use, nil
+}
+
+// makeRoom forgets the older half of what has reached its limit, so that the rest of a log is still read.
+// It keeps the tokens that are stale or of no pod, since each of those is a finding by itself.
+func (t *tally) makeRoom() error {
+	if len(t.issues) >= maxIssues {
+		times := make([]uint32, 0, len(t.issues))
+		for _, issued := range t.issues {
+			times = append(times, issued.at)
+		}
+		slices.Sort(times)
+		middle := times[len(times)/2]
+		maps.DeleteFunc(t.issues, func(_ uint64, issued issue) bool { return issued.at <= middle })
+		t.forgotten = later(t.forgotten, time.Unix(int64(middle)+1, 0).UTC())
+	}
+	if len(t.uses) < maxUses {
+		return nil
+	}
+	ordinary := func(use *Use) bool { return use.PodUID != "" && !use.Stale }
+	var times []time.Time
+	for _, use := range t.uses {
+		if ordinary(use) {
+			times = append(times, use.Last)
+		}
+	}
+	if len(times) < maxUses/4 {
+		return errTooManyTokens
+	}
+	slices.SortFunc(times, time.Time.Compare)
+	middle := times[len(times)/2]
+	maps.DeleteFunc(t.uses, func(_ uint64, use *Use) bool { return ordinary(use) && !use.Last.After(middle) })
+	t.forgotten = later(t.forgotten, middle)
+	return nil
+}
+
+func (t *tally) addVisit(e *event) {
+	k := [2]string{printable(e.User.Username), printable(e.UserAgent)}
+	known, ok := t.visitors[k]
+	if e.Status.Code/100 == 2 && (ok || len(t.visitors) < maxVisitors) && e.Received.After(known.Last) {
+		t.visitors[k] = Visitor{User: k[0], Agent: k[1], Address: printable(first(e.SourceIPs)), Last: e.Received}
+	}
 }
 
 func (t *tally) addIssue(e *event, signer string) {
@@ -90,25 +152,11 @@ func (t *tally) addIssue(e *event, signer string) {
 	}
 }
 
-func (t *tally) addOwn(e *event, account string, stale bool) *Use {
-	k := key{id: tokenID(first(e.User.Extra.Credential)), pod: first(e.User.Extra.PodUID), account: account, legacy: e.Annotations.Legacy != ""}
-	// The controller manager gets its tokens from the server on its own
-	// machine, and is replaced with that server.
-	if k.pod == "" && strings.HasPrefix(e.UserAgent, "kube-controller-manager/") && strings.HasPrefix(account, "kube-system/") {
-		return nil
-	}
-	if k.id == "" || k.pod != "" {
-		k.agent = e.UserAgent
-	}
-	k.stale = k.id == "" && stale
-	return t.addUse(k, e)
-}
-
 func (t *tally) addUse(k key, e *event) *Use {
 	hash := maphash.Comparable(t.seed, k)
 	use := t.uses[hash]
 	if use == nil {
-		use = &Use{Account: t.shared(k.account), PodUID: k.pod, ID: k.id, Legacy: k.legacy, First: e.Received}
+		use = &Use{Account: t.shared(k.account), PodUID: k.pod, ID: k.id, Agent: t.shared(k.agent), Legacy: k.legacy, First: e.Received}
 		t.uses[hash] = use
 	}
 	if e.Stage == stageComplete {
@@ -121,9 +169,6 @@ func (t *tally) addUse(k key, e *event) *Use {
 		use.Last = e.Received
 		if address := first(e.SourceIPs); address != use.Address {
 			use.Address = printable(address)
-		}
-		if e.UserAgent != use.Agent {
-			use.Agent = t.shared(e.UserAgent)
 		}
 	}
 	return use
@@ -151,16 +196,22 @@ func printable(text string) string {
 
 // log takes the open watches from the servers that are running.
 func (t *tally) log(running []*serverLog) Log {
-	watchEnds := map[*Use]time.Time{}
+	watches := map[*Use]interval{}
 	for _, server := range running {
-		for use, end := range server.openWatches() {
-			watchEnds[use] = later(watchEnds[use], end)
+		for use, open := range server.openWatches() {
+			if other, ok := watches[use]; ok && other.since.Before(open.since) {
+				open.since = other.since
+			}
+			watches[use] = interval{since: open.since, until: later(watches[use].until, open.until)}
 		}
 	}
-	log := Log{End: t.end, Uses: make([]Use, 0, len(t.uses))}
+	log := Log{End: t.end, Reviewed: t.reviewed, Uses: make([]Use, 0, len(t.uses))}
+	log.Discovery = slices.SortedFunc(maps.Values(t.visitors), func(a, b Visitor) int {
+		return cmp.Or(cmp.Compare(a.User, b.User), cmp.Compare(a.Agent, b.Agent))
+	})
 	for _, counted := range t.uses {
 		use := *counted
-		use.WatchEnds = watchEnds[counted]
+		use.WatchOpened, use.WatchEnds = watches[counted].since, watches[counted].until
 		if issued, ok := t.issues[maphash.String(t.seed, use.ID)]; ok {
 			use.Issued, use.Issuer = time.Unix(int64(issued.at), 0).UTC(), t.signers[issued.signer]
 		}

@@ -3,6 +3,7 @@
 package holders
 
 import (
+	"hash/crc32"
 	"time"
 
 	"issuer-migrate/internal/evidence/audit"
@@ -24,6 +25,10 @@ type Question struct {
 	Window time.Duration
 	// NodeProbe, ScanSecrets and AuditLogs say which sources were consulted. The last is about shipped logs.
 	NodeProbe, ScanSecrets, AuditLogs bool
+	// Outlook asks what the gate will say in the end. The checks are those that time alone won't clear, also in a forecast.
+	Outlook bool
+	// LogsWillClear tells a forecast that the servers will have logs that can clear pods.
+	LogsWillClear bool
 }
 
 // Facts is what was seen. Each error says why the fields before it are incomplete.
@@ -39,12 +44,9 @@ type Facts struct {
 	// HasAccount reports whether the ServiceAccount NAMESPACE/NAME exists.
 	HasAccount func(account string) bool
 
-	// InventoryWarnings says what could not be read of that which bears on evictions.
-	InventoryWarnings issuer.Checks
-
 	// Mints reports whether an account may create tokens.
 	Mints func(account string) bool
-	// HasRights reports whether RBAC gives an account more than it gives to all. Nil means that any may have.
+	// HasRights reports whether RBAC gives an account more than it gives to all.
 	HasRights func(account string) bool
 	MintsErr  error
 
@@ -62,6 +64,8 @@ type Facts struct {
 	// Audit.Servers is empty if no server keeps a log, and else has every server. AuditErr is about shipped logs.
 	Audit    audit.Log
 	AuditErr error
+	// LogsSkipped is true if the servers have logs that were left unread.
+	LogsSkipped bool
 
 	// Seen is what earlier runs remembered.
 	Seen issuer.Seen
@@ -88,11 +92,19 @@ type Pod struct {
 	Uses []Reference
 	// Obstacle is why it would not come back if it were evicted.
 	Obstacle *kube.Obstacle
-	// Risks are what its eviction would cost, or what would hold it up.
-	Risks  []kube.Risk
-	System bool
+	// IP and HostIP tie a request in the logs to the pod.
+	IP, HostIP Address
+	System     bool
 	// Ours is true for a pod of the product's own verify Job.
 	Ours bool
+}
+
+// Address stands for an IP address, in less room. It is zero for none.
+type Address uint32
+
+// AddressOf returns the Address of an IP address in text.
+func AddressOf(ip string) Address {
+	return Address(crc32.ChecksumIEEE([]byte(ip)))
 }
 
 // Token is a token that a pod asks kubelet for.

@@ -32,8 +32,7 @@ const (
 	// patience is the longest wait that is reported as waiting and not as a failure.
 	patience = 25 * time.Hour
 
-	refreshCommand = "`issuer-migrate refresh --yes`"
-	neededCommand  = "`issuer-migrate refresh --needed --yes`"
+	neededCommand = "`issuer-migrate refresh --needed --yes`"
 )
 
 // Answer is the outcome of Judge.
@@ -43,6 +42,10 @@ type Answer struct {
 	Checks  issuer.Checks
 	// Opened is the reading that the stale-token window counts from, to be passed to the next Judge.
 	Opened []issuer.Counters
+	// Seen is to be passed to the next Judge as well.
+	Seen issuer.Seen
+	// Searched says what was looked at.
+	Searched []string
 }
 
 type judge struct {
@@ -56,70 +59,87 @@ type judge struct {
 	// byID has the tokens of objects and host files, and copies has the latter by account.
 	byID   map[string]claims.Claims
 	copies map[string]hostCopies
+	// pastedIn has, by a token's id, an object in which it may be in use.
+	pastedIn map[string]*Object
 	// podUses has the tokens that the logs show, by the UID of a running pod.
 	podUses map[string][]*audit.Use
 	logs    coverage
 	// renewalsLogged is true if the logs have every token that a kubelet got since the switch time.
 	renewalsLogged bool
-	window         window
-	// leaning counts the pods whose verdict depends on the window, and logged those that the logs clear.
-	leaning, logged int
-	// toReplace has the pods for which a new pod is the remedy.
-	toReplace []*Pod
+	counter        counter
+	// leaning counts the pods that the counter was asked about.
+	leaning int
+	// givers are the pods that can have a token of another account. It is made when first needed.
+	givers []*Pod
+	// recalled has what earlier runs saw. memory is what this one passes on, which takes remembered bytes and lacks omitted callers.
+	recalled            map[useKey]issuer.Caller
+	memory              issuer.Seen
+	remembered, omitted int
 	// texts lets thousands of pods share a sentence.
 	texts map[string]string
 }
 
 // Judge gives every holder its verdict, and returns the checks of the gate.
-// Without a switch time it forecasts: whatever has a token holds, the checks
-// say only what could not be seen and what evictions would cost, and the gate is never open.
+// Without a switch time it forecasts: each holder says what it will need, the
+// checks say only what could not be seen, and the gate is never open.
 func Judge(q Question, f Facts) Answer {
 	q.Window = cmp.Or(q.Window, f.LongestWatch+time.Minute) // a client takes a moment to open the next watch
+	if f.CountersErr == nil && len(f.Counters) > 0 && len(f.Counters) < len(f.Opened) {
+		f.Seen.ServerLost = f.Now
+	}
 	j := &judge{
 		Question: q, Facts: f,
-		holders:  make([]issuer.Holder, 0, len(f.Pods)+len(f.Objects)),
+		holders:  make([]issuer.Holder, 0, len(f.Pods)+len(f.Objects)+len(f.Nodes)+spare),
 		findings: map[string]issuer.Checks{},
 		byUID:    make(map[string]*Pod, len(f.Pods)),
 		stored:   map[string]map[Reference]*Object{},
 		byID:     map[string]claims.Claims{},
 		copies:   map[string]hostCopies{},
+		pastedIn: map[string]*Object{},
 		podUses:  map[string][]*audit.Use{},
+		recalled: map[useKey]issuer.Caller{},
 		logs:     coverageOf(f),
-		window:   staleWindow(q, f),
 		texts:    map[string]string{},
 	}
 	for _, pod := range f.Pods {
 		j.byUID[pod.UID] = pod
 	}
 	j.renewalsLogged = j.logs.hasRenewals(q.SwitchTime)
-	j.indexTokens()
-	// The pods' verdicts build on what the first two find.
+	j.counter = j.readCounter()
+	j.recall()
+	// Each step builds on what those before it have found.
 	j.judgeObjects()
+	j.indexTokens()
+	j.judgeLogs()
+	j.judgeMemory()
 	j.judgeCallers()
 	j.judgeSelf()
 	j.judgePods()
 	j.judgeNodes()
-	j.judgeWindow()
+	j.judgeCounter()
 
 	slices.SortStableFunc(j.holders, func(a, b issuer.Holder) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Name, b.Name))
 	})
-	return Answer{Holders: j.holders, Checks: append(j.checks(), j.evictionWarnings()...), Opened: j.window.opened}
+	return Answer{Holders: j.holders, Checks: j.checks(), Opened: j.counter.readings, Seen: j.memory, Searched: j.searched()}
 }
 
+// spare is the room that a list as long as the pods has for other things, so that it is not copied as it grows.
+const spare = 256
+
 func (j *judge) checks() issuer.Checks {
-	var checks issuer.Checks
+	checks := j.findings[checkPods][:0]
 	for _, row := range []struct{ id, pass string }{
 		{checkPods, "no pod holds a token of the outgoing issuer"},
 		{checkNodes, "every node from before the switch time was probed"},
 		{checkHost, "no node's CNI configuration has a token of the outgoing issuer"},
-		{checkSecrets, "no Secret or ConfigMap has a token of the outgoing issuer"},
+		{checkSecrets, ""}, // judgeObjects says what was searched
 		{checkStale, "no pod depends on the stale-token counter"},
 		{checkOutside, "the audit logs show no caller with a token of the outgoing issuer"},
 		{checkSelf, "this run's own credentials are no token of the outgoing issuer"},
 	} {
 		found := j.findings[row.id]
-		if len(found) == 0 && !j.forecast() {
+		if len(found) == 0 && row.pass != "" && !j.forecast() && !j.Outlook {
 			found = issuer.Checks{{ID: row.id, Result: issuer.Pass, Message: row.pass}}
 		}
 		slices.SortStableFunc(found, func(a, b issuer.Check) int { return cmp.Compare(a.Subject, b.Subject) })
@@ -128,52 +148,99 @@ func (j *judge) checks() issuer.Checks {
 	return append(checks, j.findings[checkWindow]...)
 }
 
+func (j *judge) searched() []string {
+	searched := slices.Clone(j.Searched)
+	probed := 0
+	for _, node := range j.Nodes {
+		if node.Reading != nil && node.Reading.Err == nil {
+			probed++
+		}
+	}
+	if probed > 0 {
+		searched = append(searched, fmt.Sprintf("the token files and CNI configuration of %d of %d nodes", probed, len(j.Nodes)))
+	}
+	if j.logs.whole() {
+		searched = append(searched, "the API servers' audit logs since "+stamp(j.logs.since))
+	}
+	if j.AuditLogs && j.AuditErr == nil {
+		searched = append(searched, "shipped audit logs")
+	}
+	if j.leaning > 0 && j.counter.err == nil {
+		searched = append(searched, "the stale-token counters since "+stamp(j.counter.since))
+	}
+	return searched
+}
+
+// after returns when to look again for something that is due, which logs show a moment late.
+func (j *judge) after(due time.Time) time.Time {
+	return later(due, j.Now.Add(time.Second))
+}
+
 func (j *judge) forecast() bool {
 	return j.SwitchTime.IsZero()
 }
 
-// note records a finding that is about a source of evidence, not about one holder.
+// note records a finding. An outlook has none that time alone clears.
 func (j *judge) note(check issuer.Check) {
-	j.findings[check.ID] = append(j.findings[check.ID], check)
+	if j.Outlook && check.Result == issuer.Waiting {
+		return
+	}
+	found := j.findings[check.ID]
+	if check.ID == checkPods && len(found) == spare {
+		found = slices.Grow(found, len(j.Pods))
+	}
+	j.findings[check.ID] = append(found, check)
 }
 
 // add records a holder and, unless result is Pass, its finding.
 func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 	suspect := h.Verdict == issuer.Holds || h.Verdict == issuer.Unclear
-	if suspect && j.dropped() {
-		result, h.ClearsAt = issuer.Warn, time.Time{}
-		h.Evidence += "; no API server accepts that issuer any more"
-	}
-	if suspect && !j.dropped() {
-		h.Needs = cmp.Or(h.Needs, needOf(result, h))
-	} else {
+	switch {
+	case !suspect:
 		h.Needs = ""
+	case j.dropped():
+		result, h.ClearsAt, h.Needs, h.RestartIfSilent = issuer.Warn, time.Time{}, "", false
+		h.Evidence += "; no API server accepts that issuer any more"
+	default:
+		h.Needs = cmp.Or(h.Needs, needOf(result, h))
 	}
 	h.Evidence, h.Remedy = j.shared(h.Evidence), j.shared(h.Remedy)
 	j.holders = append(j.holders, h)
-	if result == issuer.Pass || j.forecast() && result != issuer.Warn {
+	if result == issuer.Pass || j.Outlook && result == issuer.Waiting || j.forecast() && !j.Outlook && result != issuer.Warn {
 		return
 	}
-	check := issuer.Check{ID: id, Result: result, Remedy: h.Remedy, Subject: h.Name}
+	check := issuer.Check{ID: id, Result: result, Remedy: h.Remedy, Subject: h.Name, Fix: fixOf(result, h)}
 	if h.Namespace != "" {
 		check.Subject = h.Namespace + "/" + h.Name
-	}
-	if _, workload, ok := strings.Cut(h.Workload, "/"); ok && h.Kind == "Pod" {
-		check.Owner = h.Namespace + "/" + workload
 	}
 	if result == issuer.Waiting {
 		check.Until = h.ClearsAt
 	}
-	noun := h.Kind
-	if noun != "Secret" && noun != "ConfigMap" {
-		noun = strings.ToLower(noun)
+	name := h.Kind + " " + check.Subject
+	if h.Kind == "Pod" || h.Kind == "Node" || h.Kind == "Caller" {
+		name = strings.ToLower(h.Kind) + " " + check.Subject
 	}
-	verb := ""
+	// The pods of a workload share their message, and Subject tells them apart.
+	if kind, workload, ok := strings.Cut(h.Workload, "/"); ok && h.Kind == "Pod" {
+		if check.Owner = j.shared(h.Namespace + "/" + workload); kind != "Pod" {
+			name = "a pod of " + kind + " " + check.Owner
+		}
+	}
 	if suspect {
-		verb = " may hold a token of the outgoing issuer"
+		name += " may still use an old token"
 	}
-	check.Message = fmt.Sprintf("%s %s%s: %s", noun, check.Subject, verb, h.Evidence)
+	check.Message = j.shared(name + ": " + h.Evidence)
 	j.note(check)
+}
+
+func fixOf(result issuer.Result, h issuer.Holder) issuer.Fix {
+	switch {
+	case h.Needs == issuer.NeedsRestart || h.Needs == issuer.NeedsExpiry:
+		return issuer.Fix{Action: issuer.Evict}
+	case len(h.Replace) > 0 && (result == issuer.Waiting || result == issuer.Unknown):
+		return issuer.Fix{Action: issuer.EvictAll}
+	}
+	return issuer.Fix{}
 }
 
 func needOf(result issuer.Result, h issuer.Holder) issuer.Need {
@@ -259,4 +326,18 @@ func span(d time.Duration) string {
 		text = strings.TrimSuffix(text, "0m")
 	}
 	return text
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
 }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	isClear, likely, holds, unclear     = issuer.Clear, issuer.Likely, issuer.Holds, issuer.Unclear
+	isClear, isLikely, holds, isUnclear = issuer.Clear, issuer.Likely, issuer.Holds, issuer.Unclear
 	pass, warn, waits, fails, isUnknown = issuer.Pass, issuer.Warn, issuer.Waiting, issuer.Fail, issuer.Unknown
 )
 
@@ -26,22 +26,22 @@ func TestPods(t *testing.T) {
 	early := func(s *scene) { s.Now = at(time.Minute); s.file(oldIssuer) }
 	custom := func(s *scene) { s.pod.Tokens = append(s.pod.Tokens, Token{Path: "/vault", Life: day}) }
 	cases{
-		"renewed, counters flat":   {func(*scene) {}, outcome{likely, pass, "no stale token", false}},
+		"renewed, counters flat":   {func(*scene) {}, outcome{isLikely, pass, "no stale token", false}},
 		"born at the switch time":  {func(s *scene) { s.pod.Born, s.Strict = switched, true }, outcome{isClear, pass, "newer", false}},
 		"born a second before":     {func(s *scene) { s.pod.Born, s.Strict = at(-time.Second), true }, outcome{holds, fails, "--strict", true}},
 		"new, yet its file is old": {func(s *scene) { s.pod.Born = at(1); s.file(oldIssuer) }, outcome{holds, fails, "though", true}},
 		"tokenless":                {func(s *scene) { s.pod.Tokens, s.pod.Account = nil, "shop/minter" }, outcome{"", pass, "", false}},
 		"system":                   {func(s *scene) { s.pod.System = true }, outcome{holds, fails, "system pod", true}},
-		"node-local-dns":           {func(s *scene) { s.pod.System, s.pod.Workload = true, "DaemonSet/node-local-dns" }, outcome{likely, pass, "no stale token", false}},
+		"node-local-dns":           {func(s *scene) { s.pod.System, s.pod.Workload = true, "DaemonSet/node-local-dns" }, outcome{isLikely, pass, "no stale token", false}},
 		"just after the switch":    {early, outcome{holds, waits, "token file", true}},
 		"renewal failed":           {func(s *scene) { s.file(oldIssuer) }, outcome{holds, fails, "should have renewed", true}},
-		"file not seen":            {func(s *scene) { s.file() }, outcome{unclear, isUnknown, "did not see", true}},
-		"one of two files seen":    {func(s *scene) { s.pod.Tokens = slices.Repeat(s.pod.Tokens, 2) }, outcome{unclear, isUnknown, "did not see", true}},
-		"another pod's file":       {func(s *scene) { s.reading.Pods["uid"][0].PodUID = "x" }, outcome{unclear, isUnknown, "did not see", true}},
-		"no node probe":            {func(s *scene) { s.NodeProbe = false; s.file() }, outcome{likely, warn, "not read", false}},
+		"file not seen":            {func(s *scene) { s.file() }, outcome{isUnclear, isUnknown, "did not see", true}},
+		"one of two files seen":    {func(s *scene) { s.pod.Tokens = slices.Repeat(s.pod.Tokens, 2) }, outcome{isUnclear, isUnknown, "did not see", true}},
+		"another pod's file":       {func(s *scene) { s.reading.Pods["uid"][0].PodUID = "x" }, outcome{isUnclear, isUnknown, "did not see", true}},
+		"no node probe":            {func(s *scene) { s.NodeProbe = false; s.file() }, outcome{isLikely, warn, "not read", false}},
 		"counter rose":             {func(s *scene) { s.Counters[1].Stale++ }, outcome{holds, fails, "may be this one", true}},
 		"counter rose, pod is new": {func(s *scene) { s.Counters[1].Stale++; s.pod.Born = at(1) }, outcome{isClear, pass, "", false}},
-		"counters unread":          {func(s *scene) { s.CountersErr = errDenied }, outcome{unclear, isUnknown, "could not be read", true}},
+		"counters unread":          {func(s *scene) { s.CountersErr = errDenied }, outcome{isUnclear, isUnknown, "could not be read", true}},
 		"24 h token":               {custom, outcome{holds, waits, "24h token at /vault", true}},
 		"a token for a week":       {func(s *scene) { custom(s); s.pod.Tokens[1].Life = 7 * day }, outcome{holds, fails, "168h token", true}},
 		"24 h token, a day later": {
@@ -49,27 +49,30 @@ func TestPods(t *testing.T) {
 				custom(s)
 				s.Now, s.Audit.End = at(day+time.Hour), at(day+time.Hour)
 				s.file(newIssuer, newIssuer)
-			}, outcome{likely, pass, "", false},
+			}, outcome{isLikely, pass, "", false},
 		},
-		"only a 10 min token": {func(s *scene) { s.pod.Tokens[0].Life = 10 * time.Minute }, outcome{isClear, warn, "has expired", false}},
+		"only a 10 min token": {func(s *scene) { s.pod.Tokens[0].Life = 10 * time.Minute }, outcome{isClear, pass, "has expired", false}},
 		"3607 s, own audience, a week later": {
 			func(s *scene) { s.pod.Tokens[0].Audience, s.Now = "api", at(7*day) }, outcome{holds, fails, "no counter", true},
 		},
 		"subPath":     {func(s *scene) { s.pod.Tokens[0].SubPath = true }, outcome{holds, fails, "subPath", true}},
-		"minter":      {func(s *scene) { s.pod.Account = "shop/minter" }, outcome{holds, fails, "may mint", true}},
+		"minter":      {func(s *scene) { s.pod.Account = "shop/minter" }, outcome{holds, fails, "can create tokens", true}},
 		"new minter":  {func(s *scene) { s.pod.Account, s.pod.Born = "shop/minter", at(1) }, outcome{isClear, pass, "", false}},
-		"RBAC unread": {func(s *scene) { s.Mints, s.MintsErr = nil, errDenied }, outcome{likely, isUnknown, "", false}},
+		"RBAC unread": {func(s *scene) { s.Mints, s.MintsErr = nil, errDenied }, outcome{isLikely, isUnknown, "", false}},
 		"minter by a legacy Secret": {
 			func(s *scene) {
 				s.pod.Tokens, s.pod.Uses = nil, []Reference{{"Secret", "ci"}}
 				s.secret(at(-day), claims.Claims{Issuer: claims.LegacyIssuer, Account: "shop/minter"})
 				s.Objects[0].Managed = true
 			},
-			outcome{holds, fails, "may mint", true},
+			outcome{holds, fails, "can create tokens", true},
 		},
 		"bare": {
-			func(s *scene) { early(s); s.pod.Obstacle = &kube.Obstacle{Cause: "it is bare", Remedy: "Delete it."} },
-			outcome{holds, waits, "because it is bare. Delete it.", true},
+			func(s *scene) {
+				s.Strict = true
+				s.pod.Obstacle = &kube.Obstacle{Cause: "it is bare", Remedy: "Delete it."}
+			},
+			outcome{holds, fails, "because it is bare Delete it.", true},
 		},
 		"account deleted":   {func(s *scene) { s.pod.Account, s.Strict = "shop/gone", true }, outcome{isClear, warn, "Recreate the account", false}},
 		"unscheduled":       {func(s *scene) { s.pod.Node, s.Strict = "", true }, outcome{isClear, pass, "not scheduled", false}},
@@ -77,19 +80,19 @@ func TestPods(t *testing.T) {
 		"terminating":       {func(s *scene) { s.pod.Deleted = s.Now.Add(-leeway) }, outcome{holds, waits, "terminating", false}},
 		"stuck terminating": {func(s *scene) { s.pod.Deleted = at(time.Hour) }, outcome{isClear, warn, "refused already", false}},
 		"stuck minter":      {func(s *scene) { s.pod.Deleted, s.pod.Account = at(time.Hour), "shop/minter" }, outcome{holds, fails, "finalizer", false}},
-		"our Job":           {func(s *scene) { early(s); s.pod.Ours, s.pod.System, s.pod.Account = true, true, "shop/minter" }, outcome{likely, pass, "own Job", false}},
+		"our Job":           {func(s *scene) { early(s); s.pod.Ours, s.pod.System, s.pod.Account = true, true, "shop/minter" }, outcome{isLikely, pass, "own Job", false}},
 		"after the drop":    {func(s *scene) { early(s); s.Accepted = s.Accepted[:1] }, outcome{holds, warn, "any more", true}},
-		"forecast":          {func(s *scene) { s.SwitchTime, s.pod.Born = time.Time{}, s.Now }, outcome{holds, waits, "without a restart", true}},
+		"forecast":          {func(s *scene) { s.SwitchTime, s.pod.Born = time.Time{}, s.Now }, outcome{holds, waits, "kubelet renews", true}},
 		"forecast, empty":   {func(s *scene) { s.SwitchTime, s.Pods = time.Time{}, nil }, outcome{"", waits, "", false}},
 		"named in the audit log": {
 			func(s *scene) {
 				s.Audit.Uses = []audit.Use{{PodUID: "uid", Stale: true, Issued: at(-time.Minute), Last: s.Now}}
-			}, outcome{holds, fails, "audit logs", true},
+			}, outcome{holds, fails, "still using", true},
 		},
 		"stale, but of the new issuer": {
 			func(s *scene) {
 				s.Audit.Uses = []audit.Use{{PodUID: "uid", Stale: true, Issued: at(time.Minute), Last: s.Now}}
-			}, outcome{likely, pass, "", false},
+			}, outcome{isLikely, pass, "", false},
 		},
 	}.run(t, "Pod")
 }
@@ -161,10 +164,10 @@ func TestNodes(t *testing.T) {
 	cases{
 		"stalled":      {copyOf(token(oldIssuer, 8*time.Hour), true), outcome{holds, fails, "the pod that writes it", true}},
 		"no writer":    {copyOf(token(oldIssuer, year), false), outcome{holds, fails, "Remove it", false}},
-		"renewed":      {copyOf(token(newIssuer, day), true), outcome{isClear, pass, "stays", false}},
+		"renewed":      {copyOf(token(newIssuer, day), true), outcome{isClear, pass, "new issuer", false}},
 		"expired":      {copyOf(token(oldIssuer, time.Hour), true), outcome{isClear, warn, "expired", false}},
 		"legacy":       {copyOf(claims.Claims{Issuer: claims.LegacyIssuer}, true), outcome{isClear, pass, "legacy", false}},
-		"probe failed": {func(s *scene) { s.reading.Err = errDenied }, outcome{unclear, isUnknown, "denied", false}},
+		"probe failed": {func(s *scene) { s.reading.Err = errDenied }, outcome{isUnclear, isUnknown, "denied", false}},
 	}.run(t, "Node")
 }
 
@@ -203,22 +206,45 @@ func TestCallers(t *testing.T) {
 		"issued before":                    {with(use(at(-day), time.Minute, time.Minute)), outcome{holds, fails, `"deploy/1" called from 192.0.2.7`, false}},
 		"used before and after":            {with(use(undated, -time.Hour, time.Hour)), outcome{holds, fails, "", false}},
 		"issued after":                     {with(fresh), outcome{"", pass, "", false}},
-		"undated":                          {with(use(undated, time.Minute, time.Hour)), outcome{unclear, isUnknown, "don't show", false}},
-		"silent since":                     {with(use(undated, -day, -time.Hour)), outcome{unclear, warn, "not since", false}},
-		"moved on":                         {with(use(at(-day), 0, time.Hour), fresh), outcome{likely, pass, "", false}},
+		"undated":                          {with(use(undated, time.Minute, time.Hour)), outcome{isUnclear, isUnknown, "don't show", false}},
+		"silent since":                     {with(use(undated, -day, -time.Hour)), outcome{holds, fails, "before the switch time", false}},
+		"moved on":                         {with(use(at(-day), 0, time.Hour), fresh), outcome{isLikely, pass, "", false}},
 		"uses both":                        {with(use(at(-day), 0, 119*time.Minute), fresh), outcome{holds, fails, "", false}},
 		"another client moved on":          {with(use(at(-day), 0, time.Hour), stranger), outcome{holds, fails, "", false}},
 		"legacy":                           {with(audit.Use{Account: "shop/web", Legacy: true, Last: at(1)}), outcome{isClear, pass, "legacy", false}},
-		"account deleted":                  {with(audit.Use{Account: "shop/gone", Last: at(1)}), outcome{isClear, warn, "", false}},
+		"account deleted":                  {with(audit.Use{Account: "shop/gone", Last: at(1)}), outcome{"", pass, "", false}},
 		"token of a deleted pod":           {with(audit.Use{Account: "shop/web", PodUID: "other", Last: at(1)}), outcome{"", pass, "", false}},
-		"before 1.30":                      {with(audit.Use{Account: "shop/web", First: at(-time.Hour), Last: at(time.Hour)}), outcome{unclear, isUnknown, "1.30", false}},
+		"before 1.30":                      {with(audit.Use{Account: "shop/web", First: at(-time.Hour), Last: at(time.Hour)}), outcome{isUnclear, isUnknown, "1.30", false}},
 		"issued by a server of the switch": {with(audit.Use{Account: "shop/web", Issuer: newIssuer, Issued: at(-time.Minute), Last: at(time.Hour)}), outcome{"", pass, "", false}},
-		"only just moved on":               {with(use(at(-day), 0, 118*time.Minute), use(at(118*time.Minute), 119*time.Minute, 2*time.Hour)), outcome{holds, waits, "only just", false}},
-		"a steady client moved on": {
+		"only just moved on":               {with(use(at(-day), 0, 118*time.Minute), use(at(118*time.Minute), 119*time.Minute, 2*time.Hour)), outcome{holds, waits, "yet to show", false}},
+		"it renews its tokens by itself": {
+			with(use(at(-day), -3*time.Hour, -time.Hour), use(at(-day), -time.Hour, time.Hour), use(at(-day), time.Hour, 2*time.Hour)), outcome{holds, waits, "by itself", false},
+		},
+		"a token that a pod minted": {
 			func(s *scene) {
-				with(use(at(-day), 0, 118*time.Minute), use(at(118*time.Minute), 119*time.Minute, 2*time.Hour))(s)
-				s.Audit.Uses[0].Requests = 7000
-			}, outcome{likely, pass, "", false},
+				with(use(at(-day), 0, 2*time.Hour))(s)
+				s.pod.Account, s.pod.IP = "shop/minter", AddressOf("192.0.2.7")
+			}, outcome{holds, fails, "pod shop/web-0 may have minted", true},
+		},
+		"and that pod has just been replaced": {
+			func(s *scene) {
+				with(use(at(-day), 0, 119*time.Minute))(s)
+				s.pod.Account, s.pod.Born = "shop/minter", at(119*time.Minute)
+			}, outcome{holds, waits, "just been replaced", false},
+		},
+		"a token that a Secret had": {
+			func(s *scene) {
+				with(use(at(-day), 0, 2*time.Hour))(s)
+				s.pod.Uses = []Reference{{"Secret", "ci"}}
+				s.secret(at(time.Hour), token(newIssuer, year))
+			}, outcome{holds, fails, "been given", true},
+		},
+		"a token that a Secret has": {
+			func(s *scene) {
+				with(use(at(-day), 0, 2*time.Hour))(s)
+				s.secret(at(-day), token(oldIssuer, year))
+				s.Objects[0].Tokens[0].ID, s.pod.IP = "id", AddressOf("192.0.2.7")
+			}, outcome{holds, fails, "(pod shop/web-0), last at 2026-03-01T14:00:00Z, with a token from before the switch time; that token is in Secret shop/ci", false},
 		},
 		"moved on, but for a watch": {
 			func(s *scene) { with(use(at(-day), 0, time.Hour), fresh)(s); s.Audit.Uses[0].WatchEnds = at(day) }, outcome{holds, fails, "watch", false},
@@ -241,11 +267,13 @@ func TestCallers(t *testing.T) {
 		"the token of a finished pod":   {finished(time.Minute), outcome{holds, fails, "", false}},
 		"logs end long ago":             {func(s *scene) { s.Audit.End = at(time.Hour) }, outcome{"", isUnknown, "", false}},
 		"a server's log can't be read": {
-			func(s *scene) { s.AuditLogs, s.Audit.Servers = false, []audit.Coverage{{Err: errDenied}} }, outcome{"", warn, "", false},
+			func(s *scene) {
+				s.AuditLogs, s.Audit.Servers = false, []audit.Coverage{{Err: audit.NotServed(errDenied)}}
+			}, outcome{"", warn, "", false},
 		},
 		"our own token":              {self(token(oldIssuer, year), false), outcome{holds, fails, "own kubeconfig", false}},
 		"our own, of the new issuer": {self(token(newIssuer, year), false), outcome{"", pass, "", false}},
-		"our own, added by a proxy":  {self(claims.Claims{Account: "shop/web", ID: "id"}, false), outcome{unclear, isUnknown, "adds that token", false}},
+		"our own, added by a proxy":  {self(claims.Claims{Account: "shop/web", ID: "id"}, false), outcome{isUnclear, isUnknown, "adds that token", false}},
 		"the same, and seen being issued": {
 			func(s *scene) { self(claims.Claims{Account: "shop/web", ID: "id"}, false)(s); with(fresh)(s) }, outcome{"", pass, "", false},
 		},
@@ -254,54 +282,6 @@ func TestCallers(t *testing.T) {
 		"unreadable":               {func(s *scene) { s.AuditErr = errDenied }, outcome{"", isUnknown, "", false}},
 		"logs end with the switch": {func(s *scene) { s.Audit.End = switched }, outcome{"", isUnknown, "", false}},
 	}.run(t, "Caller")
-}
-
-func TestWindow(t *testing.T) {
-	now, opens := at(2*time.Hour), at(audit.StaleAfter)
-	again := now.Add(15 * time.Minute)
-	for name, test := range map[string]struct {
-		change func(*scene)
-		result issuer.Result
-		until  time.Time
-	}{
-		"flat":                  {func(*scene) {}, pass, at(105 * time.Minute)},
-		"not yet open":          {func(s *scene) { s.Now = opens.Add(-time.Second) }, waits, opens.Add(15 * time.Minute)},
-		"a second short":        {func(s *scene) { s.Window = 30*time.Minute + time.Second }, waits, now.Add(time.Second)},
-		"first reading":         {func(s *scene) { s.Opened = nil }, waits, again},
-		"opened too early":      {func(s *scene) { s.Opened[0].At = opens.Add(-time.Second) }, waits, again},
-		"restart, same count":   {func(s *scene) { s.Counters[0].Started = at(100 * time.Minute) }, waits, again},
-		"count fell":            {func(s *scene) { s.Counters[0].Stale = 0 }, waits, again},
-		"server replaced":       {func(s *scene) { s.Counters[0].Server = "other" }, waits, again},
-		"server gone":           {func(s *scene) { s.Counters = s.Counters[:1] }, waits, again},
-		"rose on one":           {func(s *scene) { s.Counters[0].Stale++; s.Counters[1].Stale = 0 }, fails, time.Time{}},
-		"no servers":            {func(s *scene) { s.Counters = nil }, isUnknown, time.Time{}},
-		"always zero":           {func(s *scene) { s.Opened, s.Counters = nil, counters(now, 0, 0) }, pass, opens.Add(15 * time.Minute)},
-		"zero on only one":      {func(s *scene) { s.Opened, s.Counters = nil, counters(now, 0, 1) }, waits, again},
-		"zero since a restart":  {func(s *scene) { s.Opened, s.Counters = nil, counters(now, 0); s.Counters[0].Started = now }, waits, again},
-		"zero, start not known": {func(s *scene) { s.Opened, s.Counters = nil, []issuer.Counters{{At: now}} }, waits, again},
-	} {
-		s := newScene()
-		test.change(s)
-		if w := staleWindow(s.Question, s.Facts); w.result != test.result || !w.until.Equal(test.until) {
-			t.Errorf("%s: got %s until %s, want %s until %s", name, w.result, w.until, test.result, test.until)
-		}
-	}
-}
-
-func TestWindowReopensAfterARise(t *testing.T) {
-	s := newScene()
-	for _, step := range []struct {
-		after time.Duration
-		want  issuer.Result
-	}{{0, fails}, {14 * time.Minute, waits}, {time.Minute, pass}} {
-		s.Now = s.Now.Add(step.after)
-		s.Counters = counters(s.Now, 8, 3)
-		answer := Judge(s.Question, s.Facts)
-		if got := worst(answer.Checks); got != step.want {
-			t.Fatalf("at %s: got %s, want %s", s.Now, got, step.want)
-		}
-		s.Opened = answer.Opened
-	}
 }
 
 func TestWaivingAPodOrItsWorkloadIsEnough(t *testing.T) {

@@ -54,25 +54,24 @@ func (j *judge) allowForNode(pod *Pod, r ruling) ruling {
 	if node.Reading != nil {
 		unread = node.Explain(node.Reading.Err)
 	}
-	lacksOnlyItsFile := r.result == issuer.Unknown && j.window.result == issuer.Pass
 	switch {
 	case node.State == kube.NodeLeaving:
 		r.verdict, r.result, r.clearsAt = issuer.Holds, issuer.Waiting, j.Now.Add(NodeRecheck)
 		r.evidence += "; its node is leaving"
-		if node.Unready != "" {
-			// No kubelet would carry out an eviction.
-			r.remedy = "Wait for its node to go, or to come back."
-		}
-	case lacksOnlyItsFile && probe.IsTemporary(unread):
+		r.leaving = r.leaving || node.Unready != "" // no kubelet would carry out an eviction
+	case r.unread && probe.IsTemporary(unread):
 		r = waiting(r.evidence+" yet", j.Now.Add(NodeRecheck))
-	case lacksOnlyItsFile && errors.Is(unread, probe.ErrFull):
+	case r.unread && errors.Is(unread, probe.ErrFull):
 		// The node's own finding keeps the gate shut. Waiving that one is then --node-probe=false for this node alone.
-		r = ruling{verdict: issuer.Likely, result: issuer.Pass, evidence: "no stale token was used in the window; its token file was not read, as its node is full"}
+		r = likely("nothing shows it on an old token; its token file was not read, as its node is full")
 	}
 	return r
 }
 
 func (j *judge) judgeNodes() {
+	if !j.NodeProbe && j.Outlook {
+		return
+	}
 	if !j.NodeProbe {
 		j.note(issuer.Check{
 			ID: checkNodes, Result: issuer.Warn,
@@ -122,13 +121,10 @@ func (j *judge) unreadNode(name string, err error) {
 	switch {
 	case probe.IsTemporary(err):
 		result, h.Verdict, h.ClearsAt = issuer.Waiting, issuer.Holds, j.Now.Add(NodeRecheck)
-		h.Remedy = "Wait for the node to come up or to go."
 	case errors.Is(err, probe.ErrFull):
-		h.Remedy = fmt.Sprintf("Make room: `kubectl cordon %[1]s`, which doesn't keep the probe out, move one pod off it, and uncordon it after the drop. "+
-			"Or go by pod ages on this node alone, with --waive %[2]s=%[1]s.", name, checkNodes)
+		h.Remedy = fmt.Sprintf("Let this user patch pods/ephemeralcontainers in kube-system, or go by pod ages on this node alone with --waive %s=%s.", checkNodes, name)
 	default:
-		h.Remedy = "Repair or replace the node. If probes are refused, use --probe-namespace for a namespace whose Pod Security level is privileged, " +
-			"or --probe-image for a busybox that nodes can pull. --node-probe=false goes by pod ages instead."
+		h.Remedy = "Repair or replace the node. If probes are refused, give --probe-namespace a privileged namespace, or --probe-image a busybox that nodes can pull."
 	}
 	h.Needs = needOf(result, h)
 	j.holders = append(j.holders, h)
@@ -151,15 +147,15 @@ func (j *judge) judgeCopy(node *Node, found probe.Copy, candidates []*Pod) {
 	case dead != "":
 		result = issuer.Warn
 		h.Evidence = fmt.Sprintf("%s has a token of account %s that %s", found.Path, found.Account, dead)
-		h.Remedy = "The drop changes nothing for it. If new pods don't start on the node, replace the pod that writes the file."
+		h.Remedy = "If new pods don't start on the node, replace the pod that writes the file."
 	case !j.outgoing(found.Claims):
-		h.Evidence = "the node probe found an issuer that stays in " + found.Path
+		h.Evidence = found.Path + " has a token of the new issuer"
 	default:
 		result, h.Verdict = issuer.Fail, issuer.Holds
-		h.Evidence = fmt.Sprintf("%s has a token %s", found.Path, describe(found.Claims))
+		h.Evidence = found.Path + " has an old token of account " + found.Account
 		h.Remedy = "No pod on the node is known to write that file. Remove it if its plugin is gone, or replace the node."
 		if len(writers) > 0 {
-			h.Remedy = "Replace the pod that writes it: " + neededCommand + ". If the file stays as it is, look into that pod, or remove the file if its plugin is gone."
+			h.Remedy = "Replace the pod that writes it: " + neededCommand + ". If the file stays as it is, remove it."
 		}
 		for _, writer := range writers {
 			h.Replace = append(h.Replace, writer.PodRef)

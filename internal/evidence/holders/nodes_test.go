@@ -43,7 +43,7 @@ func TestANodeThatComesOrGoesIsWaitedFor(t *testing.T) {
 	cases{
 		"booting":                     {unprobed(kube.NodeBooting, "no network", errNoAnswer), outcome{issuer.Holds, issuer.Waiting, "it is booting", false}},
 		"leaving":                     {unprobed(kube.NodeLeaving, "silent", errNoAnswer), outcome{issuer.Holds, issuer.Waiting, "it is leaving", false}},
-		"settled since it was probed": {unprobed(kube.NodeSettled, "", probe.Temporary(errNoAnswer)), outcome{issuer.Holds, issuer.Waiting, "Wait", false}},
+		"settled since it was probed": {unprobed(kube.NodeSettled, "", probe.Temporary(errNoAnswer)), outcome{issuer.Holds, issuer.Waiting, "did not start", false}},
 		"NotReady for long":           {unprobed(kube.NodeSettled, "silent", errNoAnswer), outcome{issuer.Unclear, issuer.Unknown, "Repair", false}},
 		"a policy refuses the probe":  {unprobed(kube.NodeBooting, "", probe.ErrNotCreated), outcome{issuer.Unclear, issuer.Unknown, "refused", false}},
 		"leaving with an old copy": {func(s *scene) {
@@ -63,16 +63,16 @@ func TestOldPodsOnALeavingNodeKeepTheGateShutWithoutFailing(t *testing.T) {
 	}
 	silent := unprobed(kube.NodeLeaving, "silent", errNoAnswer)
 	cases{
-		"silent":               {silent, outcome{issuer.Holds, issuer.Waiting, "come back", false}},
+		"silent":               {silent, outcome{issuer.Holds, issuer.Waiting, "is leaving", false}},
 		"silent, a system pod": {system(silent), outcome{issuer.Holds, issuer.Waiting, "its node is leaving", false}},
 		"silent, with no probes": {system(func(s *scene) {
 			silent(s)
 			s.NodeProbe, s.Nodes["node"].Reading = false, nil
 		}), outcome{issuer.Holds, issuer.Waiting, "its node is leaving", false}},
 		"marked for removal, which may never happen": {
-			system(func(s *scene) { s.Nodes["node"].State = kube.NodeLeaving }), outcome{issuer.Holds, issuer.Waiting, "replace it", true},
+			system(func(s *scene) { s.Nodes["node"].State = kube.NodeLeaving }), outcome{issuer.Holds, issuer.Waiting, "is leaving", true},
 		},
-		"marked for removal, and cleared": {func(s *scene) { s.Nodes["node"].State = kube.NodeLeaving }, outcome{issuer.Likely, issuer.Pass, "renewed", false}},
+		"marked for removal, and cleared": {func(s *scene) { s.Nodes["node"].State = kube.NodeLeaving }, outcome{issuer.Likely, issuer.Pass, "no stale token", false}},
 		"silent for long":                 {unprobed(kube.NodeSettled, "silent", errNoAnswer), outcome{issuer.Unclear, issuer.Unknown, "did not see", true}},
 	}.run(t, "Pod")
 }

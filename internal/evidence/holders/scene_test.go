@@ -126,7 +126,7 @@ func (all cases) run(t *testing.T, kind string) {
 			t.Errorf("%s:\n got %+v\nwant %+v\n%+v", name, got, test.want, answer.Checks)
 		}
 		for _, check := range answer.Checks {
-			if check.Result != issuer.Pass && check.Remedy == "" || check.Result == issuer.Waiting && !s.SwitchTime.IsZero() && check.Until.Before(s.Now) {
+			if check.Blocks() && check.Remedy == "" || strings.Contains(check.Remedy, "Nothing") || check.Result == issuer.Waiting && !s.SwitchTime.IsZero() && check.Until.Before(s.Now) {
 				t.Errorf("%s: no remedy, or no time to come back: %+v", name, check)
 			}
 		}

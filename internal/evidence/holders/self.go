@@ -47,7 +47,7 @@ func (j *judge) judgeSelf() {
 		h.Evidence = "something between this run and the cluster adds that token, and nothing shows its issuer; the run could lock itself out half way"
 	case self.Reloads && self.PodUID != "" && j.Now.Before(self.Issued.Add(audit.StaleAfter)):
 		result, h.ClearsAt = issuer.Waiting, later(self.Issued.Add(renewAfter+reloadWithin), j.Now.Add(recheck))
-		h.Remedy = "Wait for kubelet to renew the token of this run's pod, or run again in a new pod."
+		h.Remedy = "Wait for kubelet to renew this pod's token, or run again in a new pod."
 	}
 	j.add(checkSelf, result, h)
 }

@@ -145,6 +145,8 @@ func slim(pod *corev1.Pod, systemNamespaces []string) *holders.Pod {
 		Account:  pod.Namespace + "/" + kube.Account(pod),
 		Born:     born(pod),
 		System:   kube.IsSystem(pod, systemNamespaces),
+		IP:       holders.AddressOf(pod.Status.PodIP),
+		HostIP:   holders.AddressOf(pod.Status.HostIP),
 		Ours:     kube.IsOwnJob(pod),
 	}
 	if pod.DeletionTimestamp != nil {
