@@ -68,15 +68,15 @@ func (l Listing) find(node string) (Instance, bool) {
 // Instances. It has its own way there, so that we reach it proves nothing.
 func CheckAPI(listing Listing, err error) issuer.Check {
 	id := check.KopsAPI
-	const remedy = "Up to 1.30, kops uses the kubeconfig context that has the cluster's name, whatever --context says. From 1.31 it calls the cluster's own API address with credentials that it makes. " +
-		"If that is out of reach, add --roll-arg=--api-server=URL (from 1.32.1) or --roll-arg=--use-kubeconfig (from 1.34). `kops get instances` shows node names once it works."
+	const remedy = "Get `kops get instances` to show node names. Up to 1.30 kops needs a kubeconfig context with the cluster's name; later it calls the cluster's own API address, " +
+		"unless you add --roll-arg=--api-server=URL (from 1.32.1) or --roll-arg=--use-kubeconfig (from 1.34)."
 	switch {
 	case err != nil:
-		return issuer.Found(id, issuer.Unknown, "could not tell whether kops reaches the API: %v", err).WithRemedy("kops needs credentials for the cloud and for the API. %s", remedy)
+		return issuer.Found(id, issuer.Unknown, "could not tell whether kops reaches the API: %v", err).WithRemedy(remedy)
 	case listing.APIError != "":
-		return issuer.Found(id, issuer.Fail, "kops can't reach the API, so it could not replace a server: %s", listing.APIError).WithRemedy("%s", remedy)
+		return issuer.Found(id, issuer.Fail, "kops can't reach the API, so it could not replace a server: %s", listing.APIError).WithRemedy(remedy)
 	case !slices.ContainsFunc(listing.Instances, func(in Instance) bool { return in.Node != "" }):
-		return issuer.Found(id, issuer.Fail, "kops finds a Node for none of the cluster's %d instances: it talks to another cluster, or to another cloud account", len(listing.Instances)).WithRemedy("%s", remedy)
+		return issuer.Found(id, issuer.Fail, "kops finds a Node for none of the cluster's %d instances: it talks to another cluster, or to another cloud account", len(listing.Instances)).WithRemedy(remedy)
 	}
 	return issuer.Found(id, issuer.Pass, "kops reaches the API, and finds the instances' Nodes")
 }

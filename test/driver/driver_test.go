@@ -108,7 +108,7 @@ func TestWithRealKops(t *testing.T) {
 
 	// The account is known by the tags that kOps gives its groups.
 	running := must(ec2.NewFromConfig(config).DescribeInstances(ctx, &ec2.DescribeInstancesInput{})).Reservations[0].Instances[0]
-	if checks := oidc.New(config, nil).CheckAccount(ctx, name, config.Region, []string{*running.InstanceId}); !checks.Open() {
+	if checks := oidc.New(config, oidc.Options{}).IAM.CheckAccount(ctx, name, config.Region, []string{*running.InstanceId}); !checks.Open() {
 		t.Errorf("the cluster's own account: %+v", checks)
 	}
 
