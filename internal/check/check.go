@@ -13,6 +13,8 @@ type Trait int
 const (
 	// Unwaivable checks are those whose failure is a certain outage, or leaves nothing to go by.
 	Unwaivable Trait = iota
+	// WaivedByName checks guard data: only a waiver that names the subject lifts them.
+	WaivedByName
 	// AboutStore checks judge NEW's URL and store, which publishing needs and a rollback doesn't.
 	AboutStore
 	// AboutSwitch checks judge what would break once NEW signs.

@@ -114,7 +114,7 @@ var (
 	HoldersUnproven   = define("holders.unproven")
 	HoldersWindow     = define("holders.window")
 	RefreshBudget     = define("refresh.budget")
-	RefreshDisruption = define("refresh.disruption")
+	RefreshDisruption = define("refresh.disruption", WaivedByName)
 	RefreshExclude    = define("refresh.exclude", Unwaivable)
 	RefreshObstacle   = define("refresh.obstacle")
 	RefreshReady      = define("refresh.ready")

@@ -81,9 +81,9 @@ func (l *Lock) Acquire(ctx context.Context) (context.Context, func(), issuer.Che
 			_, err = l.leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: l.claim(now)}, metav1.CreateOptions{})
 		case err != nil:
 			return nil, nil, nil, err
-		case first != nil && current.ResourceVersion != first.ResourceVersion && holder(current) != "":
+		case first != nil && current.ResourceVersion != first.ResourceVersion && holder(current) != "" && holder(current) != l.identity:
 			return nil, nil, l.refusal(current, now), nil
-		case holder(current) == "" || first != nil && l.lapsed(current, now, time.Since(since)):
+		case holder(current) == "" || holder(current) == l.identity || first != nil && l.lapsed(current, now, time.Since(since)):
 			current.Spec = l.claim(now)
 			_, err = l.leases.Update(ctx, current, metav1.UpdateOptions{})
 		default:

@@ -5,6 +5,7 @@ package state
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"issuer-migrate/internal/evidence/rejection"
@@ -35,6 +36,14 @@ type Record struct {
 	TrippedStage issuer.Stage `json:"trippedStage,omitempty"`
 	// DropNoise goes with DropRate.
 	DropNoise rejection.Noise `json:"dropNoise,omitzero"`
+	// BootDigest stands for all that API servers boot with, but for our fields, when none last needed an update.
+	BootDigest string `json:"bootDigest,omitempty"`
+	// TrustingRoles has the IAM roles that were seen to trust OLD, each with the subjects that it admitted.
+	TrustingRoles map[string][]string `json:"trustingRoles,omitempty"`
+	// Exclude names what is never evicted.
+	Exclude []string `json:"exclude,omitempty"`
+	// Seen has the callers that audit logs have shown, and that are not yet accounted for.
+	Seen issuer.Seen `json:"seen,omitzero"`
 	// Leftovers are the issuers of earlier migrations that have not been cleaned up.
 	Leftovers []Leftover `json:"leftovers,omitempty"`
 }
@@ -69,4 +78,21 @@ func Parse(data []byte) (*Record, error) {
 	}
 	r.Record = *base
 	return &r, nil
+}
+
+// GateOpened reports whether the gate for removing an issuer has opened on its present switch time.
+// Releases that didn't note that left a trace: an entry in the history, or the usual rate of errors.
+func (r Record) GateOpened(outgoing string) bool {
+	st, stage := r.SwitchTime, issuer.Drop
+	switch {
+	case st == nil || st.Issuer != outgoing:
+		return false
+	case st.GateOpened != nil:
+		return *st.GateOpened
+	case outgoing == r.To:
+		stage = issuer.Initial
+	}
+	return r.Tripped == "" && (r.DropRate != nil || slices.ContainsFunc(r.History.Entries, func(e history.Entry) bool {
+		return e.Kind == history.Gate && e.Stage == stage && !e.At.Before(st.At)
+	}))
 }

@@ -29,3 +29,23 @@ func TestEveryRecordOfAReleaseOpensWhole(t *testing.T) {
 		}
 	}
 }
+
+func TestAGateThatAnEarlierReleaseOpenedStaysOpen(t *testing.T) {
+	const head, since = `{"version":1,"from":"old","to":"new",`, `"switchTime":{"issuer":"old","at":"2027-01-01T12:00:00Z"`
+	gate := func(at string) string {
+		return `"history":{"entries":[{"kind":"gate","stage":"drop","at":"` + at + `"}]}`
+	}
+	for rest, want := range map[string]bool{
+		since + `}`:              false,
+		since + `},"dropRate":0`: true,
+		since + `},"dropRate":0,"tripped":"errors"`: false,
+		since + `,"gateOpened":false},"dropRate":0`: false,
+		since + `},` + gate("2027-01-01T13:00:00Z"): true,
+		since + `},` + gate("2027-01-01T11:00:00Z"): false,
+	} {
+		record, err := Parse([]byte(head + rest + "}"))
+		if err != nil || record.GateOpened("old") != want {
+			t.Errorf("%s: %+v, %v", rest, record, err)
+		}
+	}
+}

@@ -48,6 +48,9 @@ type SwitchTime struct {
 	Stamp string `json:"stamp,omitempty"`
 	// Stale is the reading that opened the window over the stale-token counter.
 	Stale []Counters `json:"stale,omitempty"`
+	// GateOpened is true once the gate for removing the issuer has opened, until the canary trips.
+	// It is nil if a release that didn't note this has recorded the switch time.
+	GateOpened *bool `json:"gateOpened,omitempty"`
 }
 
 // Canary is the progress of a drop that is being watched.

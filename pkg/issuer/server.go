@@ -23,7 +23,7 @@ type Server struct {
 	Ready bool `json:"ready"`
 	// Serving is true if it passes /readyz/etcd, whatever its node's condition.
 	Serving bool `json:"serving"`
-	// Cordoned is true if its node is unschedulable: a replacement has begun.
+	// Cordoned is true if a replacement has begun: its node is unschedulable, or has kOps' taint for that.
 	Cordoned bool `json:"cordoned,omitempty"`
 	// Leaving is true if its Node is gone or being deleted, but it may still sign.
 	Leaving bool `json:"leaving,omitempty"`

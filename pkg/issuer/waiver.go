@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"issuer-migrate/internal/check"
 )
@@ -29,7 +30,7 @@ var checkID = regexp.MustCompile(`^[a-z][a-z-]*\.[a-z][a-z-]*$`)
 // ParseWaiver reads ID or ID=NAMESPACE/NAME. It refuses checks that can't be waived.
 func ParseWaiver(text string) (Waiver, error) {
 	id, subject, narrowed := strings.Cut(text, "=")
-	if !checkID.MatchString(id) || narrowed && subject == "" {
+	if !checkID.MatchString(id) || narrowed && subject == "" || strings.ContainsFunc(subject, unicode.IsControl) {
 		return Waiver{}, fmt.Errorf("%q is not a waiver: write the id of a check, as in cluster.health or system.ready=kube-system/coredns", text)
 	}
 	if check.Is(id, check.Unwaivable) {
@@ -54,7 +55,7 @@ func (w Waiver) Lifts(c Check) bool {
 	if w.Spent || w.ID != c.ID || check.Is(c.ID, check.Unwaivable) || !c.Blocks() && c.Result != Waiting {
 		return false
 	}
-	return w.Subject == "" || w.names(c.Subject) || w.names(c.Owner)
+	return w.Subject == "" && !check.Is(c.ID, check.WaivedByName) || w.names(c.Subject) || w.names(c.Owner)
 }
 
 func (w Waiver) names(subject string) bool {

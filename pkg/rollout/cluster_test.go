@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/internal/testcluster"
 	"issuer-migrate/pkg/issuer"
 )
@@ -36,9 +37,9 @@ func TestWithAnAPIServer(t *testing.T) {
 		}
 		return object.Data[recordKey]
 	}
-	migrator := func(t *testing.T, yes bool, target issuer.Target) *Migrator {
+	migrator := func(t *testing.T, yes bool, target issuer.Target) *Engine {
 		t.Helper()
-		m, err := New(Config{Kube: cluster.Config, ClusterOnly: true, Yes: yes, Target: target, Settle: time.Second, Evidence: Evidence{SkipNodeProbe: true}})
+		m, err := New(Config{Kube: cluster.Config, ClusterOnly: true, Yes: yes, Target: target, Settle: time.Second})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -51,14 +52,14 @@ func TestWithAnAPIServer(t *testing.T) {
 	}
 
 	t.Run("with no record the stage is observed, and only Yes records the switch time", func(t *testing.T) {
-		if _, err := migrator(t, false, issuer.Target{}).Refresh(ctx, HolderOptions{}); err != nil || stored(t) != "" {
+		if _, err := migrator(t, false, issuer.Target{}).Refresh(ctx, false, RefreshAll, refresh.Options{}); err != nil || stored(t) != "" {
 			t.Fatalf("a dry run wrote %q, %v", stored(t), err)
 		}
 		before := time.Now()
-		if _, err := migrator(t, true, issuer.Target{}).Refresh(ctx, HolderOptions{Namespace: "none"}); err != nil && stored(t) == "" {
+		if _, err := migrator(t, true, issuer.Target{}).Refresh(ctx, false, RefreshAll, refresh.Options{Namespaces: []string{"none"}}); err != nil && stored(t) == "" {
 			t.Fatal(err)
 		}
-		status, err := migrator(t, false, issuer.Target{}).Status(ctx)
+		status, _, err := migrator(t, false, issuer.Target{}).Status(ctx)
 		if err != nil || status.Stage != issuer.Switch || !status.Safe || status.From != testcluster.Old || !status.SwitchTime.After(before) {
 			t.Errorf("%+v, %v", status, err)
 		}
@@ -66,7 +67,7 @@ func TestWithAnAPIServer(t *testing.T) {
 
 	t.Run("another target is refused half way", func(t *testing.T) {
 		record := stored(t)
-		report, err := migrator(t, true, issuer.Target{To: "https://third.example.com"}).Refresh(ctx, HolderOptions{})
+		report, err := migrator(t, true, issuer.Target{To: "https://third.example.com"}).Refresh(ctx, false, RefreshAll, refresh.Options{})
 		if err != nil || !blockedBy(report.Checks, "record.target", testcluster.New) || stored(t) != record {
 			t.Errorf("%+v, %v", report.Checks, err)
 		}
@@ -75,11 +76,11 @@ func TestWithAnAPIServer(t *testing.T) {
 	for record, remedy := range map[string]string{`{"version":1,"fr`: "delete configmap", `{"version":99}`: "a later one"} {
 		t.Run("a record that can't be used is left alone", func(t *testing.T) {
 			plant(t, record)
-			report, err := migrator(t, true, issuer.Target{To: testcluster.New}).Refresh(ctx, HolderOptions{})
+			report, err := migrator(t, true, issuer.Target{To: testcluster.New}).Refresh(ctx, false, RefreshAll, refresh.Options{})
 			if err != nil || !blockedBy(report.Checks, "record.readable", remedy) || stored(t) != record {
 				t.Errorf("%+v, %v; the record is %q", report.Checks, err, stored(t))
 			}
-			if status, err := migrator(t, false, issuer.Target{}).Status(ctx); err != nil || status.Safe {
+			if status, _, err := migrator(t, false, issuer.Target{}).Status(ctx); err != nil || status.Safe {
 				t.Errorf("%+v, %v", status, err)
 			}
 		})

@@ -1,0 +1,202 @@
+package rollout
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"issuer-migrate/internal/cluster"
+	"issuer-migrate/internal/kube/refresh"
+	"issuer-migrate/pkg/issuer"
+)
+
+// shop is a cluster with a verifier outside, application pods whose eviction needs consent and, if pasted, a token in a Secret.
+type shop struct {
+	*fakeCluster
+	pasted bool
+	// evicted counts the application pods that were evicted, and spared is what the last eviction was told to spare.
+	evicted int
+	spared  []string
+}
+
+func newShop() *shop {
+	s := &shop{fakeCluster: newFakeCluster()}
+	s.still = true
+	return s
+}
+
+func (s *shop) Verifiers(context.Context, cluster.Search) issuer.Checks {
+	return issuer.Checks{{ID: "verifiers.outside", Result: issuer.Fail, Subject: "vault", Fix: issuer.Fix{Action: issuer.Consent}}}
+}
+
+func (s *shop) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
+	found, err := s.fakeCluster.Holders(ctx, search)
+	if s.pasted && search.ScanSecrets {
+		found.Checks = append(found.Checks, issuer.Check{ID: "holders.secrets", Result: issuer.Fail, Subject: "ci/kubeconfig"})
+	}
+	return found, err
+}
+
+func (s *shop) evict(ctx context.Context, pods []issuer.PodRef, o refresh.Options) (refresh.Result, error) {
+	isApp := func(ref issuer.PodRef) bool {
+		return slices.ContainsFunc(s.pods, func(p *pod) bool { return p.name == ref.UID && !p.system })
+	}
+	var checks issuer.Checks
+	disruption := issuer.Check{ID: "refresh.disruption", Result: issuer.Fail, Subject: "ns/app", Owner: "ns/app", Fix: issuer.Fix{Action: issuer.Consent}}
+	if s.spared = slices.Concat(o.Exclude, o.Spare); slices.Contains(s.spared, "ns/app") {
+		pods = slices.DeleteFunc(slices.Clone(pods), isApp)
+	} else if slices.ContainsFunc(pods, isApp) {
+		if checks = append(checks, disruption); !o.Waived(disruption) {
+			pods = slices.DeleteFunc(slices.Clone(pods), isApp)
+		}
+	}
+	for _, ref := range pods {
+		if isApp(ref) && !o.DryRun {
+			s.evicted++
+		}
+	}
+	result, err := s.Evict(ctx, pods, o)
+	result.Checks = checks
+	return result, err
+}
+
+func (s *shop) with(edits ...func(*Config)) *Engine {
+	e := s.fakeCluster.with(edits...)
+	e.Readers.Tokens, e.Readers.Objects, e.Writers.Evictions = s, previewing{s.world, s.evict}, evicting(s.evict)
+	return e
+}
+
+func waivingEach(texts ...string) func(*Config) {
+	return func(c *Config) {
+		for _, text := range texts {
+			id, subject, _ := strings.Cut(text, "=")
+			c.Waivers = append(c.Waivers, issuer.Waiver{ID: id, Subject: subject})
+		}
+	}
+}
+
+var consents = waivingEach("verifiers.outside=vault", "refresh.disruption=ns/app")
+
+func TestADryRunNamesAllTheWorkAndTheCommandThatGoesThrough(t *testing.T) {
+	s, ctx := newShop(), t.Context()
+	noOwner := func(c *Config) { c.Owner = "" }
+	r, err := s.with(dry, noOwner).Apply(ctx, issuer.Drop, RefreshAll)
+	s.expecter(t)(issuer.Initial, "spec.owner", "verifiers.outside", "refresh.disruption")(r, err)
+	f := r.Forecast
+	if got, want := strings.Join(f.Flags, " "), "--owner kops --waive verifiers.outside=vault --waive refresh.disruption=ns/app"; got != want || f.Until != issuer.Drop || len(s.writes) > 0 {
+		t.Fatalf("it goes through to %s with %q, and wrote %v", f.Until, got, s.writes)
+	}
+
+	r, err = s.with(dry, consents).Apply(ctx, issuer.Drop, RefreshAll)
+	if s.expecter(t)(issuer.Initial)(r, err); len(r.Forecast.Restarts) != len(s.pods) || slices.ContainsFunc(r.Checks, func(c issuer.Check) bool { return c.ID == "waiver.unused" }) {
+		t.Errorf("it would restart %v, with the checks %v", r.Forecast.Restarts, r.Checks)
+	}
+	s.expecter(t)(issuer.Drop)(s.with(consents).Apply(ctx, issuer.Drop, RefreshAll))
+}
+
+func TestWhereAPersonMustActTheCommandEndsBeforeThat(t *testing.T) {
+	s := newShop()
+	s.pasted = true
+	r, err := s.with(dry).Plan(t.Context(), issuer.Drop, RefreshAll)
+	s.expecter(t)(issuer.Initial)(r, err)
+	var work []string
+	for _, task := range r.Forecast.Work {
+		work = append(work, string(task.Stage)+" "+task.ID)
+	}
+	if want := []string{"switch verifiers.outside", "drop holders.secrets", "drop refresh.disruption"}; !slices.Equal(work, want) {
+		t.Errorf("the work is %q", work)
+	}
+	if f := r.Forecast; f.Until != issuer.Switch || !slices.Equal(f.Flags, []string{"--waive", "verifiers.outside=vault"}) {
+		t.Errorf("it goes through to %s with %q", f.Until, f.Flags)
+	}
+}
+
+func TestNoApplicationPodIsEvictedWhileAPersonIsNeeded(t *testing.T) {
+	for name, tc := range map[string]struct {
+		trouble func(*shop)
+		waivers func(*Config)
+	}{
+		"holders.secrets":    {func(s *shop) { s.pasted = true }, consents},
+		"refresh.disruption": {func(*shop) {}, waivingEach("refresh.disruption")}, // a waiver that names nothing is no consent
+		"discovery.served":   {func(s *shop) { s.failing = "discovery.served" }, consents},
+		"system.ready":       {func(s *shop) { s.sick = issuer.Checks{{ID: "system.ready", Result: issuer.Fail}} }, consents},
+		"nodes.sandbox":      {func(s *shop) { s.failing = "nodes.sandbox" }, consents},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop()
+			s.expecter(t)(issuer.Switch)(s.with(consents).Apply(t.Context(), issuer.Switch, RefreshAll))
+			tc.trouble(s)
+			for _, yes := range []bool{false, true} {
+				r, err := s.with(tc.waivers, waiting(time.Hour), func(c *Config) { c.Yes = yes }).Apply(t.Context(), issuer.Drop, RefreshAll)
+				named := slices.ContainsFunc(r.Checks, func(c issuer.Check) bool { return c.ID == name && c.Blocks() })
+				if err != nil || s.evicted > 0 || (yes || name != "nodes.sandbox") && (r.Outcome != Blocked || !named) {
+					t.Errorf("with Yes %t: %s %v, %v, and %d evicted", yes, r.Outcome, obstacles(r), err, s.evicted)
+				}
+			}
+		})
+	}
+}
+
+func TestRefreshSparesApplicationsTooUnlessThePodsWerePicked(t *testing.T) {
+	s, ctx := newShop(), t.Context()
+	s.expecter(t)(issuer.Switch)(s.with(consents).Apply(ctx, issuer.Switch, RefreshAll))
+	s.pasted = true
+	if s.expecter(t)(issuer.Switch, "holders.secrets")(s.with(consents).Refresh(ctx, false, RefreshAll, refresh.Options{})); s.evicted > 0 {
+		t.Fatalf("%d were evicted", s.evicted)
+	}
+	if s.expecter(t)(issuer.Switch)(s.with(consents).Refresh(ctx, false, RefreshAll, refresh.Options{Namespaces: []string{"ns"}})); s.evicted != 2 {
+		t.Errorf("%d were evicted", s.evicted)
+	}
+}
+
+func TestAnExclusionIsRecordedUntilItIsTakenBack(t *testing.T) {
+	s, ctx := newShop(), t.Context()
+	excluding := func(names ...string) func(*Config) { return func(c *Config) { c.Exclude = names } }
+	s.expecter(t)(issuer.Trust)(s.with(excluding("ns/app")).Apply(ctx, issuer.Trust, RefreshAll))
+	if s.expecter(t)(issuer.Switch, "holders.pods")(s.with(consents).Apply(ctx, issuer.Drop, RefreshAll)); s.evicted > 0 {
+		t.Fatalf("%d were evicted, sparing %q", s.evicted, s.spared)
+	}
+	s.expecter(t)(issuer.Drop)(s.with(consents, excluding(ExcludeNone)).Apply(ctx, issuer.Drop, RefreshAll))
+}
+
+func TestOnlyRefreshAllTakesALoneReplicaUnasked(t *testing.T) {
+	for which, spares := range map[Refresh]bool{RefreshNeeded: true, RefreshSystem: true, RefreshAll: false} {
+		o, asked := newFakeCluster(), false
+		e := o.with()
+		e.Writers.Evictions = evicting(func(ctx context.Context, pods []issuer.PodRef, options refresh.Options) (refresh.Result, error) {
+			if asked = true; options.SpareLoneReplicas != spares {
+				t.Errorf("%s: got %+v", which, options)
+			}
+			return o.Evict(ctx, pods, options)
+		})
+		if _, err := e.Apply(t.Context(), issuer.Drop, which); err != nil || !asked {
+			t.Errorf("%s: %v, and pods were evicted: %t", which, err, asked)
+		}
+	}
+}
+
+func TestAPolicyThatIsNotRolledOutIsNotTrusted(t *testing.T) {
+	o := newFakeCluster()
+	o.tweak = func(c *issuer.Cluster) { c.AuditPolicies = map[string]string{"/policy": "text"} }
+	for _, want := range []string{"text", ""} {
+		e, got := o.with(dry), "not asked"
+		e.Readers.Tokens = searching{o, func(ctx context.Context, search cluster.Search) { got = search.AuditPolicy(ctx, "/policy") }}
+		if _, err := e.Tokens(t.Context(), false); err != nil || got != want {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+		o.templates++
+	}
+}
+
+// searching shows each search to a function.
+type searching struct {
+	*fakeCluster
+	see func(context.Context, cluster.Search)
+}
+
+func (s searching) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
+	s.see(ctx, search)
+	return s.fakeCluster.Holders(ctx, search)
+}

@@ -1,0 +1,112 @@
+package rollout
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"issuer-migrate/internal/kops"
+	"issuer-migrate/pkg/issuer"
+)
+
+// droppingAField is a kops whose update doesn't apply what was written.
+type droppingAField struct{ *fakeCluster }
+
+func (droppingAField) Update(context.Context, bool) error { return nil }
+
+// onSpec makes something happen whenever the spec is read.
+type onSpec struct {
+	*fakeCluster
+	happen func()
+}
+
+func (o onSpec) Spec(ctx context.Context) (kops.Spec, error) {
+	o.happen()
+	return o.fakeCluster.Spec(ctx)
+}
+
+// justBeforeTheSecondServer makes something happen once, between the rows after the first server and the last look before the next.
+func justBeforeTheSecondServer(happen func(*cloud)) func(*testing.T, *cloud) (*Engine, call) {
+	return func(_ *testing.T, c *cloud) (*Engine, call) {
+		e, done := c.with(), false
+		e.Readers.Kops = onSpec{c.fakeCluster, func() {
+			if c.terminations == 1 && len(c.those(c.up)) == 3 && !done {
+				done = true
+				happen(c)
+			}
+		}}
+		return e, applying(issuer.Trust)
+	}
+}
+
+// whileTheGateWaits makes something happen during the canary's measurement, after the gate before the drop has been asked.
+func whileTheGateWaits(happen func(*cloud)) func(*testing.T, *cloud) (*Engine, call) {
+	return func(t *testing.T, c *cloud) (*Engine, call) {
+		c.reach(t, issuer.Switch)
+		e, done := c.with(), false
+		e.Progress.Out = func(line string) {
+			if line == "drop: the gate is open" && !done {
+				done = true
+				c.pass(time.Hour)
+				happen(c)
+			}
+		}
+		return e, applying(issuer.Drop)
+	}
+}
+
+// rollTroubles are those that the roll's own safeguards stop, and no row.
+var rollTroubles = []trouble{
+	{"the deadline is near", "initial 0 [roll.deadline]", func(_ *testing.T, c *cloud) (*Engine, call) {
+		return c.with(func(config *Config) { config.Deadline.At = c.time.Add(5 * time.Minute) }), applying(issuer.Drop)
+	}},
+	{"the deadline comes in mid-roll", "mixed 1 [roll.deadline]", func(_ *testing.T, c *cloud) (*Engine, call) {
+		c.afterOneServer(func() { c.pass(20 * time.Minute) })
+		return c.with(func(config *Config) { config.Deadline.At = c.time.Add(30 * time.Minute) }), applying(issuer.Drop)
+	}},
+	{"the spec is edited in mid-roll", "mixed 1 [spec.changed]", from(func(c *cloud) { c.afterOneServer(func() { c.revision++ }) })},
+	{"the spec is edited while the gate waits", "switch 0 [spec.changed]", whileTheGateWaits(func(c *cloud) { c.revision++ })},
+	{"a change is pending after the wait", "switch 0 [kops.pending]", whileTheGateWaits(func(c *cloud) { c.unrelated = []string{"AutoscalingGroup/nodes"} })},
+	{"a change is applied during the wait", "switch 0 [kops.unrolled]", whileTheGateWaits((*cloud).applyForeignChange)},
+	{"a server goes missing during the wait", "trust 0 [servers.known]", func(t *testing.T, c *cloud) (*Engine, call) {
+		c.reach(t, issuer.Trust)
+		e := c.with()
+		e.Progress.Out = func(line string) {
+			if line == "switch: publishing to "+newStore {
+				c.instances = c.instances[1:]
+			}
+		}
+		return e, applying(issuer.Switch)
+	}},
+	{"kops doesn't apply the spec", "initial 0 [spec.applied]", func(_ *testing.T, c *cloud) (*Engine, call) {
+		e := c.with()
+		e.Writers.Kops = droppingAField{c.fakeCluster}
+		return e, applying(issuer.Drop)
+	}},
+	{"another server goes down after the first", "mixed 1 [servers.quorum]", from(func(c *cloud) {
+		c.afterOneServer(func() { c.instances[2].upAt = c.time.Add(24 * time.Hour) })
+	})},
+	{"another goes down just before the second", "mixed 1 [servers.quorum]", justBeforeTheSecondServer(func(c *cloud) {
+		c.those(c.outdated)[1].upAt = c.time.Add(24 * time.Hour)
+	})},
+	{"no successor comes", "initial 1 [servers.replaced]", from(func(c *cloud) {
+		c.afterOneServer(func() { c.instances = c.instances[:3] })
+	})},
+	{"the successor has other issuers", "initial 1 [servers.replaced]", from(func(c *cloud) {
+		c.afterOneServer(func() { c.instances[3].issuers = issuer.Issuers{oldIssuer} })
+	})},
+	{"a client outside is rejected", "switch 2 [drop.canary drop.retry]", func(t *testing.T, c *cloud) (*Engine, call) {
+		c.reach(t, issuer.Switch)
+		c.outsider = true
+		return c.with(), applying(issuer.Drop)
+	}},
+	{"a system pod fails after the last server", "trust 3 [system.ready]", func(_ *testing.T, c *cloud) (*Engine, call) {
+		c.afterOneServer(func() { c.sick = issuer.Checks{{ID: "system.ready", Result: issuer.Fail}} })
+		return c.with(), applying(issuer.Trust)
+	}},
+	{"no pod starts after the drop", "drop 3 [nodes.sandbox]", func(t *testing.T, c *cloud) (*Engine, call) {
+		c.reach(t, issuer.Switch)
+		c.afterOneServer(func() { c.failing = "nodes.sandbox" })
+		return c.with(), applying(issuer.Drop)
+	}},
+}
