@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/internal/evidence/claims"
@@ -96,16 +98,22 @@ func (c *Cluster) discoveryCallers(ctx context.Context, s Search) (callers map[s
 	if err != nil {
 		note("the audit logs", issuer.Unknown, err)
 	}
+	shown = "the audit logs show no caller of the discovery paths"
+	if len(log.Servers) == 0 {
+		shown += ", though only shipped ones were read"
+	}
+	if len(log.Servers)+len(s.AuditLogs) == 0 {
+		shown = "no audit log was there to show callers of the discovery paths"
+	}
 	for _, server := range log.Servers {
-		if server.Err == nil {
-			continue
+		switch {
+		case server.Failing() || apierrors.IsForbidden(server.Err):
+			note("the audit log of "+server.Node, issuer.Unknown, server.Err)
+		case server.Err != nil: // no run could read it, so it is as good as none
+			note("the audit log of "+server.Node, issuer.Warn, server.Err)
+		case server.Policy == nil || !server.Policy.LogsDiscovery():
+			shown = "the audit logs show no caller of the discovery paths, though their policy may leave those out"
 		}
-		// A log that no run could ever read is as good as none.
-		result := issuer.Unknown
-		if settings, err := c.fleet.Settings(ctx); err == nil && settings[server.Server].Unreadable() != nil {
-			result = issuer.Warn
-		}
-		note("the audit log of "+server.Node, result, server.Err)
 	}
 
 	callers = map[string]audit.Visitor{}
@@ -114,10 +122,7 @@ func (c *Cluster) discoveryCallers(ctx context.Context, s Search) (callers map[s
 			callers[subject] = visitor
 		}
 	}
-	if len(log.Servers)+len(s.AuditLogs) == 0 {
-		return callers, "no audit log was there to show callers of the discovery paths", unread
-	}
-	return callers, "the audit logs show no caller of the discovery paths, as far as their policy logs those", unread
+	return callers, shown, unread
 }
 
 // callerSubject stays the same from run to run, so it has neither an address nor a version.

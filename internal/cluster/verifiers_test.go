@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -96,7 +97,11 @@ func TestVerifiersAreNamedWithTheirWorkloads(t *testing.T) {
 	search := Search{Outgoing: testcluster.Old, Incoming: testcluster.New, Servers: servers}
 
 	createAll(t, c, harmlessWorkload)
-	if checks := admin.Verifiers(t.Context(), search); len(checks) != 1 || checks[0].Result != issuer.Pass || !strings.Contains(checks[0].Message, "the audit logs show no caller") {
+	if checks := admin.Verifiers(t.Context(), search); len(checks) != 1 || checks[0].Result != issuer.Pass || !strings.Contains(checks[0].Message, "may leave those out") {
+		t.Errorf("with no verifier, and a policy that is not known: %+v", checks)
+	}
+	search.AuditPolicy = func(context.Context, string) string { return audit.TemporaryPolicy }
+	if checks := admin.Verifiers(t.Context(), search); len(checks) != 1 || !strings.HasSuffix(checks[0].Message, "show no caller of the discovery paths") {
 		t.Errorf("with no verifier: %+v", checks)
 	}
 
