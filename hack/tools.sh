@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Makes sure that the tools of the named groups are on make's PATH: test, lab, lint, terraform
-# or kubernetes-VERSION. One that is there already is used if its version fits. The others are
+# Makes sure that the tools of the named groups are on make's PATH: test, lab, lint, terraform,
+# kubernetes-VERSION or kops-VERSION. One that is there already is used if its version fits. The others are
 # fetched into $TOOLS, which needs no root, and linked from $TOOLS/bin.
 set -euo pipefail
 
@@ -119,6 +119,14 @@ build_kops() {
   link "$TOOLS/kops-$version/kops"
 }
 
+# older_kops VERSION builds that release from its Go module, as kops-VERSION.
+older_kops() {
+  fits "^$1\$" "kops-$1" version --short && return
+  echo "Building kops $1 (up to 10 minutes, once)" >&2
+  GOBIN=$TOOLS/kops-$1 go install "k8s.io/kops/cmd/kops@v$1"
+  link "$TOOLS/kops-$1/kops" "kops-$1"
+}
+
 cluster_tools() {
   kubernetes kube-apiserver kubectl
   from_conda etcd etcd 3.4.16 'etcd Version: 3\.[4-6]\.' --version
@@ -158,6 +166,7 @@ lab_tools() {
   kubernetes kube-controller-manager kube-scheduler kubelet
   command -v kube-log-runner >/dev/null || from_conda kube-log-runner kubernetes-server $KUBERNETES . --help
   fits 'containerd.* v?1\.[67]\.' containerd --version || from_debian containerd containerd containerd-shim-runc-v2
+  fits 'containerd' ctr --version || from_debian containerd ctr
   fits 'runc version 1\.' runc --version || from_debian runc runc
   fits 'CNI ptp plugin' ptp || from_debian containernetworking-plugins ptp host-local loopback
   static_busybox
@@ -166,8 +175,10 @@ lab_tools() {
   python_client boto3
 }
 
+shell_linter() { from_conda shellcheck shellcheck 0.11.0 'version: 0\.11\.' --version; }
+
 lint_tools() {
-  from_conda shellcheck shellcheck 0.11.0 'version: 0\.11\.' --version
+  shell_linter
   from_conda ruff ruff 0.16.9 'ruff 0\.16\.' --version
   # It can only read the Go version that it was built with, and conda-forge's build is older than ours.
   fits "version $GOLANGCI_LINT built with $(go env GOVERSION)" golangci-lint version && return
@@ -184,6 +195,8 @@ for group; do
     kubernetes kube-controller-manager
     cluster_tools
     from_conda jq jq 1.8.2 '^jq-1\.([6-9]|[1-9][0-9])' --version
+    from_conda check-jsonschema check-jsonschema 0.35.0 'version 0\.(3[5-9]|[4-9][0-9])' --version
+    shell_linter
     from_conda actionlint actionlint 1.7.12 '^v?1\.7\.' --version
     ;;
   lab) lab_tools ;;
@@ -198,6 +211,7 @@ for group; do
     conda "kubernetes-server-$version" "kubernetes-server=$version"
     link "$TOOLS/kubernetes-server-$version/bin/kube-apiserver" "kube-apiserver-$version"
     ;;
-  *) die "usage: $0 [test|lab|lint|terraform|kubernetes-VERSION]..." ;;
+  kops-*) older_kops "${group#kops-}" ;;
+  *) die "usage: $0 [test|lab|lint|terraform|kubernetes-VERSION|kops-VERSION]..." ;;
   esac
 done
