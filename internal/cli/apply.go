@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -13,106 +11,65 @@ import (
 )
 
 func newApply(in *invocation) *cobra.Command {
-	s := newSettings()
-	var until string
-	var detailed bool
 	cmd := &cobra.Command{
 		Use:   "apply",
 		Short: "Run the stages that are left",
 		Long: `Run the stages that are left. For each: pass its gate, change the spec, run
-kops update, and replace the API servers one at a time. Workers are not rolled.
+kops update, and replace the API servers one at a time. Workers are not rolled,
+and only the pods that need it are restarted.
 
-Without --yes it runs the preflight checks and says what it would do. It can be
-killed at any point, and the same command carries on. It also repairs a cluster
-on which IRSA was turned on the plain way.`,
-		Example: `  # The whole migration, restarting only the pods that hold on to an old token
+Without --yes it lists your work, the evictions and the time, and prints the
+command that will go through. It can be killed at any point, and the same
+command carries on. It also repairs a cluster on which IRSA was turned on the
+plain way.`,
+		Example: `  # What would it take?
+  issuer-migrate apply --discovery-store s3://my-oidc/prod
+
+  # The whole migration
   issuer-migrate apply --discovery-store s3://my-oidc/prod --owner kops \
-    --enable-audit --refresh needed --wait 3h --yes
-
-  # No waiting: restart every pod that has an old token
-  issuer-migrate apply --refresh all --yes
-
-  # Wait for the 24-hour tokens of IRSA too, and spare their pods
-  issuer-migrate apply --refresh needed --wait 27h --yes`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			last, err := parseUntil(until)
+    --wait 3h --yes`,
+		Annotations: chosen("discovery-store to owner until wait refresh exclude waive create-bucket name"),
+		RunE: func(*cobra.Command, []string) error {
+			if err := in.requireRole(); err != nil {
+				return err
+			}
+			r, err := in.live(func(ctx context.Context, e *rollout.Engine) (rollout.Report, error) {
+				return e.Apply(ctx, issuer.Stage(in.until), rollout.Refresh(in.refresh))
+			})
 			if err != nil {
 				return err
 			}
-			if err := s.checkRole(); err != nil {
-				return err
-			}
-			var r rollout.Report
-			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
-				r, err = m.Apply(ctx, rollout.ApplyOptions{Until: last, Refresh: rollout.Refresh(s.refresh)})
-				return err
-			}); err != nil {
-				return err
-			}
-			if !s.config.Yes && len(r.Changes) > 0 {
-				return in.finish(r, in.dryRun(r), detailed)
+			if !in.config.Yes && len(r.Changes) > 0 {
+				return in.dryRun(r)
 			}
 			return in.finish(r, in.applied(r), false)
 		},
 	}
-	f := cmd.Flags()
-	s.addYes(f, "make the changes")
-	s.addTarget(f)
-	s.addEnableAudit(f)
-	addUntil(cmd, &until)
-	s.addRolling(cmd)
-	s.addSoak(f, "how long to watch for rejected tokens after the drop")
-	s.addRecording(f)
-	f.BoolVar(&detailed, "detailed-exitcode", false, "without --yes, exit 2 if any stage is left")
-	s.addWaive(f)
-	s.addAWS(f)
-	s.addRole(f, assumeAtSwitch)
-	s.addEvidence(f)
-	s.addCluster(f)
+	in.addYes(cmd.Flags(), "make the changes")
+	in.addApplying(cmd)
 	return cmd
 }
 
-func addUntil(cmd *cobra.Command, until *string) {
-	cmd.Flags().StringVar(until, "until", string(issuer.Drop), "the last `stage` to run: trust, switch or drop")
-	complete(cmd, "until", "trust", "switch", "drop")
-}
-
-func parseUntil(name string) (issuer.Stage, error) {
-	last, err := issuer.ParseStage(name)
-	if err != nil {
-		return "", fmt.Errorf("--until: %w", err)
-	}
-	if last == issuer.Initial {
-		return "", errors.New("--until initial leaves nothing to apply: to go back, use `issuer-migrate rollback --to-stage initial`")
-	}
-	return last, nil
-}
-
-// dryRun is the footer of a command that would have changed something.
-func (in *invocation) dryRun(r rollout.Report) report.Footer {
-	return report.Footer{Summary: "Nothing was changed.", Blocks: listed("With --yes", r.Changes), Next: []string{in.again("--yes")}}
-}
-
-func (in *invocation) applied(r rollout.Report) report.Footer {
-	footer := report.Footer{Summary: describe(r.Stage, r.Migration), Next: []string{in.command("apply", "--refresh", "needed", "--wait", "3h", "--yes")}}
+func (in *invocation) applied(r rollout.Report) report.Conclusion {
+	c := report.Conclusion{Summary: "Done. " + describe(r.Stage, r.Migration), Next: []string{in.command("apply")}}
 	if len(r.Changes) == 0 {
-		footer.Summary = "Nothing to do. " + footer.Summary
+		c.Summary = "Nothing to do. " + describe(r.Stage, r.Migration)
 	}
-	if r.Stage != issuer.Drop || !r.Checks.Open() {
-		return footer
+	if r.Stage != issuer.Drop || r.Outcome != rollout.Done {
+		return c
 	}
-	footer.Next = []string{in.command("verify")}
+	c.Next = []string{in.command("verify")}
 	if r.Migration.Store != nil && len(r.Changes) > 0 {
-		footer.Notes = []string{
+		c.Notes = []string{
 			"First, give a workload a role. The command at the end prints its trust policy and the patch for its pods; then prove it with --role-arn.",
 			"Second, set iam.useServiceAccountExternalPermissions, in an update of its own: it takes the add-ons' permissions from the instance roles at once.",
 			"Third, turn on podIdentityWebhook (it needs certManager), to give your own pods their roles. It fails closed, so watch it come up.",
 		}
-		footer.Next = []string{in.command("verify", "--service-account", "NAMESPACE/NAME")}
+		c.Next = []string{in.command("verify", "--service-account", "NAMESPACE/NAME")}
 	}
 	if r.Migration.ServesOld() {
-		footer.Notes = append(footer.Notes, "Roles still trust the old issuer, and whoever takes its bucket's or domain's name could assume them. cleanup lists what to remove.")
-		footer.Next = append(footer.Next, in.command("cleanup"))
+		c.Notes = append(c.Notes, "Roles still trust the old issuer, and whoever takes its bucket's or domain's name could assume them. cleanup lists what to remove.")
+		c.Next = append(c.Next, in.command("cleanup"))
 	}
-	return footer
+	return c
 }

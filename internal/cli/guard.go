@@ -8,18 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"issuer-migrate/internal/report"
-	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/rollout"
 )
 
-type guardCommand struct {
-	*invocation
-	*settings
-	files, base []string
-}
-
 func newGuard(in *invocation) *cobra.Command {
-	g := &guardCommand{invocation: in, settings: newSettings()}
+	var base []string
 	cmd := &cobra.Command{
 		Use:   "guard -f FILE",
 		Short: "Say whether a manifest is a safe step",
@@ -34,56 +27,53 @@ the live cluster and uses probes: run that just before kops update.`,
 
   # Just before kops update
   issuer-migrate guard -f cluster.yaml`,
+		Annotations: chosen("discovery-store waive name"),
 		RunE: func(*cobra.Command, []string) error {
-			if len(g.base) > 0 {
-				return g.offline()
+			if len(base) > 0 {
+				return in.guardOffline(base)
 			}
-			return g.online()
+			return in.guardLive()
 		},
 	}
 	f := cmd.Flags()
-	addFiles(cmd, &g.files, "the new manifest: a `file`, a folder or - for stdin; repeatable")
-	f.StringArrayVar(&g.base, "base", nil, "judge offline, against the manifest in this `file`, folder or stdin; repeatable")
-	g.addTarget(f)
-	g.addWaive(f)
-	g.addEvidence(f)
-	g.addCluster(f)
+	in.addFiles(f, "the new manifest: a `file`, a folder or - for stdin; repeatable")
+	f.StringArrayVar(&base, "base", nil, "judge offline, against the manifest in this `file`, folder or stdin; repeatable")
+	in.addTarget(f)
+	in.addWaive(f)
+	in.addSearch(f)
+	in.addCluster(f)
 	return cmd
 }
 
-func (g *guardCommand) offline() error {
-	if slices.Contains(g.files, "-") && slices.Contains(g.base, "-") {
+func (in *invocation) guardOffline(baseFiles []string) error {
+	if slices.Contains(in.files, "-") && slices.Contains(baseFiles, "-") {
 		return errors.New("stdin can be either -f or --base, not both")
 	}
-	if err := g.parse(); err != nil {
-		return err
-	}
-	next, err := readManifest(g.cmd, g.files, g.config.Kops.Name)
+	next, err := in.readManifest(in.files, in.config.Kops.Name)
 	if err != nil {
 		return err
 	}
-	base, err := readManifest(g.cmd, g.base, next.Cluster().Name)
+	base, err := in.readManifest(baseFiles, next.Cluster().Name)
 	if err != nil {
 		return err
 	}
-	before, after := g.offlineCluster(base), g.offlineCluster(next)
-	footer := report.Footer{Summary: "A safe step, as far as the two manifests tell.", Next: []string{g.command("guard", "-f", next.Source().Name)}}
-	footer.Toward, footer.Back = g.config.Target.StageOf(before, after)
-	waivers := slices.DeleteFunc(g.config.Waivers, func(w issuer.Waiver) bool { return w.Stage != "" && w.Stage != footer.Toward })
-	return g.finish(rollout.Report{Checks: g.config.Target.GuardOffline(before, after).Waive(waivers)}, footer, false)
+	r := rollout.GuardOffline(in.config, base, next)
+	return in.finish(r, report.Conclusion{
+		Toward: r.Toward, Back: r.Back,
+		Summary: "A safe step, as far as the two manifests tell.", Next: []string{in.command("guard", "-f", next.Source().Name)},
+	}, false)
 }
 
-func (g *guardCommand) online() error {
-	next, err := g.readLiveManifest(g.cmd, g.files)
+func (in *invocation) guardLive() error {
+	next, err := in.readLiveManifest()
 	if err != nil {
 		return err
 	}
-	var r rollout.Report
-	if err := g.live(g.cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
-		r, err = m.Guard(ctx, next.Cluster())
-		return err
-	}); err != nil {
+	r, err := in.live(func(ctx context.Context, e *rollout.Engine) (rollout.Report, error) {
+		return e.Guard(ctx, next.Cluster())
+	})
+	if err != nil {
 		return err
 	}
-	return g.finish(r, report.Footer{Summary: "A safe step from the live cluster. Verify after each group's roll.", Next: []string{g.command("verify")}}, false)
+	return in.finish(r, report.Conclusion{Summary: "A safe step from the live cluster. Verify after each group's roll.", Next: []string{in.command("verify")}}, false)
 }

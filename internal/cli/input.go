@@ -1,31 +1,25 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
 
-	"github.com/spf13/cobra"
-
 	"issuer-migrate/internal/manifest"
-	"issuer-migrate/pkg/issuer"
 )
-
-func addFiles(cmd *cobra.Command, files *[]string, usage string) {
-	cmd.Flags().StringArrayVarP(files, "filename", "f", nil, usage)
-}
 
 var errNoFile = errors.New("no manifest: give -f FILE")
 
 // readManifest finds the Cluster in the files. $KOPS_CLUSTER_NAME only chooses
 // among several: a shell that is set up for one cluster can still plan another offline.
-func readManifest(cmd *cobra.Command, files []string, name string) (*manifest.Manifest, error) {
+func (in *invocation) readManifest(files []string, name string) (*manifest.Manifest, error) {
 	if len(files) == 0 {
 		return nil, errNoFile
 	}
-	stdin := cmd.InOrStdin()
+	stdin := in.cmd.InOrStdin()
 	if slices.Contains(files, "-") {
-		reader := interruptible(cmd.Context(), stdin)
+		reader := interruptible(in.cmd.Context(), stdin)
 		defer func() { _ = reader.Close() }() // only read
 		stdin = reader
 	}
@@ -42,11 +36,11 @@ func readManifest(cmd *cobra.Command, files []string, name string) (*manifest.Ma
 	return m, err
 }
 
-// offlineCluster returns the manifest's cluster, with --state among its state stores as in a live run.
-func (s *settings) offlineCluster(m *manifest.Manifest) issuer.Cluster {
-	c := m.Cluster()
-	if state := s.config.Kops.State; state != "" {
-		c.StateStores = append(c.StateStores, state)
+// readLiveManifest reads the manifest of a command that also looks at the cluster, and makes sure that they are the same one.
+func (in *invocation) readLiveManifest() (*manifest.Manifest, error) {
+	m, err := in.readManifest(in.files, cmp.Or(in.config.Kops.Name, os.Getenv("KOPS_CLUSTER_NAME")))
+	if err == nil {
+		in.config.Kops.Name = m.Cluster().Name
 	}
-	return c
+	return m, err
 }

@@ -1,93 +1,65 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"issuer-migrate/internal/atomicfile"
-	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/manifest"
 	"issuer-migrate/internal/report"
-	"issuer-migrate/internal/shell"
-	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/rollout"
 )
 
-type planCommand struct {
-	*invocation
-	*settings
-	files      []string
-	out, until string
-	detailed   bool
-}
-
 func newPlan(in *invocation) *cobra.Command {
-	p := &planCommand{invocation: in, settings: newSettings()}
+	var out string
 	cmd := &cobra.Command{
 		Use:   "plan",
 		Short: "Write the change ticket: the stages that are left, and their cost",
-		Long: `Write the change ticket for a run of apply with the same flags: the time, what
-is replaced and restarted, each stage's flags and diff, the way back, every
-change in AWS, what security will ask, and the checks.
+		Long: `Write the change ticket for a run of apply with the same flags. Its summary has
+your work, what is replaced and restarted, the time, and the command to run.
+Its details are each stage's flags and diff, the way back, every change in AWS
+and what security will ask: they follow with -f, --verbose or -o markdown.
 
 With -f it works offline, with no credentials and no network. Without, it reads
-the live cluster and runs the preflight checks. It starts no pod.`,
-		Example: `  # From a manifest
-  issuer-migrate plan -f cluster.yaml --discovery-store s3://my-oidc/prod
+the live cluster, Secrets included, and runs the preflight. It starts no pod.`,
+		Example: `  # From the live cluster, for the ticket
+  issuer-migrate plan --discovery-store s3://my-oidc/prod -o markdown
 
-  # From the live cluster, for the ticket
-  issuer-migrate plan --discovery-store s3://my-oidc/prod --create-bucket \
-    --refresh all -o markdown`,
-		RunE: func(*cobra.Command, []string) error { return p.run() },
+  # From a manifest
+  issuer-migrate plan -f cluster.yaml --discovery-store s3://my-oidc/prod`,
+		Annotations: chosen("discovery-store to until wait refresh exclude create-bucket name"),
+		RunE:        func(*cobra.Command, []string) error { return in.plan(out) },
 	}
-	f := cmd.Flags()
-	addFiles(cmd, &p.files, "plan offline from this `file`, folder or - for stdin; repeatable")
-	p.addTarget(f)
-	p.addEnableAudit(f)
-	f.StringVar(&p.out, "out", "", "write 1-trust.yaml, 2-switch.yaml and 3-drop.yaml into this `folder`")
-	f.BoolVar(&p.detailed, "detailed-exitcode", false, "exit 2 if any stage is left")
-	addUntil(cmd, &p.until)
-	p.addRolling(cmd)
-	p.addSoak(f, "how long to watch for rejected tokens after the drop")
-	p.addRecording(f)
-	p.addWaive(f)
-	p.addAWS(f)
-	p.addRole(f, assumeAtSwitch)
-	p.addEvidence(f)
-	p.addCluster(f)
+	in.addFiles(cmd.Flags(), "plan offline from this `file`, folder or - for stdin; repeatable")
+	cmd.Flags().StringVar(&out, "out", "", "write 1-trust.yaml, 2-switch.yaml and 3-drop.yaml into this `folder`")
+	in.addApplying(cmd)
 	return cmd
 }
 
-func (p *planCommand) run() error {
-	if err := p.checkRole(); err != nil {
+func (in *invocation) plan(out string) error {
+	if err := in.requireRole(); err != nil {
 		return err
 	}
-	until, err := parseUntil(p.until)
+	r, err := in.forecast()
 	if err != nil {
 		return err
 	}
-	load := p.fromCluster
-	if len(p.files) > 0 {
-		load = p.fromFiles
+	if r.Forecast == nil { // it was stopped before it could look
+		r.Forecast = &rollout.Forecast{Plan: issuer.Plan{Cluster: in.config.Kops.Name, From: r.Migration.From, To: r.Migration.To, Checks: r.Checks}}
 	}
-	found, current, err := load(until)
-	if err != nil {
-		return err
-	}
-	plan, k := p.plannedRun(until, found, current).Write(found.Plan)
-	if p.out != "" && plan.To == oidc.PendingIssuer {
+	plan, k := in.plannedRun(r).Write(r.Forecast.Plan)
+	if out != "" && plan.To == oidc.PendingIssuer {
 		return errors.New("--out needs the distribution's URL: make it first with `issuer-migrate publish --create-cdn --yes`, and offline give that URL with --to")
 	}
-	stages := map[issuer.Stage]*manifest.Manifest{}
+	current, stages := r.Forecast.Manifest, map[issuer.Stage]*manifest.Manifest{}
 	for i, step := range plan.Steps {
 		next, err := current.With(step.Fields)
 		if err != nil {
@@ -95,135 +67,81 @@ func (p *planCommand) run() error {
 		}
 		plan.Steps[i].Diff, stages[step.Name], current = manifest.Diff(current, next), next, next
 	}
-	footer := p.footer(plan)
-	if p.out != "" {
-		if footer.Notes, err = p.write(plan, stages); err != nil {
-			return err
+	c := in.planned(r, plan)
+	if out != "" && r.Outcome == rollout.Blocked {
+		c.Notes = append(c.Notes, "No file was written, since the plan is blocked.")
+	} else if out != "" {
+		notes, err := writeStages(out, stages)
+		if c.Notes = append(c.Notes, notes...); err != nil {
+			return fmt.Errorf("--out: %w", err)
 		}
 	}
-	if err := p.printer.Plan(plan, k, footer); err != nil {
+	if err := in.printer.Plan(plan, k, c); err != nil {
 		return err
 	}
-	return outcome(plan.Checks, p.detailed && plan.Changes)
+	return exitFor(r.Outcome, in.detailed && plan.Changes)
 }
 
-func (p *planCommand) fromFiles(issuer.Stage) (found rollout.Forecast, m *manifest.Manifest, err error) {
-	if err := p.parse(); err != nil {
-		return found, nil, err
+func (in *invocation) forecast() (rollout.Report, error) {
+	until := issuer.Stage(in.until)
+	if len(in.files) == 0 {
+		return in.live(func(ctx context.Context, e *rollout.Engine) (rollout.Report, error) {
+			return e.Plan(ctx, until, rollout.Refresh(in.refresh))
+		})
 	}
-	if m, err = readManifest(p.cmd, p.files, p.config.Kops.Name); err != nil {
-		return found, nil, err
+	m, err := in.readManifest(in.files, in.config.Kops.Name)
+	if err != nil {
+		return rollout.Report{}, err
 	}
-	if target := &p.config.Target; p.config.CreateCDN && target.Store == "" {
-		return found, nil, errors.New("a distribution needs a store to serve: give --discovery-store s3://BUCKET/PREFIX")
-	} else if p.config.CreateCDN {
-		target.To = cmp.Or(target.To, oidc.PendingIssuer)
-	}
-	c := p.offlineCluster(m)
-	if found.Migration, _, err = issuer.Resolve(c, p.config.Target, nil); err != nil {
-		return found, nil, err
-	}
-	found.Plan, err = issuer.PlanOffline(c, p.config.Target)
-	if store := found.Migration.Store; p.config.CreateCDN && store != nil {
-		found.Plan.Checks = append(found.Plan.Checks, oidc.CDN{Certificate: p.config.CDNCertificate}.Validate(*store, found.Plan.To)...)
-	}
-	found.Plan.Checks = found.Plan.Checks.Waive(p.config.Waivers)
-	return found, m, err
+	return rollout.PlanOffline(in.config, m, until)
 }
 
-func (p *planCommand) fromCluster(until issuer.Stage) (found rollout.Forecast, m *manifest.Manifest, err error) {
-	err = p.live(p.cmd, func(ctx context.Context, migrator *rollout.Migrator) (err error) {
-		if found, err = migrator.Forecast(ctx, rollout.ApplyOptions{Until: until, Refresh: rollout.Refresh(p.refresh)}); err == nil {
-			name := found.Plan.Cluster
-			m, err = manifest.Parse([]manifest.Source{{Name: name + ".yaml", Data: found.Spec}}, name)
-		}
-		return err
-	})
-	return found, m, err
-}
-
-// plannedRun describes the run of apply that has this command's flags.
-func (p *planCommand) plannedRun(until issuer.Stage, found rollout.Forecast, m *manifest.Manifest) ticket.Run {
-	c := p.config
-	run := ticket.Run{
-		Migration: found.Migration, Until: until, Refresh: p.refresh, Cluster: m.Cluster(),
-		CreateBucket: c.CreateBucket, CreateCDN: c.CreateCDN, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
-		NodeProbe: p.nodeProbe, ScanSecrets: p.scanSecrets, ProbeNamespace: c.Evidence.Probes.Namespace,
-		Settle: c.Settle, Soak: c.Soak, Window: c.Evidence.Window,
-	}
-	if len(p.files) == 0 {
-		run.Live = &ticket.Live{Servers: found.Servers, Restarts: found.Restarts, AWS: found.AWSChanges}
-	}
-	return run
-}
-
-// sameRun is another command, with every flag that describes the planned run.
-func (p *planCommand) sameRun(name string, args ...string) string {
-	words := []string{program, name}
-	for _, f := range p.typed {
-		if !slices.Contains([]string{"filename", "out", "output", "detailed-exitcode"}, f.Name) && !slices.Contains(args, "--"+f.Name) {
-			words = append(words, flagWords(f)...)
-		}
-	}
-	return shell.Join(append(words, args...)...)
-}
-
-func (p *planCommand) footer(plan issuer.Plan) report.Footer {
+func (in *invocation) planned(r rollout.Report, plan issuer.Plan) report.Conclusion {
+	left := english.Plural(len(plan.Steps), "stage") + " to go"
 	switch {
-	case !plan.Checks.Open():
-		return report.Footer{Summary: heldUp(plan.Checks), Next: p.remedies(plan.Checks)}
 	case !plan.Changes:
-		return report.Footer{Summary: "Nothing is left to do.", Next: []string{p.command("verify")}}
-	case len(p.files) == 0:
-		footer := report.Footer{Summary: "Nothing was changed.", Next: []string{p.sameRun("apply", "--owner", "kops", "--yes")}}
-		if flags := p.recommended(plan); len(flags) > 0 {
-			footer.Next = append([]string{p.again(flags...) + " # recommended"}, footer.Next...)
+		return in.conclude(r, report.Conclusion{Summary: "Nothing is left to do.", Next: []string{in.command("verify")}})
+	case len(in.files) > 0:
+		flags := []string{"--name", plan.Cluster}
+		if plan.Stage != issuer.Initial {
+			flags = append(flags, "--from", plan.From)
 		}
-		return footer
+		return in.conclude(r, report.Conclusion{
+			Summary: left + ", going by the manifest alone. The live plan adds the preflight checks and your work.",
+			Next:    []string{in.sameRun("plan", flags...)},
+		})
 	}
-	next := []string{"--name", plan.Cluster}
-	if plan.Stage != issuer.Initial {
-		next = append(next, "--from", plan.From)
+	c := in.conclude(r, report.Conclusion{Summary: left + ", and nothing blocks the start. Nothing was changed."})
+	if r.Outcome == rollout.Done && r.Forecast.Until != r.Toward {
+		c.Summary = left + ", with work for you on the way. Nothing was changed."
 	}
-	return report.Footer{Summary: "Planned from the manifest alone. The live plan adds the preflight checks.", Next: []string{p.sameRun("plan", next...)}}
-}
-
-// recommended returns the flags that would make the run gentler, and that the user has not decided on.
-func (p *planCommand) recommended(plan issuer.Plan) (flags []string) {
-	if !p.config.Target.Audit && slices.ContainsFunc(plan.Checks, func(c issuer.Check) bool { return c.ID == check.AuditEnabled }) {
-		flags = append(flags, "--enable-audit")
+	if r.Outcome == rollout.Done || r.Outcome == rollout.Blocked && r.Forecast.Until != "" {
+		in.wayThrough(&c, r, "apply")
 	}
-	if given := p.cmd.Flags().Changed; !given("refresh") && !given("wait") && p.until == string(issuer.Drop) {
-		flags = append(flags, "--refresh", "needed", "--wait", "3h")
-	}
-	return flags
+	return c
 }
 
 var stageFiles = map[issuer.Stage]string{issuer.Trust: "1-trust.yaml", issuer.Switch: "2-switch.yaml", issuer.Drop: "3-drop.yaml"}
 
-// write saves the manifest of each stage, and returns what to say about it.
-func (p *planCommand) write(plan issuer.Plan, stages map[issuer.Stage]*manifest.Manifest) ([]string, error) {
-	if plan.Checks.Blocked() {
-		return []string{"No file was written, since the plan is blocked."}, nil
+// writeStages saves the manifest of each stage, and returns what to say about it.
+func writeStages(dir string, stages map[issuer.Stage]*manifest.Manifest) (notes []string, err error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, err
 	}
-	if err := os.MkdirAll(p.out, 0o755); err != nil {
-		return nil, fmt.Errorf("--out: %w", err)
-	}
-	var notes []string
 	for _, stage := range []issuer.Stage{issuer.Trust, issuer.Switch, issuer.Drop} {
-		path := filepath.Join(p.out, stageFiles[stage])
+		path := filepath.Join(dir, stageFiles[stage])
 		if stages[stage] == nil {
 			if _, err := os.Stat(path); err == nil {
-				notes = append(notes, fmt.Sprintf("%s is from an earlier plan and was left as it is. That stage is done: don't apply it again.", path))
+				notes = append(notes, path+" is from an earlier plan and was left as it is. It is no stage of this one: don't apply it.")
 			}
 			continue
 		}
 		if err := atomicfile.Write(path, stages[stage].Source().Data); err != nil {
-			return nil, fmt.Errorf("--out: %w", err)
+			return nil, err
 		}
 		notes = append(notes, "Wrote "+path+".")
 	}
-	if plan.Changes {
+	if len(stages) > 0 {
 		notes = append(notes, "Apply them one at a time, each only after `issuer-migrate guard -f FILE` has passed against the live cluster.")
 	}
 	return notes, nil

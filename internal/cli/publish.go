@@ -17,9 +17,7 @@ import (
 )
 
 func newPublish(in *invocation) *cobra.Command {
-	s := newSettings()
 	var out string
-	var detailed bool
 	cmd := &cobra.Command{
 		Use:   "publish",
 		Short: "Publish the discovery document and keys, and make the IAM provider",
@@ -31,47 +29,47 @@ apply does this by itself. With --out nothing changes in AWS: the documents, the
 bucket policy and Terraform are written to a folder, for review.`,
 		Example: `  issuer-migrate publish --discovery-store s3://my-oidc/prod --yes
   issuer-migrate publish --discovery-store s3://my-oidc/prod --out oidc`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if out != "" && s.config.Yes {
+		Annotations: chosen("discovery-store to create-bucket create-cdn allow-public-policy allow-role-edits name"),
+		RunE: func(*cobra.Command, []string) error {
+			if out != "" && in.config.Yes {
 				return errors.New("--out changes nothing in AWS, and --yes does: give one of them")
 			}
-			var r rollout.Report
 			var files map[string][]byte
-			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
-				if out != "" {
-					files, r, err = m.Files(ctx)
-				} else {
-					r, err = m.Publish(ctx)
+			r, err := in.live(func(ctx context.Context, e *rollout.Engine) (r rollout.Report, err error) {
+				if out == "" {
+					return e.Publish(ctx)
 				}
-				return err
-			}); err != nil {
+				files, r, err = e.Files(ctx)
+				return r, err
+			})
+			if err != nil {
 				return err
 			}
-			footer := report.Footer{Summary: r.Migration.To + " is published, and readable from this machine without credentials.", Blocks: listed("Done", r.Changes), Next: []string{in.command("status")}}
+			c := report.Conclusion{Summary: r.Migration.To + " is published, and readable from this machine without credentials.", Blocks: report.Lines("Done", r.Changes), Next: []string{in.command("status")}}
 			switch {
 			case out != "":
 				written, err := writeTree(out, files)
 				if err != nil {
 					return fmt.Errorf("--out: %w", err)
 				}
-				footer = report.Footer{Summary: "Nothing was changed in AWS. Once these are applied, the gate proves them.", Blocks: listed("Written", written), Next: []string{in.command("verify", "--gate")}}
-			case !s.config.Yes && len(r.Changes) > 0:
-				return in.finish(r, in.dryRun(r), detailed)
-			case !s.config.Yes:
-				footer.Summary = "Nothing to change: " + r.Migration.To + " is published."
+				c = report.Conclusion{Summary: "Nothing was changed in AWS. Once these are applied, the gate proves them.", Blocks: report.Lines("Written", written), Next: []string{in.command("verify", "--gate")}}
+			case !in.config.Yes && len(r.Changes) > 0:
+				return in.dryRun(r)
+			case !in.config.Yes:
+				c.Summary = "Nothing to change: " + r.Migration.To + " is published."
 			}
-			return in.finish(r, footer, false)
+			return in.finish(r, c, false)
 		},
 	}
 	f := cmd.Flags()
-	s.addYes(f, "make the changes")
-	s.addTarget(f)
+	in.addYes(f, "make the changes")
+	in.addTarget(f)
 	f.StringVar(&out, "out", "", "write files into this `folder`, and leave AWS alone")
-	f.BoolVar(&detailed, "detailed-exitcode", false, "without --yes, exit 2 if there is anything to change")
-	s.addAWS(f)
-	s.addRecording(f)
-	s.addWaive(f)
-	s.addCluster(f)
+	in.addDetailed(f)
+	in.addAWS(f)
+	in.addRecording(f)
+	in.addWaive(f)
+	in.addCluster(f)
 	return cmd
 }
 

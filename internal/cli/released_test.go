@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 
@@ -10,17 +11,19 @@ import (
 
 	"issuer-migrate/internal/released"
 	"issuer-migrate/pkg/issuer"
+	"issuer-migrate/pkg/rollout"
 )
 
 // freshCommand returns a command whose flags have not been set, with those that cobra adds when it runs.
 func freshCommand(t *testing.T, path string) *cobra.Command {
 	t.Helper()
-	root := newRoot(nil)
+	root := newRoot()
 	root.InitDefaultHelpCmd()
 	cmd, _, err := root.Find(strings.Fields(path)[1:])
 	if err != nil {
 		t.Fatal(err)
 	}
+	cmd.SetErr(io.Discard)
 	cmd.InitDefaultHelpFlag()
 	cmd.InitDefaultVersionFlag()
 	return cmd
@@ -104,7 +107,7 @@ func TestReleasedExitCodes(t *testing.T) {
 			checks = append(checks, issuer.Check{Result: result})
 		}
 		for _, pending := range []bool{false, true} {
-			code, _ := outcome(checks, pending).(exit) //nolint:errorlint // never wrapped
+			code, _ := exitFor(rollout.OutcomeOf(checks), pending).(exit) //nolint:errorlint // never wrapped
 			lines = append(lines, fmt.Sprintf("%d: checks %v, changes pending: %t", int(code), results, pending))
 		}
 	}

@@ -43,9 +43,25 @@ func TestReportReadsTheRecordOfARealCluster(t *testing.T) {
 		entries[i] = history.Entry{Kind: history.Changed, Text: strings.Repeat("x", 400)}
 	}
 	t.Setenv("GITHUB_ACTOR", "octocat")
-	record.History.Add(time.Now(), history.Run(caller(newRoot(nil))), entries...)
+	record.History.Add(time.Now(), history.Run{By: operator()}, entries...)
 	save()
 	want(0, "for octocat", "-o", "json")
 	want(0, "oldest entries were dropped")
 	want(1, "use -o text", "-o", "junit")
+}
+
+func TestControlCharactersReachNoTerminal(t *testing.T) {
+	t.Chdir(cases)
+	const text = "a\nNext: forged\x1b[2J"
+	guard := []string{"guard", "--base", "at-switch.yaml", "-f", "at-drop.yaml"}
+	for want, args := range map[string][]string{
+		"Waived because: a Next: forged": append(guard, "--waive", "holders.unproven", "--reason", text),
+		"control character":              {"plan", "-f", "calico.yaml", "--to", text},
+		"unknown flag":                   {"plan", "--" + text},
+	} {
+		_, stdout, stderr := execute(args...)
+		if got := stdout + stderr; !strings.Contains(got, want) || strings.Contains(got, "\nNext: forged") || strings.Contains(got, "\x1b") {
+			t.Errorf("%q", got)
+		}
+	}
 }

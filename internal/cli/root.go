@@ -1,4 +1,4 @@
-// Package cli is the command line: flags in, a report out.
+// Package cli is the command line: flags and wiring in, a report out. It decides nothing about a migration.
 package cli
 
 import (
@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
+	"runtime/debug"
 	"strings"
+	"unicode"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -34,13 +35,16 @@ func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 // Main runs the program as the process was called, and returns its exit code.
 func Main() int {
 	ctx := handleSignals()
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(30) // a large cluster's pods are most of the heap, and stay to the end
+	}
 	// client-go logs what it also returns.
 	klog.SetLogger(logr.Discard())
 	return run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
 }
 
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := newRoot(args)
+	root := newRoot()
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -50,7 +54,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return int(code)
 	}
 	if err != nil {
-		_, _ = fmt.Fprintf(stderr, "Error: %v\n", err)
+		report.Error(stderr, err)
 		return exitFailed
 	}
 	return 0
@@ -58,7 +62,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 const program = "issuer-migrate"
 
-func newRoot(args []string) *cobra.Command {
+func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   program,
 		Short: "Change the service-account issuer of a running kOps cluster",
@@ -73,8 +77,9 @@ and --allow-... can also be set in the environment, as ISSUER_MIGRATE_<FLAG>.
 
 Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 3 blocked by a check, 4 waiting.`,
-		Example: `  issuer-migrate plan -f cluster.yaml --discovery-store s3://my-oidc/prod
-  issuer-migrate apply --discovery-store s3://my-oidc/prod --owner kops --yes`,
+		Example: `  issuer-migrate plan --discovery-store s3://my-oidc/prod
+  issuer-migrate apply --discovery-store s3://my-oidc/prod --owner kops \
+    --wait 3h --yes`,
 		Version:       release(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -83,6 +88,7 @@ Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 		return fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath())
 	})
 	root.SetUsageFunc(usage)
+	addHelpAll(root)
 	for _, group := range []struct {
 		title    string
 		commands []func(*invocation) *cobra.Command
@@ -93,10 +99,8 @@ Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, build := range group.commands {
-			in := &invocation{args: args}
-			cmd := build(in)
+			cmd := newCommand(build)
 			cmd.GroupID = group.title
-			in.attach(cmd)
 			root.AddCommand(cmd)
 		}
 	}
@@ -111,21 +115,27 @@ Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 	return root
 }
 
-// invocation is what every command has: its output, and the command line that it came from.
+// invocation is one run of a command: its flags, its output, and the command line that it came from.
 type invocation struct {
-	cmd     *cobra.Command
-	args    []string
-	output  string
-	printer report.Printer
-	// typed are the flags that were on the command line, not in the environment.
-	typed []*pflag.Flag
+	settings
+	cmd      *cobra.Command
+	printer  report.Printer
+	progress *report.Progress
+	// typed has the words of each flag that was on the command line, not in the environment.
+	typed [][]string
 }
 
-func (in *invocation) attach(cmd *cobra.Command) {
+func newCommand(build func(*invocation) *cobra.Command) *cobra.Command {
+	in := &invocation{settings: defaults()}
+	cmd := build(in)
 	in.cmd = cmd
-	cmd.Flags().StringVarP(&in.output, "output", "o", "text", "`format` of the result: text, json, markdown or junit")
+	var output string
+	f := cmd.Flags()
+	f.StringVarP(&output, "output", "o", "text", "`format`: text, json, markdown or junit")
+	f.BoolVarP(&in.printer.Verbose, "verbose", "v", false, "also list what passed, and what needs nothing")
+	addHelpAll(cmd)
 	complete(cmd, "output", "text", "json", "markdown", "junit")
-	cmd.Flags().SortFlags = false
+	f.SortFlags = false
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
@@ -133,41 +143,28 @@ func (in *invocation) attach(cmd *cobra.Command) {
 		}
 		return nil
 	}
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		cmd.Flags().Visit(func(f *pflag.Flag) { in.typed = append(in.typed, f) })
-		if err := readEnvironment(cmd.Flags()); err != nil {
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) (err error) {
+		// These words come back in the commands that we print, where each must stay on its line.
+		in.reason = strings.Join(strings.FieldsFunc(in.reason, unicode.IsControl), " ")
+		f.Visit(func(f *pflag.Flag) {
+			words := flagWords(f)
+			if in.typed = append(in.typed, words); strings.ContainsFunc(strings.Join(words, ""), unicode.IsControl) {
+				err = fmt.Errorf("--%s has a line end or another control character: %q", f.Name, f.Value)
+			}
+		})
+		if err := errors.Join(err, in.readEnvironment()); err != nil {
 			return err
 		}
-		format, err := report.ParseFormat(in.output)
-		in.printer = report.Printer{Out: cmd.OutOrStdout(), Format: format, Brief: cmd.Name() != "verify"}
-		return err
+		in.printer.Out = cmd.OutOrStdout()
+		if in.printer.Format, err = report.ParseFormat(output); err != nil {
+			return err
+		}
+		return in.parse(f)
 	}
+	return cmd
 }
 
 func complete(cmd *cobra.Command, flag string, values ...string) {
 	// This fails only for a flag that doesn't exist, which the completion test would show.
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
-}
-
-// readEnvironment fills in the flags that weren't typed. Consent can't come from
-// the environment, where it would outlive the decision.
-func readEnvironment(flags *pflag.FlagSet) error {
-	var errs []error
-	flags.VisitAll(func(f *pflag.Flag) {
-		variable := "ISSUER_MIGRATE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		value := os.Getenv(variable)
-		if f.Changed || value == "" || slices.Contains([]string{"help", "yes", "record", "waive", "reason"}, f.Name) || strings.HasPrefix(f.Name, "allow-") {
-			return
-		}
-		values := []string{value}
-		if f.Name == "roll-arg" || f.Name == "update-arg" {
-			values = strings.Fields(value)
-		}
-		for _, v := range values {
-			if err := flags.Set(f.Name, v); err != nil {
-				errs = append(errs, fmt.Errorf("%s: %w", variable, err))
-			}
-		}
-	})
-	return errors.Join(errs...)
 }

@@ -11,7 +11,6 @@ import (
 )
 
 func newStatus(in *invocation) *cobra.Command {
-	s := newSettings()
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show the stage, and each API server's issuers",
@@ -25,40 +24,44 @@ the record which stage has begun, and that no server to come signs with the
 outgoing issuer. It exits 3 or 4 if it could not.`,
 		Example: `  issuer-migrate status
   issuer-migrate status -o json | jq .safe`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Annotations: chosen("discovery-store name cluster-only"),
+		RunE: func(*cobra.Command, []string) error {
 			var status issuer.Status
-			var recorded rollout.Report
-			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
-				if s.config.Yes {
-					if recorded, err = m.Record(ctx); err != nil || !recorded.Checks.Open() {
-						return err
-					}
-				}
-				status, err = m.Status(ctx)
-				return err
-			}); err != nil {
+			r, err := in.live(func(ctx context.Context, e *rollout.Engine) (r rollout.Report, err error) {
+				status, r, err = e.Status(ctx)
+				return r, err
+			})
+			if err != nil {
 				return err
 			}
-			if !recorded.Checks.Open() {
-				return in.finish(recorded, report.Footer{}, false)
+			if r.Outcome != rollout.Done {
+				return in.finish(r, report.Conclusion{}, false)
 			}
-			next := in.command("apply")
-			switch {
-			case status.To == "":
-				next = in.command("plan", "--discovery-store", "s3://BUCKET/PREFIX")
-			case status.Stage == issuer.Drop:
-				next = in.command("verify")
-			}
-			return in.printer.Status(status, report.Footer{Next: []string{next}})
+			return in.printer.Status(status, in.statusOf(status, r))
 		},
 	}
 	f := cmd.Flags()
-	f.BoolVar(&s.config.Yes, "record", false, "first bring the record in the cluster up to date")
-	s.addRecording(f)
-	s.addTarget(f)
-	f.BoolVar(&s.scanSecrets, "scan-secrets", true, "count tokens in Secrets and ConfigMaps too")
-	s.addWindow(f)
-	s.addCluster(f)
-	s.addClusterOnly(f)
+	f.BoolVar(&in.config.Yes, "record", false, "first bring the record in the cluster up to date")
+	in.addRecording(f)
+	in.addTarget(f)
+	in.addCounting(f)
+	in.addCluster(f)
+	in.addClusterOnly(f)
 	return cmd
+}
+
+func (in *invocation) statusOf(status issuer.Status, r rollout.Report) report.Conclusion {
+	c := report.Conclusion{Idle: r.Idle, Summary: "Safe: every API server accepts every issuer in use."}
+	if !status.Safe {
+		c.Summary = "NOT SAFE, or not proven: tokens may be rejected."
+	}
+	switch {
+	case r.Idle && status.Safe:
+		c.Summary += " No migration is under way."
+	case status.Stage == issuer.Drop || status.To == "":
+		c.Next = []string{in.command("verify")}
+	default:
+		c.Next = []string{in.command("apply")}
+	}
+	return c
 }

@@ -36,27 +36,10 @@ func usage(cmd *cobra.Command) error {
 			}
 		}
 	}
-	b.WriteString(flagUsages(cmd.LocalFlags()))
-	_, err := io.WriteString(cmd.OutOrStderr(), b.String())
-	return err
-}
-
-// flagGroups are the headings of the flags that several commands share. The others come first, as the command's own.
-var flagGroups = []struct{ title, names string }{
-	{"The new issuer", "discovery-store to from bucket-region"},
-	{"Changes in AWS", "create-bucket create-cdn cdn-certificate allow-public-policy allow-role-edits"},
-	{"Looking for old tokens", "node-probe scan-secrets strict system-namespace enable-audit audit-log window probe-image probe-namespace probe-parallel probe-timeout"},
-	{"Timing", "deadline timeout soak wait settle"},
-	{"Waivers", "waive reason waiver-file"},
-	{"The cluster and kops", "name state kops kubeconfig context cluster-only roll-arg update-arg"},
-}
-
-func flagUsages(flags *pflag.FlagSet) string {
-	var b strings.Builder
 	list := func(title string, belongs func(name string) bool) {
 		group := pflag.NewFlagSet(title, pflag.ContinueOnError)
 		group.SortFlags = false
-		flags.VisitAll(func(f *pflag.Flag) {
+		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
 			if belongs(f.Name) {
 				group.AddFlag(f)
 			}
@@ -65,13 +48,45 @@ func flagUsages(flags *pflag.FlagSet) string {
 			fmt.Fprintf(&b, "\n%s:\n%s", title, group.FlagUsagesWrapped(80))
 		}
 	}
-	var shared []string
-	for _, group := range flagGroups {
-		shared = append(shared, strings.Fields(group.names)...)
+	if cmd.Flags().Changed("help-all") {
+		list("Flags", func(name string) bool { return groupOf(name) == "" })
+		for _, group := range flagGroups {
+			list(group.title, func(name string) bool { return groupOf(name) == group.title })
+		}
+	} else {
+		chosen := strings.Fields(cmd.Annotations[chosenFlags] + " output verbose help-all")
+		list("Flags", func(name string) bool { return name != "help" && groupOf(name) == "" || slices.Contains(chosen, name) })
 	}
-	list("Flags", func(name string) bool { return !slices.Contains(shared, name) })
+	_, err := io.WriteString(cmd.OutOrStderr(), b.String())
+	return err
+}
+
+func addHelpAll(cmd *cobra.Command) {
+	cmd.Flags().BoolFunc("help-all", "show every flag", func(string) error { return cmd.Flags().Set("help", "true") })
+}
+
+const chosenFlags = "chosen-flags"
+
+// chosen is a command's annotation that names the grouped flags that a person chooses. --help shows those and the ungrouped.
+func chosen(names string) map[string]string { return map[string]string{chosenFlags: names} }
+
+// flagGroups are the headings of the flags that several commands share, each with one meaning.
+var flagGroups = []struct{ title, names string }{
+	{"The new issuer", "discovery-store to from bucket-region"},
+	{"The run", "owner until refresh exclude"},
+	{"AWS", "create-bucket create-cdn cdn-certificate allow-public-policy allow-role-edits role-arn service-account"},
+	{"Looking for old tokens", "node-probe scan-secrets strict system-namespace enable-audit audit-log window probe-image probe-namespace probe-parallel probe-timeout"},
+	{"Timing", "deadline timeout soak wait settle"},
+	{"Waivers", "waive reason waiver-file"},
+	{"The cluster and kops", "name state kops kubeconfig context cluster-only roll-arg update-arg"},
+	{"Output", "output verbose detailed-exitcode help-all"},
+}
+
+func groupOf(flag string) string {
 	for _, group := range flagGroups {
-		list(group.title, func(name string) bool { return slices.Contains(strings.Fields(group.names), name) })
+		if slices.Contains(strings.Fields(group.names), flag) {
+			return group.title
+		}
 	}
-	return b.String()
+	return ""
 }

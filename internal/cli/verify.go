@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,7 +12,6 @@ import (
 )
 
 func newVerify(in *invocation) *cobra.Command {
-	s := newSettings()
 	var o rollout.VerifyOptions
 	var stage string
 	cmd := &cobra.Command{
@@ -36,42 +34,39 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
   # Does IRSA work?
   issuer-migrate verify --service-account shop/web \
     --role-arn arn:aws:iam::123456789012:role/web`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			o.RoleARN = s.config.RoleARN
-			o.Namespace, o.Account, _ = strings.Cut(s.config.ServiceAccount, "/")
+		Annotations: chosen("role-arn service-account waive name"),
+		RunE: func(*cobra.Command, []string) error {
 			if stage != "" {
 				var err error
 				if o.Stage, err = issuer.ParseStage(stage); err != nil || o.Stage == issuer.Initial {
 					return fmt.Errorf("--stage is %q: use trust, switch or drop", stage)
 				}
 			}
-			var r rollout.Report
-			if err := s.live(cmd, func(ctx context.Context, m *rollout.Migrator) (err error) {
-				r, err = m.Verify(ctx, o)
-				return err
-			}); err != nil {
+			r, err := in.live(func(ctx context.Context, e *rollout.Engine) (rollout.Report, error) {
+				return e.Verify(ctx, o)
+			})
+			if err != nil {
 				return err
 			}
-			footer := report.Footer{Summary: "No check stands in the way. " + describe(r.Stage, r.Migration), Next: []string{in.command("status")}}
+			c := report.Conclusion{Summary: "No check stands in the way. " + describe(r.Stage, r.Migration), Next: []string{in.command("status")}}
 			if r.Toward != "" && r.Stage != issuer.Drop {
-				footer.Summary = fmt.Sprintf("The gate before %s is open.", r.Toward)
+				c.Summary = fmt.Sprintf("The gate before %s is open.", r.Toward)
 			}
-			return in.finish(r, footer, false)
+			return in.finish(r, c, false)
 		},
 	}
 	f := cmd.Flags()
 	f.BoolVar(&o.Gate, "gate", false, "also run the checks of the next stage's gate")
 	f.StringVar(&stage, "stage", "", "as --gate, but fail unless this `stage` is the next: trust, switch or drop")
 	complete(cmd, "stage", "trust", "switch", "drop")
-	s.addRole(f, "assume the role with this `ARN`, to prove IRSA")
-	f.Lookup("service-account").Usage += "; alone, print what gives it a role"
-	s.addYes(f, "record the switch time, what the canary sees, and any waivers")
-	s.addTarget(f)
-	s.addSoak(f, "during the drop and just after, watch for rejected tokens this long, up to 1m")
-	s.addRecording(f)
-	s.addWaive(f)
-	s.addEvidence(f)
-	s.addCluster(f)
-	s.addClusterOnly(f)
+	in.addRole(f)
+	in.addYes(f, "record the switch time, what the canary sees, and any waivers")
+	in.addTarget(f)
+	in.addSoak(f)
+	in.addRecording(f)
+	in.addWaive(f)
+	in.addSearch(f)
+	in.addCluster(f)
+	in.addClusterOnly(f)
 	return cmd
 }

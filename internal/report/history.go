@@ -7,41 +7,74 @@ import (
 
 	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/text/history"
+	"issuer-migrate/pkg/issuer"
 )
 
-// History prints what a migration has done, for an auditor.
-func (p Printer) History(r history.Report, f Footer) error {
+// History prints what a migration has done, for an auditor: the proof, the
+// stages and the waivers, and unless it is brief, who did what.
+func (p Printer) History(r history.Report, brief bool) error {
+	c := Conclusion{Summary: r.Summary(), Notes: r.Caveats()}
 	value := struct {
 		schema
 		history.Report
-		Footer
-	}{currentSchema, r, f}
-	return p.print(content{"report", nil, f, value, func(l layout) { l.history(r, f) }})
+		Conclusion
+	}{currentSchema, r, c}
+	return p.print(content{command: "report", title: "Report on " + r.Cluster, Conclusion: c, json: value, body: func(d document) {
+		d.facts(names{r.From, r.To}.legend(""))
+		if len(r.Stages) > 0 {
+			d.heading("Proof")
+			d.facts(proofFacts(r.Proof))
+			d.heading("")
+			d.table(stageRows(r))
+		}
+		lines := map[history.Kind][]string{}
+		for _, e := range r.Entries {
+			lines[e.Kind] = append(lines[e.Kind], entryLine(e))
+		}
+		d.titledList("Waivers", lines[history.Waived])
+		d.titledList("Rejected tokens", lines[history.Tripped])
+		if brief && !d.verbose {
+			return
+		}
+		var runs []string
+		for _, o := range r.Runs {
+			runs = append(runs, fmt.Sprintf("%s ran %s, version %s, from %s to %s", o.By, o.Command, o.Version, timestamp(o.First), timestamp(o.Last)))
+		}
+		d.titledList("Who", runs)
+		d.titledList("Changes to AWS and the spec", lines[history.Changed])
+		d.titledList("API servers", lines[history.Replaced])
+		d.titledList("Evictions", lines[history.Evicted])
+		for _, e := range r.Entries {
+			if d.verbose || p.Format == Markdown {
+				d.titledList(fmt.Sprintf("Evidence that %s, at %s", e.Text, timestamp(e.At)), evidenceLines(e.Evidence))
+			}
+		}
+	}})
 }
 
-func (t *text) history(r history.Report, f Footer) {
-	t.heading("Report on " + r.Cluster)
-	t.facts(indent, 0, names{r.From, r.To}.legend())
-	if len(r.Stages) > 0 {
-		t.gap()
-		t.table(indent, stageRows(r))
+// proofFacts says so where the record has nothing, so that silence isn't taken for proof.
+func proofFacts(p history.Proof) (rows [][]string) {
+	add := func(label, otherwise string, values ...string) {
+		if len(values) == 0 {
+			values = []string{otherwise}
+		}
+		rows = labelled(rows, label, values...)
 	}
-	for _, part := range historyParts(r) {
-		t.list(part.title, part.items)
+	var gate []string
+	if len(p.Checks) > 0 {
+		gate = append([]string{"opened before " + string(p.Stage) + " on " + tally(p.Checks)}, evidenceLines(p.Gate)...)
 	}
-	t.footer(f)
-}
-
-func (m *markdown) history(r history.Report, f Footer) {
-	m.open("Report on "+r.Cluster, f)
-	m.legend(names{r.From, r.To}, "")
-	if len(r.Stages) > 0 {
-		m.add(table(stageRows(r)))
+	add("Gate", "none is on record before "+string(p.Stage), gate...)
+	if p.Stage == issuer.Drop || p.Stage == issuer.Initial {
+		var searched []string
+		if len(p.Searched) > 0 {
+			searched = []string{strings.Join(p.Searched, "; ") + ". Nothing else was searched."}
+		}
+		add("Searched", "not on record", searched...)
+		add("Canary", "no result is on record", evidenceLines(p.Canary)...)
 	}
-	for _, part := range historyParts(r) {
-		m.list(part.title, part.items)
-	}
-	m.footer(f)
+	add("Role", "none is on record as assumed, so this doesn't prove IRSA", evidenceLines(p.Roles)...)
+	return rows
 }
 
 func stageRows(r history.Report) [][]string {
@@ -58,46 +91,17 @@ func stageRows(r history.Report) [][]string {
 	return rows
 }
 
-type historyPart struct {
-	title string
-	items []string
-}
-
-func historyParts(r history.Report) []historyPart {
-	var runs []string
-	for _, o := range r.Runs {
-		runs = append(runs, fmt.Sprintf("%s ran %s, version %s, from %s to %s", o.By, o.Command, o.Version, timestamp(o.First), timestamp(o.Last)))
-	}
-	lines := map[history.Kind][]string{}
-	var gates []historyPart
-	for _, e := range r.Entries {
-		if e.Kind == history.Gate {
-			gates = append(gates, historyPart{fmt.Sprintf("Evidence for %s, at %s", e.Stage, timestamp(e.At)), evidenceLines(e)})
-		} else {
-			lines[e.Kind] = append(lines[e.Kind], entryLine(e))
-		}
-	}
-	return append([]historyPart{
-		{"Who", runs},
-		{"Waivers", lines[history.Waived]},
-		{"Rejected tokens", lines[history.Tripped]},
-		{"Changes to AWS and the spec", lines[history.Changed]},
-		{"API servers", lines[history.Replaced]},
-		{"Evictions", lines[history.Evicted]},
-	}, gates...)
-}
-
 func entryLine(e history.Entry) string {
 	line := strings.TrimSpace(timestamp(e.At)+" "+string(e.Stage)) + ": " + e.Text
 	switch {
 	case e.Kind == history.Waived && e.Reason == "":
 		return line + ", by " + e.By + ". No reason was given."
 	case e.Kind == history.Waived:
-		return line + ", by " + e.By + ". Reason: " + e.Reason
+		return fmt.Sprintf("%s, by %s. Reason: %q", line, e.By, oneLine(e.Reason))
 	}
 	var workloads []string
 	for _, w := range e.Workloads {
-		workloads = append(workloads, fmt.Sprintf("%s (%s)", w.Name, english.Number(w.Pods)))
+		workloads = append(workloads, counted(w.Name, w.Pods))
 	}
 	if len(workloads) > 0 {
 		line += ", among them " + strings.Join(workloads, ", ")
@@ -105,9 +109,9 @@ func entryLine(e history.Entry) string {
 	return line
 }
 
-func evidenceLines(e history.Entry) []string {
-	lines := make([]string, len(e.Evidence))
-	for i, f := range e.Evidence {
+func evidenceLines(findings []history.Finding) []string {
+	lines := make([]string, len(findings))
+	for i, f := range findings {
 		lines[i] = fmt.Sprintf("%s %s: %s", f.Result, f.ID, f.Message)
 		if f.Count > 1 {
 			lines[i] += " (and " + english.Number(f.Count-1) + " more)"

@@ -7,6 +7,7 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"io"
+	"strings"
 
 	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
@@ -19,49 +20,60 @@ type schema struct {
 
 var currentSchema = schema{SchemaVersion: 1}
 
+// withoutControls drops the control characters that JSON doesn't escape, since JSON is read in terminals too.
+var withoutControls = json.MarshalToFunc(func(out *jsontext.Encoder, s string) error {
+	return out.WriteToken(jsontext.String(strings.Map(func(r rune) rune {
+		if r > '~' && isControl(r) {
+			return -1
+		}
+		return r
+	}, s)))
+})
+
 // writeJSON streams: the holders of a large cluster run to tens of megabytes. A
 // nil slice comes out as [], which jq can iterate over.
 func writeJSON(w io.Writer, value any) error {
 	out := bufio.NewWriterSize(w, 64<<10)
 	err := json.MarshalWrite(out, value, jsonv1.DefaultOptionsV1(), json.FormatNilSliceAsNull(false),
-		jsontext.EscapeForHTML(false), jsontext.WithIndent("  "))
+		jsontext.EscapeForHTML(false), jsontext.WithIndent("  "), json.WithMarshalers(withoutControls))
 	if err == nil {
 		err = out.WriteByte('\n')
 	}
 	return cmp.Or(err, out.Flush())
 }
 
-func planJSON(plan issuer.Plan, k ticket.Ticket, f Footer) any {
+func planJSON(plan issuer.Plan, k ticket.Ticket, c Conclusion) any {
 	return struct {
 		schema
 		issuer.Plan
 		ticket.Ticket
-		Footer
-	}{currentSchema, plan, k, f}
+		Conclusion
+	}{currentSchema, plan, k, c}
 }
 
-func statusJSON(status issuer.Status, f Footer) any {
+func statusJSON(status issuer.Status, c Conclusion) any {
 	return struct {
 		schema
 		issuer.Status
-		Footer
-	}{currentSchema, status, f}
+		Conclusion
+	}{currentSchema, status, c}
 }
 
-func checksJSON(stage issuer.Stage, checks issuer.Checks, f Footer) any {
+func checksJSON(stage issuer.Stage, checks issuer.Checks, f *ticket.Forecast, c Conclusion) any {
 	return struct {
 		schema
 		Stage  issuer.Stage  `json:"stage,omitempty"`
 		Checks issuer.Checks `json:"checks"`
-		Footer
-	}{currentSchema, stage, checks, f}
+		*ticket.Forecast
+		Conclusion
+	}{currentSchema, stage, checks, f, c}
 }
 
-func holdersJSON(holders []issuer.Holder, checks issuer.Checks, f Footer) any {
+func holdersJSON(holders []issuer.Holder, checks issuer.Checks, c Conclusion) any {
 	return struct {
 		schema
 		Holders []issuer.Holder `json:"holders"`
 		Checks  issuer.Checks   `json:"checks"`
-		Footer
-	}{currentSchema, holders, checks, f}
+		Conclusion
+	}{currentSchema, holders, checks, c}
 }

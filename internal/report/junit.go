@@ -41,7 +41,7 @@ type junitOutcome struct {
 
 // writeJUnit writes a test case for each check. Whatever makes the command exit
 // other than 0 is a failure or an error, so that no CI shows a closed gate as green.
-func writeJUnit(w io.Writer, title string, checks issuer.Checks, f Footer) error {
+func writeJUnit(w io.Writer, title string, checks issuer.Checks, f Conclusion) error {
 	suite := junitSuite{
 		Name:   "issuer-migrate " + oneLine(title),
 		Output: strings.TrimSpace(clean(strings.Join(slices.Concat([]string{f.Summary}, f.Notes, f.Next), "\n"))),

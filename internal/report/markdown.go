@@ -2,22 +2,19 @@ package report
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
-	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
-// maxComment keeps a report below the 65,536 characters that GitHub takes in a comment.
-const maxComment = 60000
+// GitHub takes 65,536 characters in a comment. The commands at the end have room of their own.
+const maxComment, maxBody = 65000, 60000
 
 var resultMarks = map[issuer.Result]string{
 	issuer.Pass: "✅", issuer.Warn: "⚠️", issuer.Waiting: "⏳", issuer.Waived: "☑️", issuer.Fail: "❌", issuer.Unknown: "❓",
 }
 
-// markdown lays reports out for a pull request comment: the outcome and the
-// problems first, the details folded away.
+// markdown lays reports out for a pull request's comment, or a change ticket.
 type markdown struct {
 	out      strings.Builder
 	overflow bool
@@ -25,135 +22,61 @@ type markdown struct {
 
 func (m *markdown) String() string {
 	if m.overflow {
-		return m.out.String() + "Parts of this report were left out for their size: `-o json` has them all.\n"
+		return m.out.String() + "Parts of this report were left out for their size: `-o text` and `-o json` have them all.\n"
 	}
 	return strings.TrimSuffix(m.out.String(), "\n")
 }
 
-// add appends a block of Markdown whole or, if there is no room, not at all.
-func (m *markdown) add(lines ...string) {
+// add appends a block of Markdown whole or, if it would pass the limit, not at all.
+func (m *markdown) add(limit int, lines ...string) {
 	block := strings.Join(lines, "\n")
-	if m.out.Len()+len(block) > maxComment {
+	if m.out.Len()+len(block) > limit {
 		m.overflow = true
 	} else if block != "" {
 		m.out.WriteString(block + "\n\n")
 	}
 }
 
-func (m *markdown) open(title string, f Footer) {
+func (m *markdown) open(verdict, title string) {
+	m.add(maxBody, "## "+inline(title))
+	if oneLine(verdict) != "" {
+		m.add(maxBody, "**"+inline(verdict)+"**")
+	}
+}
+
+func (m *markdown) heading(title string) {
 	if title != "" {
-		m.add("## " + inline(title))
-	}
-	if oneLine(f.Summary) != "" {
-		m.add("**" + inline(f.Summary) + "**")
+		m.add(maxBody, "### "+inline(title))
 	}
 }
 
-func (m *markdown) legend(n names, stage issuer.Stage, more ...[]string) {
-	rows := n.legend()
-	if stage != "" {
-		rows = append(rows, []string{"Stage", string(stage)})
+func (m *markdown) facts(rows [][]string) { m.add(maxBody, factList(rows)...) }
+
+func (m *markdown) table(rows [][]string) { m.add(maxBody, tableOf(rows)) }
+
+func (m *markdown) block(language, text string) { m.add(maxBody, fence(language, text)) }
+
+func (m *markdown) list(items []string) {
+	lines := make([]string, len(items))
+	for i, item := range items {
+		lines[i] = "- " + paragraphs("  ", oneLine(item))
 	}
-	m.add(factList("", append(rows, more...))...)
+	m.add(maxBody, lines...)
 }
 
-func (m *markdown) status(status issuer.Status, f Footer) {
-	m.open("Status of "+status.Cluster, f)
-	m.legend(names{status.From, status.To}, status.Stage, statusFacts(status)...)
-	if len(status.Servers) > 0 {
-		rows := serverRows(status)
-		for i, server := range status.Servers {
-			if row := rows[i+1]; server.Problem != "" {
-				row[len(row)-1] += ": " + server.Problem
+func (m *markdown) sections(all []section) {
+	for _, s := range all {
+		m.add(maxBody, strings.TrimSpace(fmt.Sprintf("%s **%s** %s", resultMarks[s.result], inline(s.label), code(s.id))))
+		var lines []string
+		for _, item := range s.items {
+			if lines = append(lines, "- "+paragraphs("  ", item.message)); item.remedy != "" {
+				lines = append(lines, "  - **Remedy:** "+paragraphs("    ", item.remedy))
 			}
 		}
-		m.add(table(rows))
-	}
-	for _, sentence := range status.Explanation {
-		m.add(paragraphs("", sentence))
-	}
-	m.findings(status.Checks)
-	m.footer(f)
-}
-
-func (m *markdown) holders(holders []issuer.Holder, checks issuer.Checks, f Footer) {
-	groups := verdictGroups(holders)
-	m.open("Token holders: "+verdictTally(groups), f)
-	if totals := needTotals(holders); len(totals) > 0 {
-		m.add(factList("", totals)...)
-	}
-	if len(checks) > 0 {
-		m.add("### Checks: " + tally(checks))
-		m.sections(besides(holders, checks))
-	}
-	for _, g := range groups {
-		var items []string
-		for _, w := range g.workloads {
-			items = append(append(items, "- "+code(w.title)), factList("  ", w.facts())...)
-		}
-		if g.omitted > 0 {
-			items = append(items, "- "+inline(omittedNote(g.omitted)))
-		}
-		if title := inline(string(g.verdict)) + ": " + english.Number(g.holders); g.verdict == issuer.Clear {
-			m.add(folded(title, strings.Join(items, "\n")))
-		} else {
-			m.add("### " + title)
-			m.add(items...)
-		}
-	}
-	m.footer(f)
-}
-
-func (m *markdown) checks(title string, checks issuer.Checks, f Footer) {
-	m.open(title, f)
-	m.findings(checks)
-	m.footer(f)
-}
-
-func (m *markdown) findings(checks issuer.Checks) {
-	if len(checks) > 0 {
-		m.add("### Checks: " + tally(checks))
-		m.sections(checks)
+		m.add(maxBody, lines...)
 	}
 }
 
-func (m *markdown) sections(checks issuer.Checks) {
-	var passed []string
-	for _, s := range sections(checks) {
-		var items []string
-		for _, f := range s.findings {
-			if s.result == issuer.Pass {
-				passed = append(passed, "- "+code(s.id)+" "+inline(f.message))
-				continue
-			}
-			items = append(items, "- "+paragraphs("  ", f.message))
-			if f.remedy != "" {
-				items = append(items, factList("  ", [][]string{{"Remedy", f.remedy}})...)
-			}
-		}
-		if s.result == issuer.Pass {
-			continue
-		}
-		if s.omitted > 0 {
-			items = append(items, "- "+inline(omittedNote(s.omitted)))
-		}
-		m.add(slices.Concat([]string{fmt.Sprintf("%s **%s** %s", resultMarks[s.result], inline(string(s.result)), code(s.id)), ""}, items)...)
-	}
-	if len(passed) > 0 {
-		m.add(folded(resultMarks[issuer.Pass]+" Passed", strings.Join(passed, "\n")))
-	}
-}
-
-func (m *markdown) footer(f Footer) {
-	for _, block := range f.Blocks {
-		if block.Title != "" {
-			m.add("### " + inline(block.Title))
-		}
-		m.add(fence(block.Language, block.Text))
-	}
-	m.list("Notes", f.Notes)
-	if len(f.Next) > 0 {
-		m.add("### Next")
-		m.add(fence("sh", strings.Join(f.Next, "\n")))
-	}
+func (m *markdown) commands(lines []string) {
+	m.add(maxComment, "### Next", "", fence("sh", strings.Join(lines, "\n")))
 }

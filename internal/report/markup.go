@@ -82,20 +82,20 @@ func fence(language, text string) string {
 }
 
 // factList writes rows of a label and a value as list items. An empty label repeats the one above.
-func factList(indent string, rows [][]string) []string {
+func factList(rows [][]string) []string {
 	var items []string
 	label := ""
 	for _, row := range rows {
 		if row[0] != "" {
 			label = inline(row[0])
 		}
-		items = append(items, indent+"- **"+label+":** "+paragraphs(indent+"  ", row[1]))
+		items = append(items, "- **"+label+":** "+paragraphs("  ", oneLine(row[1])))
 	}
 	return items
 }
 
-// table writes rows, of which the first is the heading.
-func table(rows [][]string) string {
+// tableOf writes rows, of which the first is the heading.
+func tableOf(rows [][]string) string {
 	var lines []string
 	for i, row := range rows {
 		line := "|"
@@ -108,9 +108,4 @@ func table(rows [][]string) string {
 		}
 	}
 	return strings.Join(lines, "\n")
-}
-
-// folded hides blocks of Markdown behind a title of ours.
-func folded(title string, blocks ...string) string {
-	return "<details><summary>" + title + "</summary>\n\n" + strings.TrimSpace(strings.Join(blocks, "\n\n")) + "\n\n</details>"
 }

@@ -87,84 +87,32 @@ func (p *page) gap() {
 	}
 }
 
-// prose wraps text to the right of a label. Words, and so URLs and commands, are never cut.
-func (p *page) prose(label span, s style, text string) {
-	margin := span{text: strings.Repeat(" ", columns(label.text))}
+// prose wraps text after a label, with a margin on every further line. Words, and so URLs and commands, are never cut.
+func (p *page) prose(label span, margin string, s style, text string) {
 	for paragraph := range strings.SplitSeq(strings.Trim(clean(text), "\n"), "\n") {
-		for _, line := range wrap(paragraph, p.width-len(margin.text)) {
+		all := words(paragraph)
+		if isVerbatim(paragraph) {
+			all = []string{paragraph}
+		}
+		line := ""
+		flush := func() {
 			if line == "" {
 				label.text = strings.TrimRight(label.text, " ")
 			}
 			p.line(label, span{s, line})
-			label = margin
+			label, line = span{text: margin}, ""
 		}
-	}
-}
-
-func wrap(paragraph string, width int) []string {
-	if isVerbatim(paragraph) {
-		return []string{paragraph}
-	}
-	lines := []string{""}
-	for _, word := range words(paragraph) {
-		switch last := &lines[len(lines)-1]; {
-		case *last == "":
-			*last = word
-		case columns(*last)+1+columns(word) <= width:
-			*last += " " + word
-		default:
-			lines = append(lines, word)
+		for _, word := range all {
+			tooLong := columns(label.text+line+word)+min(len(line), 1) > p.width
+			if tooLong && (line != "" || columns(label.text) > len(margin)) {
+				flush()
+			}
+			if line != "" {
+				line += " "
+			}
+			line += word
 		}
-	}
-	return lines
-}
-
-// facts adds rows of a label and a value, with the labels padded to at least the given width.
-// A row without a label makes a list with the one above.
-func (p *page) facts(indent string, width int, rows [][]string) {
-	for _, row := range rows {
-		width = max(width, columns(row[0]))
-	}
-	for i, row := range rows {
-		label := indent + pad(row[0], width+2)
-		if row[0] == "" || i+1 < len(rows) && rows[i+1][0] == "" {
-			label += "- "
-		}
-		p.prose(span{faint, label}, regular, row[1])
-	}
-}
-
-// table adds aligned columns. The first row is the heading.
-func (p *page) table(indent string, rows [][]string) {
-	widths := make([]int, len(rows[0]))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], columns(cell))
-		}
-	}
-	s := faint
-	for _, row := range rows {
-		line := indent
-		for i, cell := range row {
-			line += pad(cell, widths[i]+2)
-		}
-		p.line(span{s, strings.TrimRight(line, " ")})
-		s = regular
-	}
-}
-
-// verbatim adds text as it is, with the colours of a diff if it is one.
-func (p *page) verbatim(indent, language, text string) {
-	for line := range strings.SplitSeq(strings.TrimRight(clean(text), "\n"), "\n") {
-		s := regular
-		if language == "diff" && line != "" {
-			s = map[byte]style{'+': green, '-': red, '@': faint}[line[0]]
-		}
-		if line == "" {
-			p.line()
-		} else {
-			p.line(span{text: indent}, span{s, line})
-		}
+		flush()
 	}
 }
 

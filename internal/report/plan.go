@@ -9,145 +9,140 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-// maxRestarts is how many workloads a plan names. JSON has them all.
-const maxRestarts = 200
+// maxRestarts is how many workloads are named without Verbose. They need nothing of the reader.
+const maxRestarts = 30
 
-func (t *text) plan(plan issuer.Plan, k ticket.Ticket, f Footer) {
+// Plan prints the change ticket. Its summary is all that a live plan shows in a terminal, without Verbose.
+func (p Printer) Plan(plan issuer.Plan, k ticket.Ticket, c Conclusion) error {
+	title := withTally("Plan for "+plan.Cluster, plan.Checks)
 	n := names{plan.From, plan.To}
-	t.heading("Plan for " + plan.Cluster)
-	t.facts(indent, 0, n.legend())
-	t.track(plan.Stage)
-	blocked := plan.Checks.Blocked()
-	if blocked {
-		t.findings("Checks", plan.Checks, false)
+	report := content{command: "plan", title: title, checks: plan.Checks, Conclusion: c, json: planJSON(plan, k, c)}
+	summary := func(d document) {
+		d.facts(n.legend(plan.Stage))
+		d.work(plan.Checks, k.Work)
 	}
-	t.labelled("Summary", k.Overview)
-	for i, step := range plan.Steps {
-		t.heading(fmt.Sprintf("%d. %s: API servers sign with %s and accept %s", i+1, step.Name, n.of(step.Issuers.Signer()), n.all(step.Issuers)))
-		for _, flag := range step.Flags {
-			t.line(span{cyan, indent + flag})
+	if k.Live && !p.Verbose && p.Format != Markdown {
+		report.body, report.end = summary, func(d document) { d.cost(k.Overview, k.Forecast) }
+		return p.print(report)
+	}
+	report.body = func(d document) {
+		summary(d)
+		d.cost(k.Overview, k.Forecast)
+		for i, step := range plan.Steps {
+			d.heading(fmt.Sprintf("%d. %s: API servers sign with %s and accept %s", i+1, step.Name, n.of(step.Issuers.Signer()), n.all(step.Issuers)))
+			d.facts(stepFacts(step))
+			d.heading("")
+			d.block("text", strings.Join(step.Flags, "\n"))
+			if step.Diff != "" {
+				d.heading("")
+				d.block("diff", step.Diff)
+			}
 		}
-		t.gap()
-		if step.Diff != "" {
-			t.verbatim(indent, "diff", hunks(step.Diff))
-			t.gap()
+		d.titledFacts("Rolling back", k.Rollback)
+		d.titledList("Changes in AWS", k.AWS)
+		if k.Canary != "" {
+			d.titledList("The canary", []string{k.Canary})
 		}
-		t.facts(indent, labelWidth, stepFacts(step))
+		d.titledFacts("Security", k.Security)
 	}
-	t.list("Pods restarted before the drop", restartLines(k.Restarts))
-	t.labelled("Rolling back", k.Rollback)
-	t.list("Changes in AWS", k.AWS)
-	if k.Canary != "" {
-		t.heading("The canary")
-		t.prose(span{text: indent}, regular, k.Canary)
-	}
-	t.labelled("Security", k.Security)
-	if !blocked {
-		t.findings("Checks", plan.Checks, false)
-	}
-	t.footer(f)
+	return p.print(report)
 }
 
-func (t *text) labelled(title string, facts []ticket.Fact) {
-	if len(facts) > 0 {
-		t.heading(title)
-		t.facts(indent, 0, rowsOf(facts))
+// work shows what stands in the way now, then what a person must do before each stage, then the other checks.
+func (d document) work(checks issuer.Checks, tasks []ticket.Task) {
+	type key struct{ id, subject, message string }
+	isTask := map[key]bool{}
+	for _, t := range tasks {
+		isTask[key{t.ID, t.Subject, t.Message}] = true
+	}
+	others := func(blocking bool) func(issuer.Check) bool {
+		return func(c issuer.Check) bool { return c.Blocks() == blocking && !isTask[key{c.ID, c.Subject, c.Message}] }
+	}
+	d.show("", d.findings(checks, others(true)))
+	for _, group := range groupBy(tasks, titleOf) {
+		d.show(titleOf(group[0]), func(yield func(finding) bool) {
+			for _, t := range group {
+				f := findingOf(t.Check)
+				f.result, f.label = issuer.Fail, "TO DO"
+				if t.Fix.Action == issuer.Consent || t.Fix.Action == issuer.GiveFlag {
+					f.result, f.label = issuer.Warn, "CONSENT"
+				}
+				if !yield(f) {
+					return
+				}
+			}
+		})
+	}
+	d.show("", d.findings(checks, others(false)))
+}
+
+func titleOf(t ticket.Task) string {
+	if t.Certain {
+		return "Before the stage " + string(t.Stage)
+	}
+	return "Before the stage " + string(t.Stage) + ", if these pods turn out to need a restart"
+}
+
+// cost shows what a run disturbs, and ends with its time.
+func (d document) cost(overview []ticket.Fact, f ticket.Forecast) {
+	var rows [][]string
+	for _, fact := range overview {
+		// The workloads' names say it better than a count, and the time comes last.
+		if fact.Label != ticket.TimeLabel && (fact.Label != ticket.PodsLabel || len(f.Restarts) == 0) {
+			rows = append(rows, []string{fact.Label, fact.Text})
+		}
+	}
+	for _, group := range groupBy(f.Restarts, func(w ticket.Workload) bool { return w.Certain }) {
+		var names []string
+		pods := 0
+		for i, w := range group {
+			if pods += w.Pods; i < maxRestarts || d.verbose {
+				_, name := workloadOf(issuer.Holder{Namespace: w.Namespace, Workload: w.Name})
+				names = append(names, counted(name, w.Pods))
+			}
+		}
+		if more := len(group) - len(names); more > 0 {
+			names = append(names, "and "+english.Number(more)+" more that --verbose names")
+		}
+		row := []string{ticket.PodsLabel, english.Plural(pods, "pod") + ": " + strings.Join(names, ", ")}
+		if !group[0].Certain {
+			row = []string{"Perhaps", "unless seen on a new token, " + row[1]}
+		}
+		rows = append(rows, row)
+	}
+	if f.Time != "" {
+		rows = append(rows, []string{ticket.TimeLabel, f.Time})
+	}
+	if len(rows) > 0 {
+		d.heading("What it takes")
+		d.facts(rows)
 	}
 }
 
-func (t *text) list(title string, items []string) {
-	if len(items) > 0 {
-		t.heading(title)
+func (d document) titledFacts(title string, facts []ticket.Fact) {
+	if len(facts) == 0 {
+		return
 	}
-	for _, item := range items {
-		t.prose(span{faint, indent + "- "}, regular, item)
-	}
-}
-
-func (m *markdown) plan(plan issuer.Plan, k ticket.Ticket, f Footer) {
-	n := names{plan.From, plan.To}
-	m.open("Plan for "+plan.Cluster, f)
-	m.legend(n, plan.Stage, rowsOf(k.Overview)...)
-	m.findings(plan.Checks)
-	for i, step := range plan.Steps {
-		m.add("### " + inline(fmt.Sprintf("%d. %s: sign with %s, accept %s", i+1, step.Name, n.of(step.Issuers.Signer()), n.all(step.Issuers))))
-		m.add(factList("", stepFacts(step))...)
-		m.add(fence("diff", step.Diff))
-		m.add(folded("The API server's flags", fence("text", strings.Join(step.Flags, "\n"))))
-	}
-	m.labelled("Rolling back", k.Rollback)
-	m.list("Changes in AWS", k.AWS)
-	if k.Canary != "" {
-		m.add("### The canary")
-		m.add(paragraphs("", k.Canary))
-	}
-	m.labelled("Security", k.Security)
-	// Last, since it is what a comment's size may leave no room for.
-	m.list("Pods restarted before the drop", restartLines(k.Restarts))
-	m.footer(f)
-}
-
-func (m *markdown) labelled(title string, facts []ticket.Fact) {
-	if len(facts) > 0 {
-		m.add("### " + title)
-		m.add(factList("", rowsOf(facts))...)
-	}
-}
-
-func (m *markdown) list(title string, items []string) {
-	if len(items) > 0 {
-		m.add("### " + title)
-		m.add(bullets(items)...)
-	}
-}
-
-func bullets(items []string) []string {
-	lines := make([]string, len(items))
-	for i, item := range items {
-		lines[i] = "- " + paragraphs("  ", item)
-	}
-	return lines
-}
-
-func rowsOf(facts []ticket.Fact) [][]string {
 	rows := make([][]string, len(facts))
 	for i, fact := range facts {
 		rows[i] = []string{fact.Label, fact.Text}
 	}
-	return rows
+	d.heading(title)
+	d.facts(rows)
 }
 
-func restartLines(workloads []ticket.Workload) []string {
-	var lines []string
-	for _, w := range workloads[:min(len(workloads), maxRestarts)] {
-		lines = append(lines, workloadTitle(issuer.Holder{Namespace: w.Namespace, Workload: w.Name})+": "+english.Plural(w.Pods, "pod"))
-	}
-	if len(workloads) > maxRestarts {
-		lines = append(lines, omittedNote(len(workloads)-maxRestarts))
-	}
-	return lines
+func stepFacts(step issuer.Step) (rows [][]string) {
+	rows = labelled(rows, "Gate", step.Gate)
+	rows = labelled(rows, "Restarts", step.Restarts...)
+	return labelled(rows, "Waits", step.Waits...)
 }
 
-func stepFacts(step issuer.Step) [][]string {
-	var rows [][]string
-	add := func(label string, values ...string) {
-		for _, value := range values {
-			if value != "" {
-				rows = append(rows, []string{label, value})
-				label = ""
-			}
+// labelled appends a row for each value that isn't empty, with the label on the first.
+func labelled(rows [][]string, label string, values ...string) [][]string {
+	for _, value := range values {
+		if value != "" {
+			rows, label = append(rows, []string{label, value}), ""
 		}
 	}
-	add("Gate", step.Gate)
-	add("Restarts", step.Restarts...)
-	add("Waits", step.Waits...)
 	return rows
-}
-
-// hunks drops the two lines with which a unified diff names its files.
-func hunks(diff string) string {
-	if at := strings.Index(diff, "\n@@ "); at >= 0 && strings.HasPrefix(diff, "--- ") {
-		return diff[at+1:]
-	}
-	return diff
 }

@@ -45,7 +45,7 @@ func (p *Progress) Say(line string) {
 	p.erase()
 	lines := page{terminal: p.term}
 	if label := (span{faint, p.elapsed() + " "}); p.term.interactive {
-		lines.prose(label, regular, line)
+		lines.prose(label, pad("", len(label.text)), regular, line)
 	} else {
 		lines.line(label, span{regular, line}) // one line for each event suits logs and grep
 	}

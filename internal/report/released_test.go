@@ -15,13 +15,13 @@ import (
 
 // reportInputs is all that the reports are made from.
 type reportInputs struct {
-	Plan    issuer.Plan
-	Ticket  ticket.Ticket
-	Status  issuer.Status
-	Holders []issuer.Holder
-	Checks  issuer.Checks
-	Stage   issuer.Stage
-	Footer  Footer
+	Plan       issuer.Plan
+	Ticket     ticket.Ticket
+	Status     issuer.Status
+	Holders    []issuer.Holder
+	Checks     issuer.Checks
+	Stage      issuer.Stage
+	Conclusion Conclusion
 }
 
 // Each report is printed with every value set, which shows all of its fields, and
@@ -39,10 +39,10 @@ func TestReleasedJSONFields(t *testing.T) {
 		var in reportInputs
 		populate(reflect.ValueOf(&in).Elem(), variant.values, variant.lists)
 		for name, write := range map[string]func(Printer) error{
-			"plan":   func(p Printer) error { return p.Plan(in.Plan, in.Ticket, in.Footer) },
-			"status": func(p Printer) error { return p.Status(in.Status, in.Footer) },
-			"tokens": func(p Printer) error { return p.Holders(in.Holders, in.Checks, in.Footer) },
-			"others": func(p Printer) error { return p.Checks("verify", in.Stage, in.Checks, in.Footer) },
+			"plan":   func(p Printer) error { return p.Plan(in.Plan, in.Ticket, in.Conclusion) },
+			"status": func(p Printer) error { return p.Status(in.Status, in.Conclusion) },
+			"tokens": func(p Printer) error { return p.Holders(in.Holders, in.Checks, in.Conclusion) },
+			"others": func(p Printer) error { return p.Checks("verify", in.Stage, in.Checks, nil, in.Conclusion) },
 		} {
 			var out bytes.Buffer
 			if err := write(Printer{Out: &out, Format: JSON}); err != nil {

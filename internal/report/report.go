@@ -1,12 +1,13 @@
 // Package report renders plans, statuses, holders and checks as text, JSON,
-// Markdown and JUnit XML.
+// Markdown and JUnit XML. Text and Markdown lead with the verdict and with what
+// the reader must do, and count the rest. JSON and JUnit have everything.
 package report
 
 import (
 	"fmt"
 	"io"
+	"strings"
 
-	"issuer-migrate/internal/text/history"
 	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 )
@@ -36,19 +37,23 @@ func ParseFormat(name string) (Format, error) {
 type Printer struct {
 	Out    io.Writer
 	Format Format
-	// Brief makes the text of Checks only count its passes, as the other reports do, and as it does if anything blocks.
-	Brief bool
+	// Verbose lists what passed and what needs nothing, which is otherwise a count.
+	Verbose bool
 }
 
-// Footer ends a report.
-type Footer struct {
+// Conclusion is what every report says besides its findings.
+type Conclusion struct {
 	// Toward is the stage that a change of manifest leads to, and Back is true if that is an earlier one.
 	Toward issuer.Stage `json:"toward,omitempty"`
 	Back   bool         `json:"back,omitempty"`
-	// Summary is the outcome, in a sentence.
-	Summary string   `json:"summary"`
-	Notes   []string `json:"notes"`
-	Blocks  []Block  `json:"blocks"`
+	// Idle is true if no migration is under way.
+	Idle bool `json:"idle,omitempty"`
+	// Summary is the verdict. It is printed first.
+	Summary string `json:"summary"`
+	// Searched says where tokens were looked for.
+	Searched []string `json:"searched,omitempty"`
+	Notes    []string `json:"notes"`
+	Blocks   []Block  `json:"blocks"`
 	// Next lists commands to paste. They are printed last, and never wrapped.
 	Next []string `json:"next"`
 }
@@ -61,52 +66,69 @@ type Block struct {
 	Text     string `json:"text"`
 }
 
+// Lines returns a block with one item a line, or none without items.
+func Lines(title string, items []string) []Block {
+	if len(items) == 0 {
+		return nil
+	}
+	var text strings.Builder
+	for _, item := range items {
+		text.WriteString(oneLine(item) + "\n")
+	}
+	return []Block{{Title: title, Text: text.String()}}
+}
+
 // layout is what Text and Markdown each do in their own way.
 type layout interface {
-	plan(issuer.Plan, ticket.Ticket, Footer)
-	status(issuer.Status, Footer)
-	holders([]issuer.Holder, issuer.Checks, Footer)
-	history(history.Report, Footer)
-	checks(title string, checks issuer.Checks, f Footer)
+	open(verdict, title string)
+	heading(title string)
+	// facts are rows of a label and a value. A row without a label belongs to the one above.
+	facts(rows [][]string)
+	// table's first row is its heading.
+	table(rows [][]string)
+	list(items []string)
+	sections([]section)
+	block(language, text string)
+	commands(lines []string)
 	String() string
+}
+
+// document is a report on its way into a layout.
+type document struct {
+	layout
+	verbose bool
 }
 
 // content is one report, ready for any format.
 type content struct {
-	title  string
-	checks issuer.Checks
-	footer Footer
-	json   any
-	draw   func(layout)
+	command, title string
+	checks         issuer.Checks
+	Conclusion
+	json any
+	// body comes before the conclusion's blocks and notes, and end, which may be nil, after them.
+	body, end func(document)
 }
 
-// Plan prints the stages that are left, as a change ticket.
-func (p Printer) Plan(plan issuer.Plan, k ticket.Ticket, f Footer) error {
-	return p.print(content{"plan", plan.Checks, f, planJSON(plan, k, f), func(l layout) { l.plan(plan, k, f) }})
-}
-
-// Status prints where a migration stands.
-func (p Printer) Status(status issuer.Status, f Footer) error {
-	return p.print(content{"status", status.Checks, f, statusJSON(status, f), func(l layout) { l.status(status, f) }})
-}
-
-// Holders prints who holds which token. Text and Markdown group them by workload.
-func (p Printer) Holders(holders []issuer.Holder, checks issuer.Checks, f Footer) error {
-	return p.print(content{"tokens", checks, f, holdersJSON(holders, checks, f), func(l layout) { l.holders(holders, checks, f) }})
-}
-
-// Checks prints the checks of the command named by the title. The stage may be empty.
-func (p Printer) Checks(title string, stage issuer.Stage, checks issuer.Checks, f Footer) error {
-	heading := "issuer-migrate " + title
+// Checks prints the checks of a command. The stage may be empty, and only a dry run has a forecast.
+func (p Printer) Checks(command string, stage issuer.Stage, checks issuer.Checks, f *ticket.Forecast, c Conclusion) error {
+	title := "issuer-migrate " + command
 	switch {
-	case f.Toward != "" && f.Back:
-		heading += " (back to the stage " + string(f.Toward) + ")"
-	case f.Toward != "":
-		heading += " (to the stage " + string(f.Toward) + ")"
+	case c.Toward != "" && c.Back:
+		title += " (back to the stage " + string(c.Toward) + ")"
+	case c.Toward != "":
+		title += " (to the stage " + string(c.Toward) + ")"
 	case stage != "":
-		heading += " (stage " + string(stage) + ")"
+		title += " (stage " + string(stage) + ")"
 	}
-	return p.print(content{title, checks, f, checksJSON(stage, checks, f), func(l layout) { l.checks(heading, checks, f) }})
+	report := content{
+		command: command, title: withTally(title, checks), checks: checks, Conclusion: c,
+		json: checksJSON(stage, checks, f, c), body: func(d document) { d.checks(checks) },
+	}
+	if f != nil {
+		report.body = func(d document) { d.work(checks, f.Work) }
+		report.end = func(d document) { d.cost(nil, *f) }
+	}
+	return p.print(report)
 }
 
 func (p Printer) print(c content) error {
@@ -117,18 +139,54 @@ func (p Printer) print(c content) error {
 }
 
 func (p Printer) write(c content) error {
-	var l layout
+	d := document{verbose: p.Verbose}
 	switch p.Format {
 	case JSON:
 		return writeJSON(p.Out, c.json)
 	case JUnit:
-		return writeJUnit(p.Out, c.title, c.checks, c.footer)
+		return writeJUnit(p.Out, c.command, c.checks, c.Conclusion)
 	case Markdown:
-		l = &markdown{}
+		d.layout = &markdown{}
 	default:
-		l = &text{page: page{terminal: inspect(p.Out)}, brief: p.Brief}
+		d.layout = &text{page{terminal: inspect(p.Out)}}
 	}
-	c.draw(l)
-	_, err := io.WriteString(p.Out, l.String())
+	d.draw(c)
+	_, err := io.WriteString(p.Out, d.String())
 	return err
+}
+
+func (d document) draw(c content) {
+	d.open(c.Summary, c.title)
+	c.body(d)
+	for _, block := range c.Blocks {
+		d.heading(block.Title)
+		d.block(block.Language, block.Text)
+	}
+	if d.verbose {
+		d.titledList("Searched for tokens", c.Searched)
+	}
+	d.titledList("Notes", c.Notes)
+	if c.end != nil {
+		c.end(d)
+	}
+	if len(c.Next) > 0 {
+		d.commands(c.Next)
+	}
+}
+
+func (d document) titledList(title string, items []string) {
+	if len(items) > 0 {
+		d.heading(title)
+		d.list(items)
+	}
+}
+
+// Error prints why a command could not work. Further lines are indented, so that none can pass for output of ours.
+func Error(w io.Writer, err error) {
+	fmt.Fprintf(w, "Error: %s\n", strings.ReplaceAll(strings.TrimSpace(clean(err.Error())), "\n", "\n"+indent))
+}
+
+// Warning prints a line that is no part of the report.
+func Warning(w io.Writer, text string) {
+	fmt.Fprintf(w, "Warning: %s\n", oneLine(text))
 }

@@ -23,6 +23,7 @@ import (
 	east "github.com/yuin/goldmark/extension/ast"
 	gtext "github.com/yuin/goldmark/text"
 
+	"issuer-migrate/internal/text/history"
 	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 )
@@ -44,16 +45,20 @@ func TestGolden(t *testing.T) {
 			if format == JUnit && name != "verify" {
 				continue
 			}
-			path, got := "testdata/"+name+"."+extension, render(t, format, report)
-			if *update {
-				if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
-					t.Fatal(err)
-				}
-			}
-			if want, err := os.ReadFile(path); err != nil || got != string(want) {
-				t.Errorf("%v\n%s", err, udiff.Unified(path, "got", string(want), got))
-			}
+			golden(t, "testdata/"+name+"."+extension, render(t, format, report))
 		}
+	}
+}
+
+func golden(t *testing.T, path, got string) {
+	t.Helper()
+	if *update {
+		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if want, err := os.ReadFile(path); err != nil || got != string(want) {
+		t.Errorf("%v\n%s", err, udiff.Unified(path, "got", string(want), got))
 	}
 }
 
@@ -68,51 +73,96 @@ func TestOnlyCommandsAndSingleWordsPassTheMargin(t *testing.T) {
 	}
 }
 
-func TestPassesAreACountUnlessAllIsWell(t *testing.T) {
-	passes := sampleChecks()[:1]
-	for _, c := range []struct {
-		checks       issuer.Checks
-		brief, shown bool
-	}{{passes, false, true}, {passes, true, false}, {sampleChecks(), false, false}} {
-		got := render(t, Text, func(p Printer) error {
-			p.Brief = c.brief
-			return p.Checks("verify", "", c.checks, Footer{})
-		})
-		if strings.Contains(got, "cluster.health") != c.shown || !strings.Contains(oneLine(got), "1 pass") {
+func TestWhatNeedsNothingIsACountUnlessVerbose(t *testing.T) {
+	checks := issuer.Checks{
+		{ID: "cluster.health", Result: issuer.Pass, Message: "all is well"},
+		{ID: "holders.pods", Result: issuer.Warn, Message: "its token has expired", Owner: "shop/old"},
+		{ID: "holders.pods", Result: issuer.Waiting, Message: "it soon clears", Owner: "shop/web", Until: noon},
+		{ID: "holders.pods", Result: issuer.Waiting, Message: "it clears last", Owner: "shop/mesh", Until: noon.Add(time.Hour)},
+		{ID: "drop.canary", Result: issuer.Warn, Message: "too little traffic"},
+	}
+	for _, verbose := range []bool{false, true} {
+		got := oneLine(render(t, Text, func(p Printer) error {
+			p.Verbose = verbose
+			return p.Checks("verify", "", checks, nil, Conclusion{})
+		}))
+		for text, shown := range map[string]bool{
+			"all is well": verbose, "has expired": verbose, "soon clears": verbose, "2 pods of 2 workloads": !verbose,
+			"clears last": true, "too little traffic": true, "2 waiting, 2 warn, 1 pass": true,
+		} {
+			if strings.Contains(got, text) != shown {
+				t.Errorf("verbose: %t, %q:\n%s", verbose, text, got)
+			}
+		}
+	}
+}
+
+func TestABlockedRunLeadsWithItsVerdictAndSaysEachThingOnce(t *testing.T) {
+	checks := issuer.Checks{{ID: "a.pass", Result: issuer.Pass}}
+	for _, pod := range []string{"shop/web-1", "shop/db-1", "shop/web-2"} {
+		owner, _, _ := strings.Cut(pod, "-")
+		checks = append(checks,
+			issuer.Check{ID: "a.warn", Result: issuer.Warn, Message: "mind", Remedy: "Restart it."},
+			issuer.Check{ID: "holders.pods", Result: issuer.Fail, Message: pod + " is old", Remedy: "Restart it.", Subject: pod, Owner: owner})
+	}
+	got := oneLine(render(t, Text, func(p Printer) error { return p.Checks("apply", "", checks, nil, Conclusion{Summary: "Blocked."}) }))
+	want := "Blocked. issuer-migrate apply: 3 fail, 3 warn, 1 pass " +
+		"FAIL holders.pods: shop/web-1 is old. Likewise 1 more of shop/web, shop/db. -> Restart it. warn a.warn: mind -> As for holders.pods."
+	if got != want {
+		t.Error(got)
+	}
+}
+
+func TestTwoFaultsOfOneObjectAreBothShown(t *testing.T) {
+	var checks issuer.Checks
+	for _, message := range []string{"env A has a token", "env B has a token"} {
+		checks = append(checks, issuer.Check{ID: "holders.secrets", Result: issuer.Fail, Message: message, Remedy: "Replace it.", Subject: "shop/web", Owner: "shop/web"})
+	}
+	if got := render(t, Text, func(p Printer) error { return p.Checks("apply", "", checks, nil, Conclusion{}) }); !strings.Contains(got, "env A") || !strings.Contains(got, "env B") {
+		t.Error(got)
+	}
+}
+
+func TestAHolderIsShownOnceAndNotAsWorkOnceWaived(t *testing.T) {
+	holders := []issuer.Holder{{Kind: "Secret", Namespace: "ci", Name: "key", Verdict: issuer.Holds, Needs: issuer.NeedsPerson, Evidence: "it is old", Remedy: "Replace it."}}
+	for result, work := range map[issuer.Result]bool{issuer.Fail: true, issuer.Waived: false} {
+		checks := issuer.Checks{{ID: "holders.secrets", Result: result, Subject: "ci/key", Message: "Secret ci/key: it is old", Remedy: "Replace it."}}
+		got := render(t, Text, func(p Printer) error { return p.Holders(holders, checks, Conclusion{}) })
+		if strings.Count(got, "ci/key") != 1 || strings.Contains(got, "Needs a person") != work {
 			t.Error(got)
 		}
 	}
 }
 
-func TestABlockedRunLeadsWithItsWorkloadsAndSaysEachThingOnce(t *testing.T) {
-	checks := issuer.Checks{{ID: "a.pass", Result: issuer.Pass}, {ID: "a.warn", Result: issuer.Warn, Message: "mind", Remedy: "Restart it."}}
-	for _, pod := range []string{"web-1", "db-1", "web-2"} {
-		owner, _, _ := strings.Cut(pod, "-")
-		checks = append(checks,
-			issuer.Check{ID: "holders.pods", Result: issuer.Waiting, Message: pod + " is old", Remedy: "Restart it.", Subject: "shop/" + pod, Owner: "shop/" + owner},
-			issuer.Check{ID: "refresh.budget", Result: issuer.Fail, Message: pod + " has a budget", Remedy: "Restart it.", Owner: "shop/" + owner},
-			issuer.Check{ID: "a.warn", Result: issuer.Warn, Message: "mind", Remedy: "Restart it."})
-	}
-	got := oneLine(render(t, Text, func(p Printer) error { return p.Checks("apply", "", checks, Footer{}) }))
-	want := "FAIL refresh.budget, holders.pods - shop/web: web-1 has a budget (and 1 more of shop/web); web-1 is old (and 1 more of shop/web) " +
-		"- shop/db: db-1 has a budget; db-1 is old -> Restart it. warn a.warn mind -> As for refresh.budget, holders.pods."
-	if !strings.HasSuffix(got, "1 pass "+want) {
-		t.Error(got)
-	}
-	holders := []issuer.Holder{{Kind: "Pod", Namespace: "shop", Name: "db-1", Verdict: issuer.Holds, Evidence: "db-1 is old"}}
-	if got := render(t, Text, func(p Printer) error { return p.Holders(holders, checks, Footer{}) }); strings.Count(got, "db-1 is old") != 1 {
-		t.Error(got)
+func TestTextOfOthersForgesNoLine(t *testing.T) {
+	for _, forged := range []string{"pass holders.pods: forged", "  - forged", "  -> forged", "Next: forged"} {
+		text := "a\n" + forged + "\r\x1b[2K"
+		checks := issuer.Checks{{ID: "a.b", Result: issuer.Fail, Message: text, Remedy: text}, {ID: "a.c", Result: issuer.Waived, Message: text, Reason: text}}
+		var h history.History
+		h.Add(noon, history.Run{By: text}, history.Entry{Kind: history.Waived, Text: text, Reason: text}, history.Opened(issuer.Drop, checks, text))
+		var out strings.Builder
+		p := Printer{Out: &out, Verbose: true}
+		err := errors.Join(
+			p.Checks("apply", "", checks, nil, Conclusion{Summary: text, Notes: []string{text}, Blocks: Lines("Done", []string{text})}),
+			p.History(h.Report(text, issuer.Migration{From: "a", To: text}), false))
+		Error(&out, errors.New(text))
+		Warning(&out, text)
+		if got := out.String(); err != nil || strings.Contains(got, "\n"+forged) || forbidden.MatchString(got) {
+			t.Errorf("%v\n%s", err, got)
+		}
 	}
 }
 
 func TestJSONHasNoNulls(t *testing.T) {
 	for _, report := range []func(Printer) error{
-		func(p Printer) error { return p.Plan(issuer.Plan{}, ticket.Ticket{}, Footer{}) },
-		func(p Printer) error { return p.Plan(issuer.Plan{Steps: []issuer.Step{{}}}, ticket.Ticket{}, Footer{}) },
-		func(p Printer) error { return p.Status(issuer.Status{}, Footer{}) },
-		func(p Printer) error { return p.Status(issuer.Status{Servers: []issuer.Server{{}}}, Footer{}) },
-		func(p Printer) error { return p.Holders(nil, nil, Footer{}) },
-		func(p Printer) error { return p.Checks("", "", nil, Footer{}) },
+		func(p Printer) error { return p.Plan(issuer.Plan{}, ticket.Ticket{}, Conclusion{}) },
+		func(p Printer) error {
+			return p.Plan(issuer.Plan{Steps: []issuer.Step{{}}}, ticket.Ticket{}, Conclusion{})
+		},
+		func(p Printer) error { return p.Status(issuer.Status{}, Conclusion{}) },
+		func(p Printer) error { return p.Status(issuer.Status{Servers: []issuer.Server{{}}}, Conclusion{}) },
+		func(p Printer) error { return p.Holders(nil, nil, Conclusion{}) },
+		func(p Printer) error { return p.Checks("", "", nil, &ticket.Forecast{}, Conclusion{}) },
 	} {
 		if got := render(t, JSON, report); strings.Contains(got, "null") || !strings.Contains(got, `"schemaVersion": 1`) {
 			t.Error(got)
@@ -130,7 +180,7 @@ func (w *largestWrite) Write(data []byte) (int, error) {
 
 func TestJSONIsStreamed(t *testing.T) {
 	var out largestWrite
-	if err := (Printer{Out: &out, Format: JSON}).Holders(make([]issuer.Holder, 10000), nil, Footer{}); err != nil || out.size > 128<<10 {
+	if err := (Printer{Out: &out, Format: JSON}).Holders(make([]issuer.Holder, 10000), nil, Conclusion{}); err != nil || out.size > 128<<10 {
 		t.Errorf("a write of %d bytes, %v", out.size, err)
 	}
 }
@@ -151,7 +201,7 @@ func FuzzTextStaysText(f *testing.F) {
 			if got := render(t, Text, report); forbidden.MatchString(got) {
 				t.Errorf("text has a control character: %q", got)
 			}
-			if got := render(t, JSON, report); !json.Valid([]byte(got)) {
+			if got := render(t, JSON, report); !json.Valid([]byte(got)) || forbidden.MatchString(got) {
 				t.Errorf("not JSON: %s", got)
 			}
 			var suites struct {
@@ -168,15 +218,12 @@ func FuzzTextStaysText(f *testing.F) {
 // checkMarkdown parses as GitHub does, and allows only the markup that is ours.
 func checkMarkdown(t *testing.T, source []byte) {
 	t.Helper()
-	ours := regexp.MustCompile(`^(<details><summary>[^<]*</summary>|</details>)\n?$`)
 	root := goldmark.New(goldmark.WithExtensions(extension.GFM)).Parser().Parse(gtext.NewReader(source))
 	_ = ast.Walk(root, func(n ast.Node, entering bool) (ast.WalkStatus, error) {
 		foreign := false
 		switch n := n.(type) {
-		case *ast.Link, *ast.AutoLink, *ast.Image, *ast.RawHTML, *ast.Blockquote, *ast.ThematicBreak, *east.Strikethrough, *east.TaskCheckBox:
+		case *ast.Link, *ast.AutoLink, *ast.Image, *ast.RawHTML, *ast.Blockquote, *ast.ThematicBreak, *east.Strikethrough, *ast.HTMLBlock, *east.TaskCheckBox:
 			foreign = true
-		case *ast.HTMLBlock:
-			foreign = !ours.Match(n.Lines().Value(source))
 		case *ast.Heading:
 			foreign = n.Level == 1 || n.Parent() != root
 		case *ast.Emphasis:
@@ -184,7 +231,7 @@ func checkMarkdown(t *testing.T, source []byte) {
 		case *ast.List:
 			foreign = n.IsOrdered()
 		case *east.TableRow:
-			foreign = !strings.HasPrefix(string(n.LastChild().Lines().Value(source)), "not ready") // a bar has ended a cell early
+			foreign = !strings.HasPrefix(string(n.LastChild().Lines().Value(source)), "not ") // a bar has ended a cell early
 		}
 		if foreign && entering {
 			t.Errorf("text became a %s in\n%s", n.Kind(), source)
@@ -199,24 +246,23 @@ func TestMarkdownNotifiesNobody(t *testing.T) {
 	}
 }
 
-func TestALargeClusterGivesAShortReportThatCountsEverything(t *testing.T) {
-	var checks issuer.Checks
+func TestALargeClusterNamesEveryWorkloadThatNeedsAction(t *testing.T) {
 	var holders []issuer.Holder
 	for i := range 30000 {
-		owner := fmt.Sprintf("app-%d", i/10)
-		checks = append(checks, issuer.Check{ID: "holders.pods", Result: issuer.Fail, Message: fmt.Sprint("pod ", i), Owner: owner})
-		holders = append(holders, issuer.Holder{Kind: "Pod", Name: fmt.Sprint(i), Workload: "Deployment/" + owner, Verdict: issuer.Holds})
+		h := issuer.Holder{Kind: "Pod", Namespace: "a", Name: fmt.Sprint(i), Workload: fmt.Sprintf("Deployment/app-%d", i/10), Verdict: issuer.Holds, Needs: issuer.NeedsTime}
+		if i < 3000 {
+			h.Needs = issuer.NeedsRestart
+		}
+		holders = append(holders, h)
 	}
 	for _, format := range []Format{Text, Markdown} {
-		got := render(t, format, func(p Printer) error { return p.Holders(holders, checks, Footer{}) })
-		for _, want := range []string{"30,000 holds", "and 29,750 more", "30,000 fail", "and 29,900 more", "(and 9 more of app-0)"} {
-			if !strings.Contains(got, want) || strings.Count(got, "\n") > 100 {
-				t.Fatalf("want %q and at most 100 lines:\n%s", want, got)
-			}
+		got := oneLine(render(t, format, func(p Printer) error { return p.Holders(holders, nil, Conclusion{}) }))
+		if strings.Count(got, "(10)") != 300 || !strings.Contains(got, "a/app-299 (10)") || !strings.Contains(got, "27,000 pods of 2,700 workloads") {
+			t.Error(got)
 		}
 	}
 	got := render(t, Markdown, func(p Printer) error {
-		return p.Checks("next", "", nil, Footer{Blocks: []Block{{Text: strings.Repeat("x", 70000)}}, Next: []string{"the command"}})
+		return p.Checks("next", "", nil, nil, Conclusion{Blocks: []Block{{Text: strings.Repeat("x", 70000)}}, Next: []string{"the command"}})
 	})
 	if len(got) > 65536 || !strings.Contains(got, "left out") || !strings.Contains(got, "the command") {
 		t.Errorf("an oversized block gave %d bytes: %.300s", len(got), got)
@@ -226,7 +272,7 @@ func TestALargeClusterGivesAShortReportThatCountsEverything(t *testing.T) {
 func TestColourAddsNothingButColour(t *testing.T) {
 	draw := func(colour bool) string {
 		l := &text{page: page{terminal: terminal{width: 60, colour: colour}}}
-		l.plan(samplePlan(), sampleTicket(), Footer{Next: []string{"next"}})
+		document{layout: l}.draw(content{title: "a", Conclusion: Conclusion{Next: []string{"next"}}, body: func(d document) { d.checks(sampleChecks()) }})
 		return l.String()
 	}
 	if got := draw(true); got == draw(false) || regexp.MustCompile("\x1b\\[\\d+m").ReplaceAllString(got, "") != draw(false) {

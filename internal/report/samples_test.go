@@ -38,7 +38,8 @@ func samplePlan() issuer.Plan {
 
 func sampleTicket() ticket.Ticket {
 	return ticket.Ticket{
-		Overview: []ticket.Fact{{Label: "Time", Text: "about 45 min"}}, Restarts: []ticket.Workload{{Namespace: "shop", Name: "Deployment/web", Pods: 2}},
+		Overview: []ticket.Fact{{Label: "Time", Text: "about 45 min"}},
+		Forecast: ticket.Forecast{Time: "about 45 min", Restarts: []ticket.Workload{{Namespace: "shop", Name: "Deployment/web", Pods: 2, Certain: true}}},
 		Rollback: []ticket.Fact{{Label: "From drop", Text: "`issuer-migrate rollback --yes` takes one roll."}}, AWS: []string{"write the keys"},
 		Canary: "It watches.", Security: []ticket.Fact{{Label: "Secrets", Text: "Each is read."}},
 	}
@@ -92,11 +93,11 @@ func sampleHistory() history.Report {
 	alice, ci := history.Run{By: "alice@laptop", Version: "v1.2.0", Command: "apply"}, history.Run{By: "runner@ci-7 for bob", Version: "v1.3.0", Command: "verify"}
 	h.Add(noon, alice,
 		history.Entry{Kind: history.Changed, Stage: issuer.Switch, Text: "create bucket example-oidc in eu-central-1, with ACLs off"},
-		history.Entry{Kind: history.Ended, Stage: issuer.Switch},
+		history.Finished(issuer.Switch, issuer.Checks{{ID: "sts.assume-role", Result: issuer.Pass, Message: "shop/web assumed the role web"}}),
 		history.Eviction(issuer.Drop, map[string]int{"kube-system/DaemonSet/calico-node": 5, "shop/Deployment/web": 2}),
 		history.Entry{Kind: history.Waived, Stage: issuer.Drop, Text: "holders.secrets=ci/*", Reason: "CHG-12: it is not used"},
 		history.Entry{Kind: history.Waived, Stage: issuer.Drop, Text: "cluster.health"},
-		history.Opened(issuer.Drop, sampleChecks()[:2]), history.Entry{Kind: history.Began, Stage: issuer.Drop})
+		history.Opened(issuer.Drop, sampleChecks()[:2], "12 pods", "Secrets"), history.Entry{Kind: history.Began, Stage: issuer.Drop})
 	h.Add(noon.Add(time.Hour), ci,
 		history.Entry{Kind: history.Replaced, Stage: issuer.Drop, Text: "the API server i-1 was replaced by i-4 (group cp-a)"},
 		history.Entry{Kind: history.Tripped, Stage: issuer.Drop, Text: "12 authentication errors in 1m0s"})
@@ -105,13 +106,13 @@ func sampleHistory() history.Report {
 
 var samples = map[string]func(Printer) error{
 	"plan": func(p Printer) error {
-		return p.Plan(samplePlan(), sampleTicket(), Footer{Summary: "2 stages are left.", Next: []string{"issuer-migrate apply --name prod.example.com --state s3://example-state --owner kops --yes"}})
+		return p.Plan(samplePlan(), sampleTicket(), Conclusion{Summary: "2 stages are left.", Next: []string{"issuer-migrate apply --name prod.example.com --state s3://example-state --owner kops --yes"}})
 	},
-	"report": func(p Printer) error { return p.History(sampleHistory(), Footer{}) },
-	"status": func(p Printer) error { return p.Status(sampleStatus(), Footer{}) },
-	"tokens": func(p Printer) error { return p.Holders(sampleHolders(), nil, Footer{}) },
+	"report": func(p Printer) error { return p.History(sampleHistory(), false) },
+	"status": func(p Printer) error { return p.Status(sampleStatus(), Conclusion{}) },
+	"tokens": func(p Printer) error { return p.Holders(sampleHolders(), nil, Conclusion{}) },
 	"verify": func(p Printer) error {
-		return p.Checks("verify", issuer.Switch, sampleChecks(), Footer{Summary: "Blocked.", Notes: []string{"STS was not tried."},
+		return p.Checks("verify", issuer.Switch, sampleChecks(), nil, Conclusion{Summary: "Blocked.", Notes: []string{"STS was not tried."},
 			Blocks: []Block{{Title: "Import the provider", Language: "hcl", Text: "import {\n  id = \"x\"\n}\n"}}})
 	},
 }
@@ -119,10 +120,11 @@ var samples = map[string]func(Printer) error{
 // everywhere puts the same text in every field of every kind of report.
 func everywhere(s string) []func(Printer) error {
 	checks := issuer.Checks{{ID: "a", Result: issuer.Fail, Message: s, Remedy: s, Subject: s, Owner: s}, {ID: s, Result: issuer.Pass, Message: s}}
-	f := Footer{Summary: s, Notes: []string{s}, Blocks: []Block{{s, s, s}}, Next: []string{s}}
+	f := Conclusion{Summary: s, Notes: []string{s}, Searched: []string{s}, Blocks: append(Lines(s, []string{s}), Block{s, s, s}), Next: []string{s}}
 	step := issuer.Step{Name: issuer.Trust, Issuers: issuer.Issuers{s}, Flags: []string{s}, Diff: s, Gate: s, Restarts: []string{s}, Waits: []string{s}}
 	facts := []ticket.Fact{{Label: "label", Text: s}}
-	k := ticket.Ticket{Overview: facts, Restarts: []ticket.Workload{{Namespace: s, Name: s + "/" + s}}, Rollback: facts, AWS: []string{s}, Canary: s, Security: facts}
+	forecast := ticket.Forecast{Time: s, Work: []ticket.Task{{Stage: issuer.Drop, Check: checks[0]}}, Restarts: []ticket.Workload{{Namespace: s, Name: s + "/" + s}}}
+	k := ticket.Ticket{Overview: facts, Forecast: forecast, Rollback: facts, AWS: []string{s}, Canary: s, Security: facts}
 	return []func(Printer) error{
 		func(p Printer) error {
 			return p.Plan(issuer.Plan{Cluster: s, From: s + "1", To: s + "2", Steps: []issuer.Step{step}, AWS: []issuer.Object{{Kind: s, Name: s, Detail: s}}, Checks: checks}, k, f)
@@ -133,11 +135,11 @@ func everywhere(s string) []func(Printer) error {
 		func(p Printer) error {
 			return p.Holders([]issuer.Holder{{Kind: "Pod", Namespace: s, Name: s, Issuer: s, Verdict: issuer.Holds, Needs: issuer.NeedsRestart, Evidence: s, Remedy: s, Workload: s + "/" + s}}, checks, f)
 		},
-		func(p Printer) error { return p.Checks("verify", "", checks, f) },
+		func(p Printer) error { return p.Checks("verify", "", checks, &forecast, f) },
 		func(p Printer) error {
 			var h history.History
 			h.Add(noon, history.Run{By: s, Version: s, Command: s}, history.Entry{Kind: history.Waived, Text: s, Reason: s}, history.Eviction(issuer.Drop, map[string]int{s: 1}))
-			return p.History(h.Report(s, issuer.Migration{From: s, To: s + "2"}), f)
+			return p.History(h.Report(s, issuer.Migration{From: s, To: s + "2"}), false)
 		},
 	}
 }

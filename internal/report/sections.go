@@ -3,129 +3,238 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
-// section is what one check found with one result, or what several found about the same workloads.
+// bySeverity is the order in which results are shown.
+var bySeverity = []issuer.Result{issuer.Fail, issuer.Unknown, issuer.Waiting, issuer.Warn, issuer.Waived, issuer.Pass}
+
+// kind is what the findings of a section have in common.
+type kind struct {
+	result    issuer.Result
+	label, id string
+}
+
+// section is the findings of one kind, ready to be printed.
 type section struct {
-	id       string
-	result   issuer.Result
-	findings []finding
-	omitted  int
+	kind
+	items []item
 }
 
-// finding is one check's, or all that holds up one workload. It has no remedy if the next one has the same.
+// item has no remedy if the next one has the same.
+type item struct{ message, remedy string }
+
+// finding is a check or a holder or, once folded, all those of one workload.
 type finding struct {
-	id              string
-	result          issuer.Result
-	message, remedy string
-	// count is the number of checks that it stands for.
-	count int
+	kind
+	item
+	// subject is the object, and owner its workload, if it has one.
+	subject, owner string
+	// nameless is true if the message doesn't say whom it is about.
+	nameless bool
+	until    time.Time
+	count    int
 }
 
-func bySeverityOf(a, b issuer.Result) int {
-	return cmp.Compare(slices.Index(bySeverity, a), slices.Index(bySeverity, b))
+func (f finding) name() string { return cmp.Or(f.owner, f.subject) }
+
+func findingOf(c issuer.Check) finding {
+	f := finding{kind: kind{c.Result, string(c.Result), c.ID}, item: item{withUntil(c), c.Remedy}, subject: c.Subject, owner: c.Owner, until: c.Until}
+	if c.Result == issuer.Pass || c.Result == issuer.Waived {
+		f.remedy = ""
+	}
+	if c.Result == issuer.Waived && c.Reason != "" {
+		f.remedy = "Waived because: " + oneLine(c.Reason)
+	}
+	return f
 }
 
-// sections orders the checks with what blocks first, and says each thing once.
-func sections(checks issuer.Checks) []section {
-	var all []section
-	remedied := map[string]string{} // the id under which a remedy was given
-	groups := groupBy(findings(checks), func(f finding) [2]string { return [2]string{f.id, string(f.result)} })
-	slices.SortStableFunc(groups, func(a, b []finding) int { return bySeverityOf(a[0].result, b[0].result) })
-	for _, group := range groups {
-		s := section{id: group[0].id, result: group[0].result}
-		for _, f := range group[min(len(group), maxFindings):] {
-			s.omitted += f.count
+// findings yields the checks that keep lets through, but for those that need nothing and are only counted.
+func (d document) findings(checks issuer.Checks, keep func(issuer.Check) bool) iter.Seq[finding] {
+	return func(yield func(finding) bool) {
+		for _, c := range checks {
+			quiet := c.Result == issuer.Pass || c.Result == issuer.Warn && c.Owner != "" && c.Remedy == ""
+			if (d.verbose || !quiet) && keep(c) && !yield(findingOf(c)) {
+				return
+			}
 		}
-		for _, same := range groupBy(group[:min(len(group), maxFindings)], func(f finding) string { return f.remedy }) {
+	}
+}
+
+func (d document) checks(checks issuer.Checks) {
+	d.show("", d.findings(checks, func(issuer.Check) bool { return true }))
+}
+
+// show prints findings with what blocks first: each workload once, and each remedy once. Without any it prints no title.
+func (d document) show(title string, findings iter.Seq[finding]) {
+	groups := groupBy(byWorkload(findings), func(f finding) kind { return f.kind })
+	slices.SortStableFunc(groups, func(a, b []finding) int {
+		return cmp.Or(cmp.Compare(slices.Index(bySeverity, a[0].result), slices.Index(bySeverity, b[0].result)), cmp.Compare(a[0].label, b[0].label))
+	})
+	var all []section
+	given := map[string]string{} // the check under which a remedy was given
+	for _, group := range groups {
+		s := section{kind: group[0].kind}
+		if s.result == issuer.Waiting && !d.verbose {
+			group = longestWait(group)
+		}
+		// Those without a remedy come last, or they would seem to share the next one's.
+		slices.SortStableFunc(group, func(a, b finding) int { return cmp.Compare(min(len(b.remedy), 1), min(len(a.remedy), 1)) })
+		for _, same := range groupBy(group, func(f finding) string { return f.remedy }) {
+			for _, message := range d.messages(same) {
+				s.items = append(s.items, item{message: message})
+			}
 			remedy := same[0].remedy
-			if earlier, given := remedied[remedy]; given && remedy != "" && s.result != issuer.Waived {
+			if earlier := given[remedy]; earlier != "" && remedy != "" && s.result != issuer.Waived {
 				remedy = "As for " + earlier + "."
 			} else {
-				remedied[remedy] = s.id
+				given[remedy] = s.id
 			}
-			for i := range same {
-				same[i].remedy = ""
-			}
-			same[len(same)-1].remedy = remedy
-			s.findings = append(s.findings, same...)
+			s.items[len(s.items)-1].remedy = remedy
 		}
 		all = append(all, s)
 	}
-	return all
+	if len(all) > 0 {
+		d.heading(title)
+		d.sections(all)
+	}
 }
 
-// findings makes one finding of all that holds up a workload, and one of each other check.
-func findings(checks issuer.Checks) []finding {
+// byWorkload folds the pods of a workload into the one that takes longest to clear. It keeps
+// nothing for each pod, since there may be 150,000. Two things that are wrong with one object stay two.
+func byWorkload(findings iter.Seq[finding]) []finding {
+	type key struct {
+		kind
+		item
+		name string
+	}
+	type first struct {
+		index            int
+		subject, message string
+	}
 	var all []finding
-	for _, group := range groupBy(checks, func(c issuer.Check) [3]string {
-		switch {
-		case c.Owner == "":
-			return [3]string{c.ID, string(c.Result), c.Message}
-		case c.Blocks() || c.Result == issuer.Waiting:
-			return [3]string{2: c.Owner}
+	seen := map[key]first{}
+	for f := range findings {
+		k := key{f.kind, item{remedy: f.remedy}, f.name()}
+		if earlier, ok := seen[k]; ok && earlier.subject == f.subject && earlier.message != f.message {
+			k.message = f.message
 		}
-		return [3]string{c.ID, string(c.Result), c.Owner}
-	}) {
-		slices.SortStableFunc(group, func(a, b issuer.Check) int { return bySeverityOf(a.Result, b.Result) })
-		var ids, messages, remedies []string
-		for _, alike := range groupBy(group, func(c issuer.Check) [2]string { return [2]string{c.ID, string(c.Result)} }) {
-			// The one that takes longest to clear stands for the others.
-			last := slices.MaxFunc(alike, func(a, b issuer.Check) int { return a.Until.Compare(b.Until) })
-			message := withUntil(last)
-			if len(alike) > 1 && last.Owner != "" {
-				message = fmt.Sprintf("%s (and %s more of %s)", strings.TrimSuffix(message, "."), english.Number(len(alike)-1), last.Owner)
-			}
-			ids, messages, remedies = append(ids, last.ID), append(messages, message), append(remedies, advice(last))
+		earlier, ok := seen[k]
+		if !ok {
+			f.count, seen[k] = 1, first{len(all), f.subject, f.message}
+			all = append(all, f)
+			continue
 		}
-		f := finding{id: joinOnce(ids, ", "), result: group[0].Result, message: joinOnce(messages, "; "), remedy: joinOnce(remedies, " "), count: len(group)}
-		if owner := group[0].Owner; owner != "" && !strings.HasPrefix(f.message, owner+":") {
-			f.message = owner + ": " + f.message
+		kept := &all[earlier.index]
+		if earlier.subject != f.subject {
+			kept.count++
 		}
-		all = append(all, f)
+		if f.until.After(kept.until) {
+			f.count = kept.count
+			*kept = f
+		}
 	}
 	return all
 }
 
-// advice is what follows a finding: its remedy, or why it needs none.
-func advice(c issuer.Check) string {
-	if c.Result == issuer.Waived && c.Reason != "" {
-		return "Waived because: " + c.Reason
-	}
-	if c.Result == issuer.Pass || c.Result == issuer.Waived {
-		return ""
-	}
-	return c.Remedy
-}
-
-func joinOnce(parts []string, separator string) string {
-	var once []string
-	for _, part := range parts {
-		if part != "" && !slices.Contains(once, part) {
-			once = append(once, part)
+// longestWait lets the workload that is waited for longest stand for the others, which need nothing.
+func longestWait(group []finding) []finding {
+	var owned, rest []finding
+	pods := 0
+	for _, f := range group {
+		if f.owner == "" {
+			rest = append(rest, f)
+		} else {
+			owned, pods = append(owned, f), pods+f.count
 		}
 	}
-	return strings.Join(once, separator)
+	if len(owned) < 2 {
+		return group
+	}
+	last := slices.MaxFunc(owned, func(a, b finding) int { return a.until.Compare(b.until) })
+	last.message = fmt.Sprintf("%s. In all, %s of %s are waited for.", strings.TrimSuffix(last.message, "."), english.Plural(pods, "pod"), english.Plural(len(owned), "workload"))
+	last.count = 1
+	return append(rest, last)
 }
 
-// besides returns the checks without those that only repeat what is shown of a holder.
-func besides(holders []issuer.Holder, checks issuer.Checks) issuer.Checks {
-	shown := map[string]bool{}
-	for _, h := range holders {
-		if h.Verdict != issuer.Clear {
-			shown[strings.TrimPrefix(h.Namespace+"/"+h.Name, "/")] = true
+// messages says once what holds for several workloads, and names every one of them.
+func (d document) messages(findings []finding) []string {
+	var all []string
+	onlyNames := func(f finding) bool { return f.result == issuer.Waived && !d.verbose && f.name() != "" }
+	for _, alike := range groupBy(findings, func(f finding) string {
+		switch {
+		case onlyNames(f):
+			return ""
+		case f.name() == "" || f.nameless:
+			return f.message
 		}
+		return strings.NewReplacer(cmp.Or(f.subject, f.owner), "\x00", f.name(), "\x00").Replace(f.message)
+	}) {
+		first := alike[0]
+		var names []string
+		for _, f := range alike {
+			names = append(names, counted(f.name(), f.count))
+		}
+		switch {
+		case onlyNames(first):
+			all = append(all, oneLine(strings.Join(names, ", ")))
+			continue
+		case first.nameless:
+			all = append(all, oneLine(strings.Join(names, ", "))+": "+first.message)
+			continue
+		case !strings.Contains(first.message, first.owner):
+			first.message = oneLine(first.owner) + ": " + first.message
+		}
+		if names = names[1:]; first.count > 1 {
+			names = slices.Insert(names, 0, english.Number(first.count-1)+" more of "+first.name())
+		}
+		if len(names) > 0 && first.name() != "" {
+			first.message = strings.TrimSuffix(first.message, ".") + ". Likewise " + oneLine(strings.Join(names, ", ")) + "."
+		}
+		all = append(all, first.message)
 	}
-	var rest issuer.Checks
+	return all
+}
+
+// groupBy splits items by a key, in the order in which the keys first appear.
+func groupBy[T any, K comparable](items []T, key func(T) K) [][]T {
+	var groups [][]T
+	index := map[K]int{}
+	for _, item := range items {
+		k := key(item)
+		i, ok := index[k]
+		if !ok {
+			i, index[k], groups = len(groups), len(groups), append(groups, nil)
+		}
+		groups[i] = append(groups[i], item)
+	}
+	return groups
+}
+
+// withTally adds to a title how many checks have each result, as in "1 fail, 12 pass".
+func withTally(title string, checks issuer.Checks) string {
+	counts := map[issuer.Result]int{}
 	for _, c := range checks {
-		if !strings.HasPrefix(c.ID, "holders.") || !shown[c.Subject] || c.Result == issuer.Waived {
-			rest = append(rest, c)
+		counts[c.Result]++
+	}
+	if len(checks) == 0 {
+		return title
+	}
+	return title + ": " + tally(counts)
+}
+
+func tally(counts map[issuer.Result]int) string {
+	var parts []string
+	for _, result := range bySeverity {
+		if counts[result] > 0 {
+			parts = append(parts, english.Number(counts[result])+" "+string(result))
 		}
 	}
-	return rest
+	return strings.Join(parts, ", ")
 }

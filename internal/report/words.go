@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -14,11 +15,15 @@ import (
 // print comes from the cluster: names, log lines, the claims of tokens.
 func clean(s string) string {
 	return strings.Map(func(r rune) rune {
-		if r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+		if r != '\n' && r != '\t' && isControl(r) {
 			return -1
 		}
 		return r
 	}, s)
+}
+
+func isControl(r rune) bool {
+	return (r < ' ' || r > '~') && unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
 func oneLine(s string) string {
@@ -48,13 +53,12 @@ func isVerbatim(line string) bool {
 	return slices.ContainsFunc([]string{" ", "\t", "{", "}", "[", "]"}, func(start string) bool { return strings.HasPrefix(line, start) })
 }
 
-// some lists the first few names.
-func some(names []string) string {
-	const shown = 3
-	if len(names) <= shown {
-		return strings.Join(names, ", ")
+// counted writes a name, with the number of things that it stands for if that is more than one.
+func counted(name string, n int) string {
+	if n == 1 {
+		return name
 	}
-	return strings.Join(names[:shown], ", ") + " and " + english.Number(len(names)-shown) + " more"
+	return name + " (" + english.Number(n) + ")"
 }
 
 // timestamp writes a time in the form that --deadline takes.
@@ -74,12 +78,13 @@ func withUntil(c issuer.Check) string {
 type names struct{ from, to string }
 
 func (n names) of(url string) string {
-	switch url {
-	case "":
+	switch {
+	case url == "":
 		return "?"
-	case n.to:
+	case n.to == "" || n.from == n.to:
+	case url == n.to:
 		return "NEW"
-	case n.from:
+	case url == n.from:
 		return "OLD"
 	}
 	return url
@@ -96,47 +101,17 @@ func (n names) all(issuers issuer.Issuers) string {
 	return strings.Join(short, ", ")
 }
 
-// legend returns the name and URL of the issuers that are known.
-func (n names) legend() [][]string {
-	var rows [][]string
-	if n.from != "" && n.from != n.to {
-		rows = append(rows, []string{"OLD", n.from})
+// legend returns the issuers that are known, and the stages in a row with the current one in brackets.
+func (n names) legend(current issuer.Stage) [][]string {
+	if n.to == "" || n.from == n.to {
+		return nil
 	}
-	if n.to != "" {
-		rows = append(rows, []string{"NEW", n.to})
+	rows := [][]string{{"OLD", cmp.Or(n.from, "?")}, {"NEW", n.to}}
+	switch current {
+	case "":
+		return rows
+	case issuer.Mixed:
+		return append(rows, []string{"Now", "[mixed]"})
 	}
-	return rows
-}
-
-func serverState(s issuer.Server) string {
-	state := "ready"
-	if !s.Ready {
-		state = "not ready"
-	}
-	if s.Cordoned {
-		state += ", cordoned"
-	}
-	if s.Leaving {
-		state += ", leaving"
-	}
-	return state
-}
-
-// statusFacts returns the labelled lines of a status.
-func statusFacts(s issuer.Status) [][]string {
-	safe := "yes: every server accepts every issuer in use"
-	if !s.Safe {
-		safe = "NO, or not proven: tokens may be rejected"
-	}
-	rows := [][]string{{"Safe", safe}}
-	if !s.SwitchTime.IsZero() {
-		rows = append(rows, []string{"Switch time", timestamp(s.SwitchTime)})
-	}
-	if s.HoldersLeft != nil {
-		rows = append(rows, []string{"Holders left", english.Number(*s.HoldersLeft) + ", going by the ages of pods"})
-	}
-	if !s.DropDue.IsZero() {
-		rows = append(rows, []string{"Drop due", timestamp(s.DropDue) + " at the earliest, without restarts"})
-	}
-	return rows
+	return append(rows, []string{"Now", strings.Replace("initial -> trust -> switch -> drop", string(current), "["+string(current)+"]", 1)})
 }

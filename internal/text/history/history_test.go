@@ -78,3 +78,26 @@ func TestReplacementsAreObserved(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestTheProofIsOfTheLastTryAlone(t *testing.T) {
+	found := func(id, message string) issuer.Checks {
+		return issuer.Checks{{ID: id, Result: issuer.Pass, Message: message}}
+	}
+	var h History
+	proof := func(entries ...Entry) string {
+		h.Add(noon, alice, entries...)
+		return fmt.Sprint(h.Report("c", issuer.Migration{}).Proof)
+	}
+	got := proof(Finished(issuer.Switch, found("sts.assume-role", "role web")),
+		Opened(issuer.Drop, found("holders.pods", "no pod"), "Secrets"), Entry{Kind: Began, Stage: issuer.Drop},
+		Opened(issuer.Drop, found("cluster.health", "resumed")), Finished(issuer.Drop, found("drop.canary", "no errors")))
+	for _, text := range []string{"role web", "no pod", "Secrets", "no errors"} {
+		if !strings.Contains(got, text) {
+			t.Errorf("%q is missing from %s", text, got)
+		}
+	}
+	got = proof(Finished(issuer.Switch, nil), Finished(issuer.Trust, nil), Finished(issuer.Switch, nil), Entry{Kind: Began, Stage: issuer.Drop})
+	if want := fmt.Sprint(Proof{Stage: issuer.Drop}); got != want {
+		t.Errorf("after a rollback, got %s", got)
+	}
+}

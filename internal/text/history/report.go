@@ -2,8 +2,11 @@ package history
 
 import (
 	"slices"
+	"strings"
 	"time"
 
+	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -12,11 +15,24 @@ type Report struct {
 	Cluster string `json:"cluster"`
 	From    string `json:"from"`
 	To      string `json:"to"`
+	Proof   Proof  `json:"proof"`
 	// Runs has each combination of operator, version and command once.
 	Runs    []Operator `json:"runs"`
 	Stages  []Span     `json:"stages"`
 	Entries []Entry    `json:"entries"`
 	Omitted int        `json:"omitted"`
+}
+
+// Proof is what the record has to show for the last stage that was tried. Nothing of an earlier try is in it.
+type Proof struct {
+	Stage issuer.Stage `json:"stage"`
+	// Checks counts the gate's checks by result. Gate has those about old tokens, and those that were waived.
+	Checks   map[issuer.Result]int `json:"checks,omitempty"`
+	Gate     []Finding             `json:"gate"`
+	Searched []string              `json:"searched"`
+	Canary   []Finding             `json:"canary"`
+	// Roles are the last that were assumed since the servers began to sign as they do.
+	Roles []Finding `json:"roles"`
 }
 
 // Operator is a Run, with the times of its first and last entry.
@@ -48,7 +64,9 @@ func (h History) Report(cluster string, m issuer.Migration) Report {
 		}
 		if last := len(r.Stages) - 1; last < 0 || r.Stages[last].Stage != e.Stage || !r.Stages[last].Ended.IsZero() {
 			r.Stages = append(r.Stages, Span{Stage: e.Stage})
+			r.Proof.begin(e.Stage)
 		}
+		r.Proof.add(e)
 		// A run that carries on passes the gate again, and the stage has begun all the same.
 		switch span := &r.Stages[len(r.Stages)-1]; {
 		case e.Kind == Ended:
@@ -61,4 +79,60 @@ func (h History) Report(cluster string, m issuer.Migration) Report {
 		}
 	}
 	return r
+}
+
+// begin forgets what an earlier try has shown. A role stays proven only from the switch to the drop, and back.
+func (p *Proof) begin(stage issuer.Stage) {
+	roles := p.Roles
+	if stage != issuer.Drop && stage != issuer.Switch {
+		roles = nil
+	}
+	*p = Proof{Stage: stage, Roles: roles}
+}
+
+func (p *Proof) add(e Entry) {
+	where := func(keep func(Finding) bool) []Finding {
+		return slices.DeleteFunc(slices.Clone(e.Evidence), func(f Finding) bool { return !keep(f) })
+	}
+	// A run that carries on passes the gate again, and may not need to search.
+	if e.Kind == Gate && (p.Checks == nil || len(e.Searched) > 0) {
+		p.Checks, p.Searched = map[issuer.Result]int{}, e.Searched
+		for _, f := range e.Evidence {
+			p.Checks[f.Result] += f.Count
+		}
+		p.Gate = where(func(f Finding) bool { return strings.HasPrefix(f.ID, "holders.") || f.Result == issuer.Waived })
+	}
+	if e.Kind == Ended {
+		p.Canary = where(func(f Finding) bool { return f.ID == check.DropCanary })
+	}
+	if roles := where(func(f Finding) bool { return f.ID == check.STSAssumeRole && f.Result == issuer.Pass }); len(roles) > 0 {
+		p.Roles = roles
+	}
+}
+
+// Summary says in a sentence how far the record goes.
+func (r Report) Summary() string {
+	if len(r.Entries) == 0 {
+		return "The record has no history: nothing has happened yet, or an earlier release wrote it."
+	}
+	if len(r.Stages) == 0 {
+		return "No stage has begun."
+	}
+	last := r.Stages[len(r.Stages)-1]
+	if last.Ended.IsZero() {
+		return "The end of the stage " + string(last.Stage) + " is not on record."
+	}
+	return "Every API server reached the stage " + string(last.Stage) + " at " + last.Ended.UTC().Format(time.RFC3339) + "."
+}
+
+// Caveats says how far the report can be trusted.
+func (r Report) Caveats() []string {
+	if len(r.Entries) == 0 {
+		return nil
+	}
+	notes := []string{"Names and times are those of the machines that made the runs. Whoever may edit the record in the cluster can change them."}
+	if r.Omitted > 0 {
+		notes = append(notes, "To keep the record small, "+english.Number(r.Omitted)+" of the oldest entries were dropped.")
+	}
+	return notes
 }

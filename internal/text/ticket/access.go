@@ -64,10 +64,10 @@ func (w writer) security() []Fact {
 	}
 	secrets := "No Secret is read, so a token that was pasted into one goes unseen."
 	if w.ScanSecrets {
-		secrets = "Every Secret and ConfigMap is read, and searched in memory for old tokens. No value is shown or stored."
+		secrets = "Every Secret, ConfigMap, workload and custom resource is read, and searched in memory for old tokens. No value is shown or stored."
 	}
 	if !w.has(issuer.Drop) {
-		probes, secrets = "None before the gate of the drop.", "None is read before the gate of the drop."
+		probes = "None before the gate of the drop."
 	}
 	facts := []Fact{
 		{"Probe pods", probes},

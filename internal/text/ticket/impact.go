@@ -18,6 +18,8 @@ const (
 	fastRoll, slowRoll = 5 * time.Minute, 10 * time.Minute
 	// longestWatch is that of an API server with the default --min-request-timeout.
 	longestWatch = time.Hour
+	// renewalMargin is for the searches that find every pod on a new token.
+	renewalMargin = 5 * time.Minute
 )
 
 // servers counts the API servers, and those of them that run etcd. Both are zero if they are not known.
@@ -47,45 +49,74 @@ func (w writer) overview() []Fact {
 	if all > 0 {
 		instances = fmt.Sprintf("%d, one at a time: the %s, in %s. No workers.", all*len(w.stages), english.Plural(all, "API server"), english.Plural(len(w.stages), "stage"))
 	}
-	return []Fact{{"Time", w.total()}, {"Instances replaced", instances}, {"Pods restarted", w.pods()}, {"Users will notice", w.notice()}}
+	return []Fact{{TimeLabel, w.total()}, {"Instances", instances}, {PodsLabel, w.pods()}, {"Impact", w.notice()}}
 }
 
+// total is the time of the whole run, with its parts and with what can't be counted.
 func (w writer) total() string {
 	servers, _ := w.servers()
-	basis := "at 5 to 10 min an instance"
+	guess := ""
 	if servers == 0 {
-		servers, basis = 3, "for three API servers "+basis
+		servers, guess = 3, " (for three API servers)"
 	}
-	var fixed time.Duration
+	rolls := servers * len(w.stages)
+	parts := []string{english.Plural(rolls, "instance") + " at 5 to 10 min" + guess}
+	var fixed, watching time.Duration
+	count := func(d time.Duration, what string) {
+		if fixed += d; d > 0 {
+			parts = append(parts, span(d)+" "+what)
+		}
+	}
 	if w.has(issuer.Switch) {
-		fixed += w.Settle
+		watching += w.Settle
 	}
-	if w.has(issuer.Drop) {
+	var more []string
+	if w.removes() {
 		// The canary measures the usual rate, watches each server but the last, and ends with the soak.
-		fixed += time.Duration(servers)*min(w.Soak, time.Minute) + w.Soak
+		watching += time.Duration(servers)*min(w.Soak, time.Minute) + w.Soak
+		count(w.tokenWait(), "for pods to renew their tokens")
+		if w.Live != nil {
+			count(w.Live.RestartTime, "of restarts")
+		}
+		more = w.uncounted()
 	}
-	rolls := time.Duration(servers * len(w.stages))
-	text := fmt.Sprintf("about %s to %s, %s", span(rolls*fastRoll+fixed), span(rolls*slowRoll+fixed), basis)
-	if !w.has(issuer.Drop) {
-		return text + "."
+	count(watching, "of watching")
+	if w.Live != nil && slices.ContainsFunc(w.Live.Work, func(t Task) bool { return t.Certain && t.Fix == issuer.Fix{} }) {
+		more = append(more, "your own work")
 	}
-	return text + ". Before the drop, add " + w.tokenWait() + "."
+	text := fmt.Sprintf("about %s to %s in all: %s.", span(time.Duration(rolls)*fastRoll+fixed), span(time.Duration(rolls)*slowRoll+fixed), strings.Join(parts, ", "))
+	if len(more) > 0 {
+		text += " Not counted: " + strings.Join(more, "; ") + "."
+	}
+	return text
 }
 
-// tokenWait is how long the old tokens take to go.
-func (w writer) tokenWait() string {
-	switch w.Refresh {
-	case "all":
-		return "the time that the slowest workload takes to restart"
-	case "none":
-		return "the time until you have replaced the pods with old tokens yourself"
+// tokenWait is how long default tokens take to be proven gone.
+func (w writer) tokenWait() time.Duration {
+	switch {
+	case w.Refresh == "all":
+		return 0
+	case w.LogsClear:
+		return audit.StaleAfter + renewalMargin
 	}
-	// Without a log, the stale-token counter must stay flat for as long as a watch can last.
-	usual := span(audit.StaleAfter + cmp.Or(w.Window, longestWatch))
-	if w.audited() {
-		usual = "about an hour"
+	// Without complete audit logs, the stale-token counter must then stay flat for as long as a watch can last.
+	return audit.StaleAfter + cmp.Or(w.Window, longestWatch)
+}
+
+// uncounted lists what the wait for old tokens may take besides.
+func (w writer) uncounted() (more []string) {
+	switch {
+	case w.Refresh == "none":
+		return []string{"the pods that you replace yourself"}
+	case w.Refresh == "system":
+		more = append(more, "up to 24 h for tokens of a custom lifetime")
+	case w.Refresh == "needed" && w.Wait > w.tokenWait():
+		more = append(more, "tokens of a custom lifetime that expire within --wait")
 	}
-	return fmt.Sprintf("a wait for pods to renew their tokens: %s for default tokens, and up to 24 h for others", usual)
+	if w.Live == nil || w.Live.Restarts == nil {
+		more = append(more, "the restarts, which were not listed")
+	}
+	return more
 }
 
 // audited reports whether the API servers will keep an audit log at the switch.
@@ -99,7 +130,7 @@ func span(d time.Duration) string {
 	switch {
 	case d < time.Minute:
 		return fmt.Sprintf("%d s", int(d.Seconds()))
-	case minutes < 120:
+	case minutes < 90:
 		return fmt.Sprintf("%d min", minutes)
 	}
 	return strings.TrimSuffix(fmt.Sprintf("%d h %d min", minutes/60, minutes%60), " 0 min")
@@ -107,36 +138,28 @@ func span(d time.Duration) string {
 
 // evicts says which pods the run evicts, or "" if none.
 func (w writer) evicts() string {
-	if !w.has(issuer.Drop) {
+	if !w.removes() {
 		return ""
 	}
 	return map[string]string{
 		"all":    "every pod that started before the switch",
-		"needed": "only the pods that won't let go of an old token by themselves",
+		"needed": "only the pods that can't be shown to have let go of their old token",
 		"system": "the CNI and the other system pods that started before the switch",
 	}[w.Refresh]
 }
 
 func (w writer) pods() string {
-	which, workloads := w.evicts(), w.workloads()
+	which := w.evicts()
 	const how = ", by eviction and within their disruption budgets."
 	switch {
 	case which == "":
-		return "none, besides those on the instances that are replaced."
+		return "none, besides the pods on those instances."
 	case w.Live == nil:
 		return which + how + " A live plan lists them."
 	case w.Live.Restarts == nil:
 		return which + how + " They could not be listed."
 	}
-	pods := 0
-	for _, workload := range workloads {
-		pods += workload.Pods
-	}
-	count := english.Plural(pods, "pod") + " of " + english.Plural(len(workloads), "workload")
-	if w.Refresh == "needed" {
-		return which + how + " So far that is " + count + ". Clients that read their token once show only after the switch."
-	}
-	return which + how + " As of now, up to " + count + "."
+	return fmt.Sprintf("%s%s As of now, up to %s of %s.", which, how, english.Plural(len(w.Live.Restarts), "pod"), english.Plural(len(w.workloads()), "workload"))
 }
 
 func (w writer) workloads() []Workload {
@@ -145,9 +168,12 @@ func (w writer) workloads() []Workload {
 	}
 	counts := map[Workload]int{}
 	for _, h := range w.Live.Restarts {
-		counts[Workload{Namespace: h.Namespace, Name: cmp.Or(h.Workload, h.Kind+"/"+h.Name)}]++
+		counts[Workload{Namespace: h.Namespace, Name: cmp.Or(h.Workload, h.Kind+"/"+h.Name), Certain: h.Certain}]++
 	}
 	all := slices.SortedFunc(maps.Keys(counts), func(a, b Workload) int {
+		if a.Certain != b.Certain {
+			return map[bool]int{true: -1, false: 1}[a.Certain]
+		}
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	for i := range all {
@@ -157,22 +183,21 @@ func (w writer) workloads() []Workload {
 }
 
 func (w writer) notice() string {
-	text := "The API stays up, but its open connections (watches, kubectl exec) break at each replacement, and controllers there fail over."
+	text := "Open connections to the API (watches, kubectl exec) break at each replacement."
 	switch _, controlPlane := w.servers(); {
 	case controlPlane == 0:
-		text = "Open connections to the API break at each replacement. With fewer than three control-plane instances, the API is down for some minutes each time."
+		text += " With fewer than three control-plane instances, the API is down for some minutes each time."
 	case controlPlane < 3:
 		text = "The API is down for some minutes at each replacement. Running pods carry on."
 	}
-	switch {
-	case w.evicts() == "":
-	case w.Refresh == "system":
-		text += " While a node's CNI or DNS pod restarts, new pods or lookups on that node can stall for some seconds."
-	default:
+	if w.evicts() != "" {
+		text += " New pods and DNS on a node can stall while its CNI or DNS pod restarts."
+	}
+	if w.evicts() != "" && w.Refresh == "all" {
 		text += " A workload with one replica is down while it restarts."
 	}
-	if w.has(issuer.Switch) {
-		text += " From the switch, a verifier outside the cluster that knows only OLD, such as Vault, refuses new tokens."
+	if w.has(issuer.Switch) && w.Live == nil { // a live plan names them
+		text += " From the switch, an outside verifier that knows only OLD, such as Vault, refuses new tokens."
 	}
 	if w.has(issuer.Drop) {
 		text += " From the drop, old tokens kept outside the cluster are refused."
@@ -186,7 +211,10 @@ func (w writer) dropWork(drop issuer.Step) (restarts, waits []string) {
 	if which := w.evicts(); which != "" {
 		restarts = append([]string{"first, " + which}, restarts...)
 	}
-	return restarts, []string{"first, " + w.tokenWait(), drop.Waits[1], "a soak of " + span(w.Soak) + " after the last server"}
+	if wait := w.tokenWait(); wait > 0 {
+		waits = []string{"first, " + span(wait) + " for pods to renew their tokens"}
+	}
+	return restarts, append(waits, drop.Waits[1], "a soak of "+span(w.Soak)+" after the last server")
 }
 
 func (w writer) rollback() []Fact {

@@ -19,7 +19,9 @@ type Run struct {
 	AllowPublicPolicy, AllowRoleEdits bool
 	NodeProbe, ScanSecrets            bool
 	ProbeNamespace                    string
-	Settle, Soak, Window              time.Duration
+	Settle, Soak, Window, Wait        time.Duration
+	// LogsClear is true if audit logs will be able to clear pods.
+	LogsClear bool
 
 	Cluster issuer.Cluster
 	// Live is nil for a plan from a manifest alone.
@@ -29,17 +31,47 @@ type Run struct {
 // Live is what the cluster and AWS have shown.
 type Live struct {
 	Servers []issuer.Server
-	// Restarts are the holders that the run would evict. It is nil if they could not be listed.
-	Restarts []issuer.Holder
+	Work    []Task
+	// Restarts are the pods that the run would evict. It is nil if they could not be listed.
+	Restarts    []Restart
+	RestartTime time.Duration
 	// AWS is what publishing would change. It is nil if that could not be told.
 	AWS []string
 }
 
+// Task is something that a person must do, or agree to, before a stage. Unless it is Certain, only if its pod needs a restart.
+type Task struct {
+	Stage issuer.Stage `json:"stage"`
+	issuer.Check
+	Certain bool `json:"certain"`
+}
+
+// Restart is a pod that would be evicted. Unless it is Certain, only if it is not seen on a new token.
+type Restart struct {
+	issuer.Holder
+	Certain bool
+}
+
+// Forecast is what a run asks and takes. A plan and a dry run share it.
+type Forecast struct {
+	// Work and Restarts need the live cluster.
+	Work     []Task     `json:"work"`
+	Restarts []Workload `json:"restarts"`
+	Time     string     `json:"time"`
+}
+
+// The labels of the facts in an Overview that a Forecast has too.
+const (
+	TimeLabel = "Time"
+	PodsLabel = "Restarts"
+)
+
 // Ticket is the part of a plan that is for the approver.
 type Ticket struct {
+	// Live is true if the cluster was looked at.
+	Live     bool   `json:"live"`
 	Overview []Fact `json:"overview"`
-	// Restarts lists the workloads that would be restarted. Only a live plan has them.
-	Restarts []Workload `json:"restarts"`
+	Forecast
 	// Rollback has the way back from each stage.
 	Rollback []Fact `json:"rollback"`
 	// AWS lists every change in AWS.
@@ -59,8 +91,19 @@ type Fact struct {
 type Workload struct {
 	Namespace string `json:"namespace"`
 	// Name is KIND/NAME.
-	Name string `json:"name"`
-	Pods int    `json:"pods"`
+	Name    string `json:"name"`
+	Pods    int    `json:"pods"`
+	Certain bool   `json:"certain"`
+}
+
+// Forecast describes a run through these stages, in either direction.
+func (r Run) Forecast(stages []issuer.Stage) Forecast {
+	w := writer{r, stages}
+	f := Forecast{Restarts: w.workloads(), Time: w.total()}
+	if r.Live != nil {
+		f.Work = r.Live.Work
+	}
+	return f
 }
 
 // Write returns the plan as this run would carry it out, and its ticket.
@@ -82,7 +125,7 @@ func (r Run) Write(plan issuer.Plan) (issuer.Plan, Ticket) {
 		last.Restarts, last.Waits = w.dropWork(*last)
 	}
 	return plan, Ticket{
-		Overview: w.overview(), Restarts: w.workloads(), Rollback: w.rollback(),
+		Live: r.Live != nil, Overview: w.overview(), Forecast: r.Forecast(w.stages), Rollback: w.rollback(),
 		AWS: w.awsChanges(plan.AWS), Canary: w.canary(), Security: w.security(),
 	}
 }
@@ -94,3 +137,6 @@ type writer struct {
 }
 
 func (w writer) has(stage issuer.Stage) bool { return slices.Contains(w.stages, stage) }
+
+// removes reports whether the run takes an issuer away, and so has to wait for its tokens to go.
+func (w writer) removes() bool { return w.has(issuer.Drop) || w.has(issuer.Initial) }
