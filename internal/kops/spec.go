@@ -113,11 +113,6 @@ func (k *CLI) version(ctx context.Context) (string, error) {
 	return strings.TrimSpace(string(out)), err
 }
 
-// Keypairs returns kops' JSON list of the service-account keypairs. It has no key material.
-func (k *CLI) Keypairs(ctx context.Context) ([]byte, error) {
-	return k.read(ctx, "get", "keypairs", "service-account", "-o", "json")
-}
-
 // CA returns the cluster's CA certificates. kops gives them out only in a
 // kubeconfig, which without --admin has no credentials.
 func (k *CLI) CA(ctx context.Context) ([]byte, error) {

@@ -25,15 +25,6 @@ func (k *CLI) Pending(ctx context.Context, cluster issuer.Cluster, keepRoles boo
 	return pending, err
 }
 
-// Preview is Pending for the spec as it is now.
-func (k *CLI) Preview(ctx context.Context, keepRoles bool, _ []issuer.Group, _ []string) (Pending, error) {
-	spec, err := k.Spec(ctx)
-	if err != nil {
-		return Pending{}, err
-	}
-	return k.Pending(ctx, spec.Cluster, keepRoles)
-}
-
 func classify(changes []change, groups []issuer.Group, read readFile) (Pending, error) {
 	var p Pending
 	for _, c := range changes {
