@@ -36,7 +36,7 @@ type Record struct {
 	TrippedStage issuer.Stage `json:"trippedStage,omitempty"`
 	// DropNoise goes with DropRate.
 	DropNoise rejection.Noise `json:"dropNoise,omitzero"`
-	// BootDigest stands for all that API servers boot with, but for our fields, when none last needed an update.
+	// BootDigest stands for all that API servers boot with, but for our fields, when the check kops.unrolled last passed.
 	BootDigest string `json:"bootDigest,omitempty"`
 	// TrustingRoles has the IAM roles that were seen to trust OLD, each with the subjects that it admitted.
 	TrustingRoles map[string][]string `json:"trustingRoles,omitempty"`

@@ -145,6 +145,10 @@ func TestADryRunAndItsRealRunAgreeOnWhetherTheyBlock(t *testing.T) {
 			ids := []string{"cluster.health", "servers.tokens", "system.ready", "keys.agree", "discovery.bucket", "roles.trust", "verifiers.outside", "aws.account", "permissions.kubernetes"}
 			s.failing = ids[s.rand.IntN(len(ids))]
 		}
+		// Whether tokens work after a repair shows only then.
+		if repairs := len(s.those(func(i *instance) bool { return !i.issuers.Accepts(oldIssuer) })) > 0; repairs {
+			s.failing = ""
+		}
 		back, to := s.chance(0.3), s.rand.IntN(3)
 		call := func(ctx context.Context, e *Engine) (Report, error) {
 			if back {

@@ -113,14 +113,14 @@ func TestRefreshAllReplacesLikelyPodsToo(t *testing.T) {
 // The system pod is restarted at the switch time, so its token of NEW goes stale as the window opens.
 func TestAStaleTokenOfNEWBlocksNobodyForGood(t *testing.T) {
 	apps := func() []*app {
-		// The logs can't clear one that made its last request with OLD, until a window has passed.
+		// The logs can't clear one that made its last request with OLD.
 		return []*app{{name: "weekly", reloads: true, period: 200 * time.Hour}, {name: "log-agent", system: true, period: time.Minute}}
 	}
 	b := newBusy(1, apps()...)
 	b.expecter(t)(issuer.Switch, "holders.pods")(b.with(auditing).Apply(t.Context(), issuer.Drop, RefreshSystem))
 	b.apps[0].next = b.time
-	b.expecter(t)(issuer.Drop)(b.with(waiting(3*time.Hour)).Apply(t.Context(), issuer.Drop, RefreshSystem))
-	b.wantHarm(t, "log-agent")
+	b.expecter(t)(issuer.Drop)(b.with(auditing, waiting(3*time.Hour)).Apply(t.Context(), issuer.Drop, RefreshNeeded))
+	b.wantHarm(t, "weekly", "log-agent")
 
 	// Without logs nothing tells that token from one of OLD, and the way out is to restart the suspects.
 	b = newBusy(1, apps()...)

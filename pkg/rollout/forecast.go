@@ -101,6 +101,12 @@ func dryRun(ctx context.Context, s *session, g *gate) error {
 	}
 	checks := startForecast(ctx, s, g)
 	checks = append(checks, g.foresee(ctx, func(r row) bool { return r.tier == evidence || r.tier == removal })...)
+	if !g.Changes && !g.Repair {
+		// Only the end of this stage is left, or the next one's gate, and both ask for this.
+		found := g.peek(podsAuthenticate(ctx, g))
+		g.addWork(found, true)
+		checks = append(checks, found...)
+	}
 	checks = append(checks, lookAhead(ctx, g)...)
 	s.forecast.wayThrough(s.observer, g.refresh)
 	s.report.Forecast = s.forecast

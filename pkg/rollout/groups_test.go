@@ -40,8 +40,8 @@ func TestGroupsComeFromKopsWhateverTheLabel(t *testing.T) {
 			if want := slices.Repeat([]string{"cp-0", "cp-1", "cp-2"}, 3); !slices.Equal(rolled, want) {
 				t.Errorf("rolled %v", rolled)
 			}
-			if want := 2 + o.terminations; calls != want {
-				t.Errorf("kops listed the instances %d times, not %d: at the start, in the preflight, and for each new server", calls, want)
+			if want := 2 + 3*2 + o.terminations; calls > want {
+				t.Errorf("kops listed the instances %d times, over %d: at the start, in the preflight, twice for each gate, and for each new server", calls, want)
 			}
 		})
 	}

@@ -48,7 +48,7 @@ func TestTheHistoryTellsAMigration(t *testing.T) {
 		return func(c *Config) { c.Run = history.Run{By: name, Version: "v1"} }
 	}
 	o.probed = issuer.Checks{{ID: check.HoldersSecrets, Result: issuer.Fail, Subject: "ci/deploy"}}
-	o.expecter(t)(issuer.Switch, check.HoldersSecrets)(o.with(by("alice")).Apply(ctx, issuer.Drop, RefreshAll))
+	o.expecter(t)(issuer.Switch, check.HoldersPods, check.HoldersSecrets)(o.with(by("alice")).Apply(ctx, issuer.Drop, RefreshAll))
 	o.expecter(t)(issuer.Drop)(o.with(by("bob"), func(c *Config) {
 		c.Waivers = []issuer.Waiver{{ID: check.HoldersSecrets, Subject: "ci/*", Reason: "unused"}}
 	}).Apply(ctx, issuer.Drop, RefreshAll))

@@ -248,7 +248,7 @@ func (b *busy) with(edits ...func(*Config)) *Engine {
 	return e
 }
 
-func auditing(c *Config) { c.Target.NoAudit = false }
+func auditing(c *Config) { c.Target.NoAudit, c.Target.InsistOnAudit = false, true }
 
 // harm lists the clients that were restarted, and those that were refused.
 func (b *busy) harm() (restarted, denied []string) {

@@ -278,7 +278,7 @@ func (w *world) Servers(ctx context.Context) ([]issuer.Server, error) {
 		s := issuer.Server{Node: i.id, ID: i.id, Group: w.label, ControlPlane: i.controlPlane, Version: "v1.34.3", Cordoned: i.cordoned}
 		switch {
 		case w.up(i):
-			s.Issuers, s.Ready, s.Serving = w.shown(i.issuers), !w.broken || i.issuers.Accepts(oldIssuer), true
+			s.Issuers, s.Ready, s.Serving = w.shown(i.issuers), !i.unready && (!w.broken || i.issuers.Accepts(oldIssuer)), true
 		case w.time.Before(i.goneAt):
 			s.Leaving = true
 		default:

@@ -145,6 +145,10 @@ func (s *user) refresh(back bool) {
 func (s *user) play() {
 	s.wander()
 	s.pass(5 * time.Minute)
+	// After a revert by hand kOps wants every server updated, and only a record from before can say that nothing else is in that.
+	if !strings.Contains(string(s.record), "bootDigest") {
+		s.waivers = []issuer.Waiver{{ID: "kops.unrolled"}}
+	}
 	if s.chance(0.3) {
 		report, err := s.rollback(issuer.Initial, RefreshAll)
 		s.expect(report, err, oldIssuer)
@@ -160,7 +164,7 @@ func (s *user) play() {
 		}
 		s.outsider = false
 	}
-	s.waivers = []issuer.Waiver{{ID: "drop.retry"}}
+	s.waivers = append(s.waivers, issuer.Waiver{ID: "drop.retry"})
 	report, err := s.apply(issuer.Drop, RefreshAll)
 	// Where plain kops has got to every server, apply can't tell why the cluster is ill, and names the way out.
 	if s.broken && slices.ContainsFunc(report.Checks, func(c issuer.Check) bool { return c.Blocks() && strings.Contains(c.Remedy, "rollback --from OLD") }) {

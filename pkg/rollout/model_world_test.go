@@ -80,12 +80,12 @@ type world struct {
 }
 
 type instance struct {
-	id, group     string
-	controlPlane  bool
-	issuers       issuer.Issuers
-	plain, audits bool
-	templates     int
-	cordoned      bool
+	id, group         string
+	controlPlane      bool
+	issuers           issuer.Issuers
+	plain, audits     bool
+	templates         int
+	cordoned, unready bool
 	// detached is true once a surge instance has been launched in its place.
 	detached bool
 	upAt     time.Time

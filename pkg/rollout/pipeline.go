@@ -33,7 +33,11 @@ func stepOf(s Snapshot, t Transition) Step {
 		Stage: t.Stage, KeepRoles: s.keepsRoles(t.Stage), SignerChanges: t.Signer != "",
 		Publishes: t.Stage == issuer.Trust && !t.Back && s.Record.Store != nil,
 	}
-	for _, server := range s.queue(t.Issuers) {
+	for _, server := range s.known() {
+		// One whose drain was given up stays out of the load balancer until it is replaced.
+		if server.Issuers.Equivalent(t.Issuers) && !server.Cordoned {
+			continue
+		}
 		if server.Group == "" {
 			step.AllGroups = true
 		} else if !slices.Contains(step.Groups, server.Group) {

@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"context"
-	"slices"
 
 	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/kops"
@@ -57,7 +56,7 @@ func nothingElsePending(ctx context.Context, g *gate) issuer.Checks {
 
 // nothingUnrolled keeps a roll from carrying somebody's earlier change to the control plane unannounced.
 // Half way through a stage, or after one was undone, servers need an update because of us. The record
-// tells the two apart: it has a digest of all else that they boot with, from when none needed one.
+// tells the two apart: it has a digest of all else that they boot with, from when this last passed.
 func nothingUnrolled(ctx context.Context, g *gate) issuer.Checks {
 	const what = "tell whether the API servers' groups need an update already"
 	id, now := check.KopsUnrolled, g.snapshot()
@@ -84,10 +83,10 @@ func nothingUnrolled(ctx context.Context, g *gate) issuer.Checks {
 		checks = append(checks, found)
 	}
 	if g.Repair {
-		return asWarnings(checks)
+		checks = asWarnings(checks)
 	}
-	if err == nil && !slices.ContainsFunc(g.waivePreflight(checks), func(c issuer.Check) bool { return c.Result != issuer.Waived }) {
-		g.record.BootDigest = digest
+	if err == nil && g.waivePreflight(checks).Open() {
+		g.record.BootDigest = digest // whatever it has of somebody else's has now been announced
 	}
 	if len(checks) == 0 {
 		return issuer.Checks{issuer.Found(id, issuer.Pass, "the roll carries no earlier change to the API servers")}

@@ -127,13 +127,13 @@ var rowTroubles = []trouble{
 		return c.guarding(fieldsOf[issuer.Drop])
 	}},
 	{"a system pod fails before trust", "initial 0 [system.ready]", failingAt(issuer.Initial, "system.ready")},
-	{"a pod holds a token", "switch 0 [holders.host]", func(t *testing.T, c *cloud) (*Engine, call) {
+	{"a pod holds a token", "switch 0 [holders.pods holders.host]", func(t *testing.T, c *cloud) (*Engine, call) {
 		c.reach(t, issuer.Switch)
 		c.probed = issuer.Checks{{ID: "holders.host", Result: issuer.Fail}}
 		return c.with(), applying(issuer.Drop)
 	}},
-	{"a system pod fails before the drop", "switch 0 [system.ready]", failingAt(issuer.Switch, "system.ready")},
-	{"no pod starts on a node", "switch 0 [nodes.sandbox]", failingAt(issuer.Switch, "nodes.sandbox")},
+	{"a system pod fails before the drop", "switch 0 [holders.pods system.ready]", failingAt(issuer.Switch, "system.ready")},
+	{"no pod starts on a node", "switch 0 [holders.pods nodes.sandbox]", failingAt(issuer.Switch, "nodes.sandbox")},
 	{"a new server refuses the others' tokens", "mixed 1 [servers.tokens]", from(func(c *cloud) { c.afterOneServer(func() { c.failing = "servers.tokens" }) })},
 
 	{"a store is added the plain way", "initial 0 [step.unsafe]", func(_ *testing.T, c *cloud) (*Engine, call) {

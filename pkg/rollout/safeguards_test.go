@@ -83,8 +83,13 @@ var rollTroubles = []trouble{
 		e.Writers.Kops = droppingAField{c.fakeCluster}
 		return e, applying(issuer.Drop)
 	}},
-	{"another server goes down after the first", "mixed 1 [servers.quorum]", from(func(c *cloud) {
-		c.afterOneServer(func() { c.instances[2].upAt = c.time.Add(24 * time.Hour) })
+	{"another server goes down before the first", "initial 0 [servers.quorum]", from(func(c *cloud) {
+		c.onPass = func(time.Duration) {
+			if len(c.template.Additional) > 0 {
+				c.instances[2].unready = true
+				c.instances[1].unready = true
+			}
+		}
 	})},
 	{"another goes down just before the second", "mixed 1 [servers.quorum]", justBeforeTheSecondServer(func(c *cloud) {
 		c.those(c.outdated)[1].upAt = c.time.Add(24 * time.Hour)

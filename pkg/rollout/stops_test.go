@@ -11,6 +11,7 @@ import (
 
 	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/kops"
+	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -93,13 +94,12 @@ func TestRestoringOLDAppliesUnrelatedChangesButNotToRoles(t *testing.T) {
 
 func TestPodAgesAloneDontOpenTheGate(t *testing.T) {
 	o := newFakeCluster()
-	// The first run has pods to replace, and the second has none.
-	for range 2 {
-		o.probed, o.probePasses = issuer.Checks{{ID: "holders.host", Result: issuer.Fail}}, 0
-		o.expecter(t)(issuer.Switch, "holders.host")(o.with().Apply(t.Context(), issuer.Drop, RefreshAll))
-		if o.probePasses != 1 {
-			t.Errorf("the nodes were probed %d times, want once", o.probePasses)
-		}
+	o.expecter(t)(issuer.Switch)(o.with().Apply(t.Context(), issuer.Switch, RefreshAll))
+	o.expecter(t)(issuer.Switch)(o.with().Refresh(t.Context(), false, RefreshAll, refresh.Options{}))
+	o.probed, o.probePasses = issuer.Checks{{ID: "holders.host", Result: issuer.Fail}}, 0
+	o.expecter(t)(issuer.Switch, "holders.host")(o.with().Apply(t.Context(), issuer.Drop, RefreshAll))
+	if o.probePasses != 1 {
+		t.Errorf("the nodes were probed %d times, want once", o.probePasses)
 	}
 }
 

@@ -14,21 +14,22 @@ func TestAWaiverForTheDropEndsWithARollback(t *testing.T) {
 	expect := o.expecter(t)
 	o.probed = issuer.Checks{{ID: "holders.secrets", Result: issuer.Fail}}
 	expect(issuer.Switch)(o.with().Apply(ctx, issuer.Switch, RefreshAll))
+	expect(issuer.Switch)(o.with().Refresh(ctx, false, RefreshAll, refresh.Options{Namespaces: []string{"ns"}}))
 	o.failing = "nodes.sandbox"
 	expect(issuer.Switch, "nodes.sandbox")(o.with(waiving("holders.secrets")).Apply(ctx, issuer.Drop, RefreshAll))
 	expect(issuer.Switch, "nodes.sandbox")(o.with().Apply(ctx, issuer.Drop, RefreshAll)) // it is on record
 	o.failing = ""
 	expect(issuer.Trust)(o.with().Rollback(ctx, issuer.Trust, RefreshAll))
-	expect(issuer.Switch, "holders.secrets")(o.with().Apply(ctx, issuer.Drop, RefreshAll))
+	expect(issuer.Switch, "holders.pods", "holders.secrets")(o.with().Apply(ctx, issuer.Drop, RefreshAll))
 }
 
 func TestAWaiverEndsIfItsStageIsNotReachedInAWeek(t *testing.T) {
 	o, ctx := newFakeCluster(), t.Context()
 	o.probed, o.failing = issuer.Checks{{ID: "holders.secrets", Result: issuer.Fail}}, "nodes.sandbox"
-	o.expecter(t)(issuer.Switch, "nodes.sandbox")(o.with(waiving("holders.secrets")).Apply(ctx, issuer.Drop, RefreshAll))
+	o.expecter(t)(issuer.Switch, "holders.pods", "nodes.sandbox")(o.with(waiving("holders.secrets")).Apply(ctx, issuer.Drop, RefreshAll))
 	o.failing = ""
 	o.pass(8 * 24 * time.Hour)
-	o.expecter(t)(issuer.Switch, "holders.secrets")(o.with().Apply(ctx, issuer.Drop, RefreshAll))
+	o.expecter(t)(issuer.Switch, "holders.pods", "holders.secrets")(o.with().Apply(ctx, issuer.Drop, RefreshAll))
 }
 
 func TestAWaiverForTheDropEndsWithItsRevert(t *testing.T) {
@@ -45,7 +46,7 @@ func TestAWaiverForTheDropEndsWithItsRevert(t *testing.T) {
 					o.expecter(t)(stage)(o.with().Verify(ctx, VerifyOptions{}))
 				}
 			}
-			o.expecter(t)(issuer.Switch)(o.with().Refresh(ctx, false, RefreshAll, refresh.Options{}))
+			o.expecter(t)(issuer.Switch)(o.with().Refresh(ctx, false, RefreshAll, refresh.Options{Namespaces: []string{"ns"}}))
 			o.expecter(t)(issuer.Switch, "holders.secrets")(o.with(dry).Guard(ctx, o.describe(fieldsOf[issuer.Drop])))
 		})
 	}
