@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"cmp"
+	"fmt"
 	"io"
 	"os"
 	"regexp"
@@ -12,46 +14,117 @@ import (
 	"testing"
 	"time"
 
+	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/test/lab"
 )
 
-// TestRealTime waits for kubelets to renew their tokens by themselves. `make e2e-real-time` runs it.
+// neededRestarts are the production shape's workloads that don't clear by themselves, by namespace.
+var neededRestarts = map[string][]struct{ name, reason string }{
+	lab.Namespace: {
+		{"mesh", "its 12 h token outlasts the wait"},
+		{"operator", "it can create tokens"},
+		{"read-once", "it goes on with its first token"},
+	},
+	"kube-system": {
+		{"calico-node", "it keeps a token on the host"},
+		{"aws-cloud-controller-manager", "it can create tokens"},
+	},
+}
+
+// TestRealTime does as a new user would: a dry run, and then the command that it prints. It has the
+// product's own waits, so kubelets renew their tokens by themselves. `make e2e-real-time` runs it.
 func TestRealTime(t *testing.T) {
 	inLab(t, lab.Options{Production: true}, func(s *scenario) {
-		s.check(os.Unsetenv("ISSUER_MIGRATE_WINDOW"))
+		for _, name := range []string{"OWNER", "SETTLE", "SOAK", "WINDOW"} {
+			s.check(os.Unsetenv("ISSUER_MIGRATE_" + name))
+		}
 		s.wantAuditSettings(false)
-		clock := &gateClock{}
-		r := s.spawn(io.MultiWriter(s.Output(), clock), "issuer-migrate",
-			"apply", "--discovery-store", lab.DiscoveryStore, "--enable-audit", "--refresh", "needed", "--wait", "2h", "--yes").wait()
-		if r.Code != 0 {
-			s.Fatalf("apply exited with %d", r.Code)
+
+		args := s.wayThrough(s.dryRun("apply", "--discovery-store", lab.DiscoveryStore))
+		for _, arg := range args {
+			flag, _, _ := strings.Cut(arg, "=")
+			if strings.HasPrefix(flag, "-") && !slices.Contains([]string{"--discovery-store", "--owner", "--wait", "--waive", "--yes"}, flag) {
+				s.Errorf("the dry run's command has %s", flag)
+			}
+		}
+
+		clock := &gateClock{log: s.Output()}
+		r := s.awaitApply(clock, args)
+		if r.Code != 0 || slices.Contains(args, "--until") {
+			s.Errorf("the dry run's command did not finish the migration, and exited with %d", r.Code)
+			s.logHolders()
+			r.Stderr += s.awaitApply(clock, s.waivingAllWork()).Stderr // to show whether anything else is wrong
 		}
 		s.lab.StopChurn()
 
-		took := clock.opened.Sub(clock.switched).Round(time.Second)
-		restarted := restartedIn(lab.Namespace, r.Stderr)
-		s.step("the gate opened %s after the switch time; restarted in %s: %v; in kube-system: %v", took, lab.Namespace, restarted, restartedIn("kube-system", r.Stderr))
-		if clock.switched.IsZero() || clock.opened.IsZero() || took > 65*time.Minute {
+		switched, opened := clock.times()
+		took := opened.Sub(switched).Round(time.Second)
+		s.step("the gate opened %s after the switch time", took)
+		if switched.IsZero() || opened.IsZero() || took > 65*time.Minute {
 			s.Error("the gate must open within 65 minutes")
 		}
-		// The mesh's token outlasts the wait, and the operator mints. The churn may have replaced any of them first.
-		for _, name := range restarted {
-			if !slices.Contains([]string{"mesh", "operator", "read-once"}, name) {
-				s.Errorf("%s was restarted, and didn't need it", name)
-			}
-		}
-		s.wantMigrated()
+		s.wantNeededRestarts(r.Stderr, switched)
+		s.wantReport(0, []string{"report"})
 		s.wantReplacements(9)
 		s.wantAuditSettings(false)
-		s.wantProductionWorking()
 		s.wantNoRejections(10000)
+		s.wantMigrated()
+		s.wantProductionWorking()
 	})
+}
+
+// waivingAllWork returns the arguments of an apply that none of what a dry run finds can stop.
+func (s *scenario) waivingAllWork() []string {
+	args := []string{"apply", "--discovery-store", lab.DiscoveryStore, "--owner", "kops", "--wait", "90m"}
+	for _, task := range s.dryRun(args...).Work {
+		args = append(args, "--waive", issuer.Waiver{ID: task.ID, Subject: cmp.Or(task.Owner, task.Subject)}.String())
+	}
+	return append(args, "--yes")
+}
+
+// awaitApply runs apply to its end. While that waits at the gate, it logs what for.
+func (s *scenario) awaitApply(clock *gateClock, args []string) result {
+	s.step("$ issuer-migrate %s", strings.Join(args, " "))
+	p := s.spawn(clock, "issuer-migrate", args...)
+	for {
+		select {
+		case <-p.done:
+			return p.wait()
+		case <-time.After(6 * time.Minute):
+			s.step("the workloads so far: %+v", s.lab.Counts().Total())
+			if switched, opened := clock.times(); !switched.IsZero() && opened.IsZero() {
+				s.logHolders()
+			}
+		}
+	}
+}
+
+// wantNeededRestarts fails unless the run restarted the neededRestarts and no others.
+// One may be missing only if a roll or the churn has replaced all its pods since the switch.
+func (s *scenario) wantNeededRestarts(progress string, switched time.Time) {
+	s.Helper()
+	for namespace, needed := range neededRestarts {
+		restarted := restartedIn(namespace, progress)
+		for _, workload := range needed {
+			s.step("%s/%s needs a new pod, because %s; restarted: %t", namespace, workload.name, workload.reason, slices.Contains(restarted, workload.name))
+			restarted = slices.DeleteFunc(restarted, func(name string) bool { return name == workload.name })
+			for _, pod := range s.pods(namespace, "") {
+				if strings.HasPrefix(pod.Name, workload.name+"-") && pod.Status.StartTime != nil && pod.Status.StartTime.Time.Before(switched) {
+					s.Errorf("%s/%s is from before the switch", namespace, pod.Name)
+				}
+			}
+		}
+		for _, name := range restarted {
+			s.Errorf("%s/%s was restarted, and didn't need it", namespace, name)
+		}
+	}
 }
 
 var switchTimeLine = regexp.MustCompile(`the switch time is (\S+Z)`)
 
-// gateClock notes two of apply's progress lines.
+// gateClock logs apply's progress with the time since the switch, and notes two of its lines.
 type gateClock struct {
+	log              io.Writer
 	mu               sync.Mutex
 	switched, opened time.Time
 }
@@ -62,8 +135,17 @@ func (c *gateClock) Write(line []byte) (int, error) {
 	if match := switchTimeLine.FindSubmatch(line); match != nil && c.opened.IsZero() {
 		c.switched, _ = time.Parse(time.RFC3339, string(match[1])) // the scenario fails on a zero time
 	}
-	if strings.Contains(string(line), "drop: the gate is open") {
+	if strings.Contains(string(line), "drop: the gate is open") && c.opened.IsZero() {
 		c.opened = time.Now()
 	}
-	return len(line), nil
+	if !c.switched.IsZero() {
+		_, _ = fmt.Fprintf(c.log, "[switch + %s] ", time.Since(c.switched).Round(time.Second))
+	}
+	return c.log.Write(line)
+}
+
+func (c *gateClock) times() (switched, opened time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.switched, c.opened
 }
