@@ -79,8 +79,8 @@ func (s Store) NamedRegion() string {
 	return ""
 }
 
-// Overlaps reports whether one of the two stores lies within the other.
-func (s Store) Overlaps(other Store) bool {
+// overlaps reports whether one of the two stores lies within the other.
+func (s Store) overlaps(other Store) bool {
 	a, b := s.Key(""), other.Key("")
 	return s.Bucket == other.Bucket && (strings.HasPrefix(a, b) || strings.HasPrefix(b, a))
 }

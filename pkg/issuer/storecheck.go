@@ -58,7 +58,7 @@ func (s Store) checkStateStores(issuer string, stateStores []string) Checks {
 		case s.serves(issuer):
 			return Checks{Found(id, Fail, "bucket %s holds the cluster's state and private keys (%s), so nothing in it may be made public", s.Bucket, location).
 				WithRemedy(remedy)}
-		case state.Overlaps(s):
+		case state.overlaps(s):
 			return Checks{Found(id, Fail, "%s overlaps the cluster's state and private keys (%s), which must stay out of a CDN's reach", s, location).
 				WithRemedy(remedy)}
 		default:

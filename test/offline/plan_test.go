@@ -1,4 +1,5 @@
-// Package offline_test measures whole runs of the offline plan, for `make bench-plan`.
+// Package offline_test measures whole runs of the offline plan, for `make bench-plan`,
+// and runs on oversized input, for `make bench-oversized`.
 //
 // It imports little on purpose: on Linux, a child's peak memory starts from its parent's.
 package offline_test
@@ -45,9 +46,9 @@ func BenchmarkPlan(b *testing.B) {
 		size       int64 // to pad the file to
 		want       string
 	}{
-		{name: "usual", text: string(usual), want: "3. drop"},
-		{name: "10x", text: scaled(string(usual), 10), want: "3. drop"},
-		{name: "100x", text: scaled(string(usual), 100), want: "3. drop"},
+		{name: "usual", text: string(usual), want: "example-oidc.s3."},
+		{name: "10x", text: scaled(string(usual), 10), want: "example-oidc.s3."},
+		{name: "100x", text: scaled(string(usual), 100), want: "example-oidc.s3."},
 		{name: "alias-bomb", text: aliasBomb(), want: "expands to more than"},
 		{name: "1GiB", size: 1 << 30, want: "larger than 16 MiB"},
 	} {
@@ -59,19 +60,22 @@ func BenchmarkPlan(b *testing.B) {
 			if err := os.Truncate(path, max(c.size, int64(len(c.text)))); err != nil {
 				b.Fatal(err)
 			}
-			measure(b, path, c.want)
+			measure(b, c.want, func() *exec.Cmd {
+				plan := exec.Command("issuer-migrate", "plan", "-f", path, "--discovery-store", "s3://example-oidc/prod")
+				plan.Env = []string{}
+				return plan
+			})
 		})
 	}
 }
 
-func measure(b *testing.B, path, want string) {
+func measure(b *testing.B, want string, command func() *exec.Cmd) {
 	var cpu time.Duration
 	var peak float64
 	for b.Loop() {
-		plan := exec.Command("issuer-migrate", "plan", "-f", path, "--discovery-store", "s3://example-oidc/prod")
-		plan.Env = []string{}
+		plan := command()
 		if out, err := plan.CombinedOutput(); !strings.Contains(string(out), want) {
-			b.Fatalf("%v (`make bench-plan` builds the binary)\n%s", err, out)
+			b.Fatalf("%v (`make bench-plan` builds the binary)\n%.2000s", err, out)
 		}
 		cpu += plan.ProcessState.UserTime() + plan.ProcessState.SystemTime()
 		peak = max(peak, float64(plan.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024)
