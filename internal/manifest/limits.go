@@ -12,7 +12,7 @@ const (
 	maxDocument  = 1 << 20  // parsed again for each edit
 	maxDocuments = 5000
 	// maxValues counts the keys and values of one document, with what aliases stand for, and maxAllValues those of all.
-	maxValues    = 50_000
+	maxValues    = 30_000
 	maxAllValues = 400_000
 	maxDepth     = 100
 	maxGroups    = 1000

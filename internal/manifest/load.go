@@ -123,7 +123,7 @@ func (l *loader) add(name string, r io.Reader, onlyKops bool) error {
 	}
 	l.searched += len(data)
 	// Without its zero bytes, UTF-16 matches too.
-	if onlyKops && !kopsVersion.MatchString(strings.ReplaceAll(string(data), "\x00", "")) {
+	if onlyKops && !kopsVersion.Match(slices.DeleteFunc(slices.Clone(data), func(b byte) bool { return b == 0 })) {
 		return nil
 	}
 	if l.room -= int64(len(data)); l.room < 0 {

@@ -71,7 +71,7 @@ var badInputs = map[string]struct{ text, want string }{
 	"an unknown anchor":   {head + "  channel: *c\n", "c.yaml:6: the alias *c has no anchor"},
 	"an alias bomb":       {head + aliasBomb(), "expands to more than 4 MiB"},
 	"an escape in a key":  {head + "  cloudLabels: {\"\\e[2J\\n\": [a]}\n", `spec.cloudLabels.\x1b[2J\n must be a string`},
-	"a long list":         {head + "  sshAccess: [" + strings.Repeat("a,", maxValues) + "]\n", "more than 50000 keys and values"},
+	"a long list":         {head + "  sshAccess: [" + strings.Repeat("a,", maxValues) + "]\n", "more than 30000 keys and values"},
 	"a long document":     {head + "  channel: " + strings.Repeat("a", maxDocument) + "\n", "c.yaml:1: this document is larger than 1 MiB"},
 	"deep brackets":       {head + "  a: " + strings.Repeat("[", maxDepth) + strings.Repeat("]", maxDepth) + "\n", "nested more than 100 deep"},
 	"many documents":      {strings.Repeat("---\n~\n", 2*maxDocuments), "more than 5000 documents"},

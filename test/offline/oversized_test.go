@@ -64,8 +64,9 @@ func zipped(text string) input {
 	return func(path string) error {
 		var member bytes.Buffer
 		w := gzip.NewWriter(&member)
-		if _, err := w.Write(bytes.Repeat([]byte(text), 8*mib/len(text))); errors.Join(err, w.Close()) != nil {
-			return errors.New("can't zip")
+		_, err := w.Write(bytes.Repeat([]byte(text), 8*mib/len(text)))
+		if err := errors.Join(err, w.Close()); err != nil {
+			return err
 		}
 		return os.WriteFile(path, bytes.Repeat(member.Bytes(), 10_000_000/member.Len()), 0o600)
 	}
@@ -98,11 +99,11 @@ func BenchmarkOversized(b *testing.B) {
 		{"manifest/list-1MiB", manifest, repeated(cluster+"  sshAccess: [", "a,", mib/2-200, "]\n"), "keys and values"},
 		{"manifest/list-15MiB", manifest, repeated(cluster+"  sshAccess: [", "a,", 15*mib/2, "]\n"), "this document is larger"},
 		{"manifest/json-15MiB", manifest, repeated("[", "0,", 15*mib/2, "0]"), "this document is larger"},
-		{"manifest/most-values", manifest, repeated(cluster+"  sshAccess: [", "a,", 49_900, "]\n"), planned},
+		{"manifest/most-values", manifest, repeated(cluster+"  sshAccess: [", "a,", 29_900, "]\n"), planned},
 		{"manifest/longest-text", manifest, repeated(cluster+"  hooks:\n  - manifest: |\n", "      echo a\n", mib/13-200, ""), planned},
 		{"manifest/most-groups", manifest, numbered(cluster, group, 1000), planned},
-		{"manifest/many-issuers", manifest, numbered(cluster+"  kubeAPIServer:\n    additionalServiceAccountIssuers:\n", "    - a%d\n", 40_000), "the limit is 100"},
-		{"manifest/many-lists", manifest, repeated(cluster, "---\n{apiVersion: v1, kind: A, a: ["+strings.Repeat("a,", 49_000)+"]}\n", 150, ""), "the input has more than"},
+		{"manifest/many-issuers", manifest, numbered(cluster+"  kubeAPIServer:\n    additionalServiceAccountIssuers:\n", "    - a%d\n", 29_000), "the limit is 100"},
+		{"manifest/many-lists", manifest, repeated(cluster, "---\n{apiVersion: v1, kind: A, a: ["+strings.Repeat("a,", 29_000)+"]}\n", 150, ""), "the input has more than"},
 		{"manifest/many-documents", manifest, repeated("", "---\n~\n", 2*mib, ""), "documents"},
 		{"manifest/many-json-values", manifest, repeated("", "{} ", 5*mib, ""), "not a kOps manifest"},
 		{"manifest/brackets", manifest, repeated(cluster+"  a: ", "[", mib-200, ""), "not valid YAML"},
@@ -118,6 +119,7 @@ func BenchmarkOversized(b *testing.B) {
 		{"audit/folder-of-gzips", log, folder(8, zipped(" ")), "the rest of the folder"},
 		{"audit/1GiB-line", log, zeros(1 << 30), "longer than 64 MiB"},
 		{"audit/long-array", log, repeated("[", "0,", 10*mib, `"auditID"]`+"\n"), "no audit events"},
+		{"audit/long-document", log, repeated("{\n\"a\": \"", "a", 65*mib, ""), "over 64 MiB"},
 		{"audit/endless-pipe", `yes | "$0" read-audit-log /dev/stdin`, zeros(0), "in a row"},
 	} {
 		b.Run(c.name, func(b *testing.B) {

@@ -47,13 +47,7 @@ func (c *cursor) scan(ctx context.Context, r io.Reader, take func(*event) error)
 	c.unfinished = false
 	lines := bufio.NewScanner(r)
 	lines.Buffer(make([]byte, 256<<10), maxLine)
-	lines.Split(func(data []byte, atEnd bool) (int, []byte, error) {
-		advance, _, err := bufio.ScanLines(data, atEnd)
-		if advance == 0 {
-			return 0, nil, err
-		}
-		return advance, data[:advance], nil
-	})
+	lines.Split(wholeLines())
 	for lines.Scan() {
 		if c.lines%1024 == 0 && ctx.Err() != nil {
 			return ctx.Err()
@@ -77,6 +71,23 @@ func (c *cursor) scan(ctx context.Context, r io.Reader, take func(*event) error)
 		return fmt.Errorf("line %d is longer than %d MiB", c.lines+1, maxLine>>20)
 	}
 	return lines.Err()
+}
+
+// wholeLines splits into lines with their ends. Unlike bufio.ScanLines it looks at each
+// byte once, however small the pieces in which a long line arrives.
+func wholeLines() bufio.SplitFunc {
+	searched := 0
+	return func(data []byte, atEnd bool) (int, []byte, error) {
+		end := len(data)
+		if i := bytes.IndexByte(data[searched:], '\n'); i >= 0 {
+			end = searched + i + 1
+		} else if !atEnd || end == 0 {
+			searched = end
+			return 0, nil, nil
+		}
+		searched = 0
+		return end, data[:end], nil
+	}
 }
 
 func (c *cursor) count(events []*event, understood bool, size int, take func(*event) error) error {
