@@ -146,7 +146,7 @@ func TestADryRunAndItsRealRunAgreeOnWhetherTheyBlock(t *testing.T) {
 			s.failing = ids[s.rand.IntN(len(ids))]
 		}
 		// Whether tokens work after a repair shows only then.
-		if repairs := len(s.those(func(i *instance) bool { return !i.issuers.Accepts(oldIssuer) })) > 0; repairs {
+		if repairs := len(s.those(func(i *instance) bool { return !i.issuers.Accepts(oldIssuer) })) > 0; repairs || strings.Contains(string(s.record), `"repair"`) {
 			s.failing = ""
 		}
 		back, to := s.chance(0.3), s.rand.IntN(3)
