@@ -23,6 +23,13 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 		}
 		awaitSwitchTime(ctx, s.observer, g.Removes)
 		checks := g.waive(noneLeft(ctx, g))
+		// One failed read must neither end a long wait nor cost anybody a pod.
+		for tries := 1; tries < maxLooks && slices.ContainsFunc(checks, couldNotLook); tries++ {
+			if err := s.Clock.Sleep(ctx, 10*poll); err != nil {
+				return nil, err
+			}
+			checks = g.waive(noneLeft(ctx, g))
+		}
 		if err := s.save(ctx); err != nil { // what was seen must outlast a kill
 			return nil, err
 		}
@@ -41,7 +48,7 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 		if due := until.Sub(s.Clock.Now()); e.evicted && due < shortWait {
 			left = max(left, e.lastEviction.Add(shortWait).Sub(s.Clock.Now()))
 		}
-		if checks.Blocked() || e.stopped() || len(e.inTheWay) > 0 || left <= 0 {
+		if checks.Blocked() || e.stopped() || e.inTheWay.Blocked() || left <= 0 {
 			return refresh.Merge(e.explain(checks), g.waive(append(e.findings, e.inTheWay...))), nil
 		}
 		s.say("old tokens are left; they should have cleared by %s", until.UTC().Format(time.RFC3339))
@@ -83,6 +90,8 @@ type evictor struct {
 const (
 	// maxRounds is a bound, since a replacement can bring up more to replace.
 	maxRounds = 4
+	// maxLooks is how often a search is made while something in it can't be read.
+	maxLooks = 2
 	// podTimeout is the longest that the replacement of one pod is waited for.
 	podTimeout = 5 * time.Minute
 	// shortWait is how long a run stays after its own evictions, without --wait, for the new pods to show in the evidence.

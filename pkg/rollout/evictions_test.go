@@ -75,3 +75,26 @@ func (e ending) Holders(ctx context.Context, search cluster.Search) (cluster.Evi
 	}
 	return e.fakeCluster.Holders(ctx, search)
 }
+
+// flaky is a cluster in which the first search with probes fails.
+type flaky struct {
+	*fakeCluster
+	failed *bool
+}
+
+func (f flaky) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
+	found, err := f.fakeCluster.Holders(ctx, search)
+	if search.NodeProbe && !*f.failed {
+		*f.failed, found.Checks = true, append(found.Checks, issuer.Check{ID: "holders.nodes", Result: issuer.Unknown})
+	}
+	return found, err
+}
+
+func TestOneFailedReadDoesNotEndTheRun(t *testing.T) {
+	w, failed := newFakeCluster(), false
+	m := w.with()
+	m.Readers.Tokens = flaky{w, &failed}
+	if w.expecter(t)(issuer.Drop)(m.Apply(t.Context(), issuer.Drop, RefreshAll)); !failed {
+		t.Error("no read failed")
+	}
+}

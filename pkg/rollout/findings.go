@@ -61,3 +61,5 @@ func updated(earlier, later issuer.Checks) issuer.Checks {
 	}
 	return append(slices.DeleteFunc(earlier, func(c issuer.Check) bool { return ids[c.ID] }), later...)
 }
+
+func couldNotLook(c issuer.Check) bool { return c.Result == issuer.Unknown }
