@@ -319,11 +319,17 @@ func (s *serverLog) takeWatch(use *Use, e *event) {
 // openWatches yields the watches that the running process has open, each from its start until it must end.
 func (s *serverLog) openWatches() iter.Seq2[*Use, interval] {
 	return func(yield func(*Use, interval) bool) {
+		var until time.Time
+		for _, file := range s.files {
+			until = later(until, file.last.until)
+		}
 		for _, w := range s.watches {
 			if w.timeout == 0 {
 				w.timeout = s.server.LongestWatch
 			}
-			if w.use != nil && !w.opened.Before(s.server.Started.Add(-clockWobble)) && !yield(w.use, interval{since: w.opened, until: w.opened.Add(w.timeout)}) {
+			// One that is past its time has ended in a part of the log that was lost.
+			open := interval{since: w.opened, until: w.opened.Add(w.timeout)}
+			if w.use != nil && !w.opened.Before(s.server.Started.Add(-clockWobble)) && open.until.After(until) && !yield(w.use, open) {
 				return
 			}
 		}

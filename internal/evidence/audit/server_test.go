@@ -228,7 +228,7 @@ func TestWhatAServersLogTells(t *testing.T) {
 	earlier, _ := watch(5, 1, "watch=true")
 	closed, closing := watch(20, 2, "watch=true")
 	open, _ := watch(21, 3, "watch=true")
-	brief, _ := watch(22, 4, "timeoutSeconds=300&watch=true")
+	brief, _ := watch(22, 4, "timeoutSeconds=600&watch=true")
 	aged := strings.Replace(staleNote, "100", "160", 1)
 	m.write(t, line(1, "admin", "a", "", id(issuesID, 1)), earlier, line(11, "admin", "a", "", id(issuesID, 2)), closed, open, brief, closing,
 		line(30, ci, "a", id(withID, 5), staleNote), line(30, ci, "a", id(withID, 5), staleNote), line(31, ci, "a", id(withID, 5), aged))
@@ -239,7 +239,7 @@ func TestWhatAServersLogTells(t *testing.T) {
 		got = append(got, use.ID+" "+use.Issuer+" "+use.WatchEnds.Format("15:04"))
 	}
 	// The first token was issued, and its watch opened, under an earlier process.
-	if want := "[1  00:00 2 https://new 00:00 3  13:21 4  12:27 5  00:00]"; fmt.Sprint(got) != want {
+	if want := "[1  00:00 2 https://new 00:00 3  13:21 4  12:32 5  00:00]"; fmt.Sprint(got) != want {
 		t.Errorf("got %v, want %s", got, want)
 	}
 	if counted := log.Servers[0].Counted; len(counted) != 2 || counted[at(30).Unix()] != 1 {

@@ -303,7 +303,7 @@ func (j *judge) ruleRenewed(pod *Pod, seen files, rights bool) ruling {
 	}
 	if rights && !l.movedOn {
 		const never = "its account has rights, and it has not been seen on a new token"
-		due := later(later(renewed, j.logs.since).Add(showWithin), j.lastChance())
+		due := later(later(renewed.Add(showWithin), j.settledBy(j.logs.since)), j.lastChance())
 		if l.undated {
 			due = later(due, j.settledBy(j.WindowOpens()))
 		}
