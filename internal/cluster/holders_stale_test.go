@@ -68,12 +68,13 @@ func (s site) testStaleCounter(t *testing.T) {
 	pod := s.AddPod(t, testcluster.Pod("stale", "old", "worker"))
 	s.backdate(t, pod)
 	search := switchedAt(time.Now().Add(-2 * time.Hour))
-	look := func(window time.Duration, want string) {
+	look := func(window time.Duration, want string) Evidence {
 		t.Helper()
 		search.Window = window
 		evidence := s.holders(t, search)
 		wantHolders(t, evidence, "stale", "Pod/old "+want)
 		search.Stale = evidence.Stale
+		return evidence
 	}
 	look(time.Second, "unknown unknown") // there is no server to ask
 
@@ -85,6 +86,9 @@ func (s site) testStaleCounter(t *testing.T) {
 	nextSecond()
 	look(time.Second, "likely")
 	s.call(t, s.staleToken(t, pod), "old-client/0.1")
-	look(time.Second, "holds fail")
+	// It waits, as the other tests have left pods that need replacing anyway.
+	if checks := look(time.Second, "holds waiting").Checks; !strings.Contains(fmt.Sprint(checks), "the stale-token counter rose by 1 ") {
+		t.Errorf("the rise is not reported: %+v", checks)
+	}
 	look(time.Hour, "holds waiting")
 }

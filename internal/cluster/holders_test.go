@@ -202,17 +202,28 @@ func (s site) testMinters(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "admins"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 		Subjects: []rbacv1.Subject{{Kind: "Group", Name: "system:serviceaccounts:admins"}},
 	}, metav1.CreateOptions{}))
+	s.AddPod(t, testcluster.Pod(ns, "unbound", "worker"))
 	evidence := s.holders(t, switchedAt(nextSecond()))
+	found := map[string]string{}
+	for _, h := range evidence.Holders {
+		found[h.Namespace+"/"+h.Name] = h.Evidence
+	}
 
-	var want []string
+	minters, want := 0, []string{"Pod/unbound holds waiting"}
 	for name := range rules {
 		config := rest.CopyConfig(s.Config)
 		config.Impersonate.UserName = "system:serviceaccount:minters:" + name
 		_, err := kubernetes.NewForConfigOrDie(config).CoreV1().ServiceAccounts(ns).CreateToken(t.Context(), "target", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
-		want = append(want, "Pod/"+name+" holds "+map[bool]string{true: "fail", false: "waiting"}[err == nil])
+		why := "has rights" // and there is no log to show it on a new token
+		if err == nil {
+			minters, why = minters+1, "can create tokens"
+		}
+		if want = append(want, "Pod/"+name+" holds fail"); !strings.Contains(found[ns+"/"+name], why) {
+			t.Errorf("%s: got %q, want %q", name, found[ns+"/"+name], why)
+		}
 	}
-	if strings.Count(fmt.Sprint(want), "fail") != 4 {
-		t.Errorf("the server lets others mint than this test means to: %q", want)
+	if minters != 4 {
+		t.Errorf("the server lets %d of them mint, which this test doesn't mean", minters)
 	}
 	wantHolders(t, evidence, ns, want...)
 	wantHolders(t, evidence, "admins", "Pod/by-group holds fail")

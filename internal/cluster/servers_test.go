@@ -30,6 +30,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"issuer-migrate/internal/cluster"
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/testcluster"
 	"issuer-migrate/pkg/issuer"
 )
@@ -272,7 +273,7 @@ func TestServers(t *testing.T) {
 		live.CrossCheck(t.Context(), serversOf(t, live, 2))
 		to, err := live.Counters(t.Context(), servers)
 		noError(t, err)
-		if cluster.ErrorRate(from, to) != 0 || to[1].Attempts <= from[1].Attempts || to[1].Stale != 0 || time.Since(to[1].Started) > time.Hour {
+		if rejection.Rate(from, to, nil) != 0 || to[1].Attempts <= from[1].Attempts || to[1].Stale != 0 || time.Since(to[1].Started) > time.Hour {
 			t.Fatalf("from %+v to %+v", from, to)
 		}
 		outside := rest.AnonymousClientConfig(second.Config)
@@ -284,7 +285,7 @@ func TestServers(t *testing.T) {
 		}
 		to, err = live.Counters(t.Context(), servers)
 		noError(t, err)
-		wantFinding(t, cluster.Canary(0, from, to, []string{servers[1].ID}), "drop.canary", issuer.Fail, "", "3 authentication errors")
+		wantFinding(t, issuer.Checks{rejection.Watch{From: from, To: to, Dropped: []string{servers[1].ID}}.Judge()}, "drop.canary", issuer.Fail, "", "3 authentication errors")
 	})
 
 	t.Run("a node with no mirror pod is not Ready", func(t *testing.T) {

@@ -93,8 +93,7 @@ func (w Watch) Judge() issuer.Check {
 		check.Message = seen + ", where there were hardly any before: too few to tell from chance"
 		check.Remedy = "Watch authentication_attempts{result=\"error\"}: a client that seldom calls may hold a token of the old issuer."
 	case canaries.attempts < minAttempts || canaries.attemptRate < fairShare/2:
-		check.Message = fmt.Sprintf("%s, but only %s: too little of the cluster's traffic to be evidence", seen, english.Plural(int(canaries.attempts), "request"))
-		check.Remedy = "Nothing yet. Clients stay on the servers they moved to; once the last has lost the old issuer, all of them are seen."
+		check.Message = fmt.Sprintf("%s, but only %s: too little of the cluster's traffic to be evidence yet", seen, english.Plural(int(canaries.attempts), "request"))
 	case noisy && unseen > noticeable:
 		check.Message = fmt.Sprintf("%s, as before, but that noise hides a client unless it is refused %s", seen, atLeast(unseen))
 		check.Remedy = "Watch the clients outside the cluster yourself. A longer --soak sees more, and so does stopping what was refused all along."

@@ -1,28 +1,12 @@
-package cluster_test
+package rejection
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
 
-	"issuer-migrate/internal/cluster"
 	"issuer-migrate/pkg/issuer"
 )
-
-func ExampleCanary() {
-	start := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
-	// In practice the readings come from Cluster.Counters.
-	from := []issuer.Counters{{Server: "a", Node: "i-0a", At: start, Attempts: 5000}}
-	to := []issuer.Counters{{Server: "a", Node: "i-0a", At: start.Add(time.Minute), Attempts: 9000, Errors: 12}}
-
-	check := cluster.Canary(0.01, from, to, []string{"a"})[0]
-	fmt.Println(check.Result)
-	fmt.Println(check.Message)
-	// Output:
-	// fail
-	// 12 authentication errors in 1m0s on i-0a without the old issuer, where the whole cluster's earlier rate gives 0.6: something still uses a token of it
-}
 
 // counted is a reading of a server whose process started at second started.
 func counted(server string, started, at int, attempts, errors float64) issuer.Counters {
@@ -57,8 +41,8 @@ func TestCanary(t *testing.T) {
 		"a canary without a reading":            {0, readings{quietB}, []string{"a", "b"}, issuer.Unknown},
 		"no canary":                             {0, readings{quietB}, nil, issuer.Unknown},
 	} {
-		if checks := cluster.Canary(c.before, from, c.to, c.dropped); len(checks) != 1 || checks[0].ID != "drop.canary" || checks[0].Result != c.want {
-			t.Errorf("%s: got %+v, want %s", name, checks, c.want)
+		if got := (Watch{Rate: c.before, From: from, To: c.to, Dropped: c.dropped}).Judge(); got.ID != "drop.canary" || got.Result != c.want {
+			t.Errorf("%s: got %+v, want %s", name, got, c.want)
 		}
 	}
 }
@@ -79,7 +63,7 @@ func TestCanaryAgainstARandomBackground(t *testing.T) {
 		for range runs {
 			from := []issuer.Counters{counted("a", 0, hour, 1e6, arrivals(random, background*hour))}
 			to := []issuer.Counters{counted("a", 0, hour+soak, 2e6, from[0].Errors+arrivals(random, (background+client)*float64(soak)))}
-			if cluster.Canary(cluster.ErrorRate(nil, from), from, to, []string{"a"}).Blocked() {
+			if (Watch{Rate: Rate(nil, from, nil), From: from, To: to, Dropped: []string{"a"}}).Judge().Blocks() {
 				n++
 			}
 		}
