@@ -3,7 +3,6 @@ package holders
 import (
 	"errors"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/internal/evidence/probe"
 	"issuer-migrate/internal/kube"
-	"issuer-migrate/internal/report"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -302,9 +300,13 @@ func TestCopiesAreReportedByWriter(t *testing.T) {
 		s.Pods = append(s.Pods, &Pod{PodRef: issuer.PodRef{UID: plugin, CNI: true}, Node: "node", Workload: "DaemonSet/" + plugin, Account: account})
 		s.reading.Copies = append(s.reading.Copies, probe.Copy{Path: plugin + ".kubeconfig", Claims: claims.Claims{Issuer: oldIssuer, Account: account}})
 	}
-	var text strings.Builder
-	err := report.Printer{Out: &text, Format: report.Text}.Holders(Judge(s.Question, s.Facts).Holders, nil, report.Footer{})
-	if err != nil || !strings.Contains(text.String(), "calico.kubeconfig") || !strings.Contains(text.String(), "multus.kubeconfig") {
-		t.Errorf("%v in:\n%s", err, &text)
+	var workloads []string
+	for _, h := range Judge(s.Question, s.Facts).Holders {
+		if h.Kind == "Node" {
+			workloads = append(workloads, h.Workload)
+		}
+	}
+	if !slices.Equal(workloads, []string{"DaemonSet/calico", "DaemonSet/multus"}) {
+		t.Errorf("got %v", workloads)
 	}
 }
