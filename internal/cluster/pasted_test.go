@@ -243,11 +243,11 @@ func TestPastedTokensAreFoundInEveryPlace(t *testing.T) {
 	}
 	found := look(admin)
 	want := map[string]string{
-		"Deployment/web":          "fail: field spec.template.spec.containers[app].env[API_TOKEN].value has a token of account shop/default that never expires; pods that have it: web-",
+		"Deployment/web":          "fail: field spec.template.spec.containers[app].env[API_TOKEN].value has a token of account shop/default that never expires; 2 pods have it, such as web-",
 		"Deployment/idle":         "fail: field spec.template.spec.containers[app].args[0] has",
 		"StatefulSet/db":          "fail: field spec.template.spec.initContainers[setup].command[2] has",
 		"DaemonSet/agent":         "fail: field spec.template.metadata.annotations.bearer has",
-		"CronJob/nightly":         "fail: field spec.jobTemplate.spec.template.spec.containers[app].args[0] has a token of account shop/default that never expires; pods that have it: nightly-1-a",
+		"CronJob/nightly":         "fail: field spec.jobTemplate.spec.template.spec.containers[app].args[0] has a token of account shop/default that never expires; pod nightly-1-a has it",
 		"Job/once":                "fail: field spec.template",
 		"BarePod/debugged":        "fail: field spec.ephemeralContainers[debug].args[0] has",
 		"BarePod/done":            "warn: nothing runs from it",

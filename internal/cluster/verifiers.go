@@ -30,13 +30,10 @@ var harmlessAudiences = []string{
 	"pods.eks.amazonaws.com",
 }
 
-// namedWorkloads is how many workloads a finding names.
-const namedWorkloads = 25
-
 // Verifiers names what may verify the cluster's tokens without asking an API
 // server, and so may refuse them once the signer changes: the audiences that
 // workloads get tokens for, and the callers of the discovery paths.
-// It goes by Outgoing, Incoming, Servers and the audit logs of the search.
+// It goes by Incoming, Servers and the audit logs of the search.
 func (c *Cluster) Verifiers(ctx context.Context, s Search) issuer.Checks {
 	c.say("looking for verifiers outside the cluster")
 	workloads := inventory.ListWorkloads(ctx, c.client)
@@ -49,14 +46,14 @@ func (c *Cluster) Verifiers(ctx context.Context, s Search) issuer.Checks {
 		own := slices.ContainsFunc(s.Servers, func(server issuer.Server) bool { return slices.Contains(server.Audiences, audience) })
 		if !own && !slices.Contains(harmlessAudiences, audience) {
 			checks = append(checks, s.verifier(audience,
-				fmt.Sprintf("tokens for the audience %q go to %s", audience, named(workloads.ByAudience[audience]))))
+				fmt.Sprintf("tokens for the audience %q go to %s", audience, strings.Join(workloads.ByAudience[audience], ", "))))
 		}
 	}
 	for _, subject := range slices.Sorted(maps.Keys(callers)) {
 		caller := callers[subject]
 		who := caller.User
 		if account, ok := claims.Account(caller.User); ok && len(workloads.ByAccount[account]) > 0 {
-			who += ", the account of " + named(workloads.ByAccount[account]) + ","
+			who += ", the account of " + strings.Join(workloads.ByAccount[account], ", ") + ","
 		}
 		checks = append(checks, s.verifier(subject, fmt.Sprintf("%s fetches the issuer's discovery document or keys (%q from %s, last at %s)",
 			who, caller.Agent, cmp.Or(caller.Address, "an unknown address"), caller.Last.UTC().Format(time.RFC3339))))
@@ -68,19 +65,11 @@ func (c *Cluster) Verifiers(ctx context.Context, s Search) issuer.Checks {
 var patternSyntax = regexp.MustCompile(`[*?\[\]\\\s\pC]`)
 
 func (s Search) verifier(subject, found string) issuer.Check {
-	outgoing, incoming := cmp.Or(s.Outgoing, "the issuer"), cmp.Or(s.Incoming, "the next issuer")
-	finding := issuer.Found(check.VerifiersOutside, issuer.Fail, "%s; a verifier that pins %s refuses the tokens of %s", claims.Redact(found), outgoing, incoming).
-		WithRemedy("Make that verifier accept %s as well, or see that it only asks the API server. Then waive this.", incoming).
+	finding := issuer.Found(check.VerifiersOutside, issuer.Fail, "%s; a verifier that pins the outgoing issuer refuses new tokens", claims.Redact(found)).
+		WithRemedy("Make that verifier accept %s as well, or see that it only asks the API server. Then waive this.", cmp.Or(s.Incoming, "the next issuer")).
 		WithFix(issuer.Consent)
 	finding.Subject = patternSyntax.ReplaceAllString(claims.Redact(subject), "_")
 	return finding
-}
-
-func named(workloads []string) string {
-	if len(workloads) > namedWorkloads {
-		return fmt.Sprintf("%s and %d more", strings.Join(workloads[:namedWorkloads], ", "), len(workloads)-namedWorkloads)
-	}
-	return strings.Join(workloads, ", ")
 }
 
 // discoveryCallers returns the last call of each caller by its subject, a clause

@@ -184,16 +184,11 @@ func (f *family) list(tokens []placed) string {
 			places = append(places, f.where(token)+" has a token "+describe(token.Claims))
 		}
 	}
-	return some(places, 10, "; ")
+	return strings.Join(places, "; ")
 }
 
-// some joins the first few items, and counts the rest.
-func some(items []string, few int, separator string) string {
-	if len(items) > few {
-		items = append(slices.Clone(items[:few]), fmt.Sprintf("and %d more", len(items)-few))
-	}
-	return strings.Join(items, separator)
-}
+const pastedRemedy = "Mint a replacement after the switch, as one from before dies too. " +
+	"Put it here and in the object's source (for Helm, upgrade the release), then restart the pods that read it."
 
 func (j *judge) judgeFamily(f *family) {
 	harmless := func(token placed) bool { return !j.live(token.Claims) }
@@ -203,9 +198,11 @@ func (j *judge) judgeFamily(f *family) {
 	switch {
 	case len(live) > 0:
 		result, h.Verdict, h.Issuer = issuer.Fail, issuer.Holds, live[0].Issuer
-		h.Evidence, h.Remedy = f.list(live), f.remedy(live[0].in)
-		if len(f.users) > 0 {
-			h.Evidence += "; pods that have it: " + some(f.users, 3, ", ")
+		h.Evidence, h.Remedy = f.list(live), pastedRemedy
+		if len(f.users) == 1 {
+			h.Evidence += "; pod " + f.users[0] + " has it"
+		} else if len(f.users) > 1 {
+			h.Evidence += fmt.Sprintf("; %d pods have it, such as %s", len(f.users), f.users[0])
 		}
 		if end := j.endOf(live); !end.IsZero() && end.Sub(j.Now) <= patience && !j.forecast() {
 			result, h.ClearsAt = issuer.Waiting, end.Add(leeway)
@@ -243,20 +240,6 @@ func (j *judge) endOf(tokens []placed) (last time.Time) {
 		last = later(last, end)
 	}
 	return last
-}
-
-// remedy goes by the object nearest to the head that has a live token.
-func (f *family) remedy(nearest *Object) string {
-	const mint = "Mint its replacement after the switch, as one from before dies too"
-	switch {
-	case f.Kind == "Secret" || f.Kind == "ConfigMap":
-		return mint + ", and put it here and wherever it was copied to. Then replace the pods that use it: " + neededCommand + "."
-	case f.Kind == "HelmRelease":
-		return mint + ", and upgrade the release with it."
-	case nearest.Reference == f.Reference:
-		return mint + ", and put it here and in this object's source."
-	}
-	return mint + ". Put it wherever these pods get it from, and replace those that still have the old one."
 }
 
 // compare orders tokens that the drop would not break: those that are refused already come last.
