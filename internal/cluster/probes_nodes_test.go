@@ -34,7 +34,6 @@ func packed(output string) string {
 	return base64.StdEncoding.EncodeToString(buffer.Bytes())
 }
 
-// The lab shows that real kubelets answer as these do.
 func TestProbesOnUnusualNodes(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t)

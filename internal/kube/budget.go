@@ -8,8 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
-
-	"issuer-migrate/internal/check"
 )
 
 // Budget is a PodDisruptionBudget as it was when it was listed.
@@ -55,25 +53,25 @@ func BudgetRemedy(ready bool) string {
 	return "The pod is not Ready: delete it yourself, or give the PodDisruptionBudget `unhealthyPodEvictionPolicy: AlwaysAllow`."
 }
 
-// BudgetRisk says whether a budget would refuse the pod's eviction now. It follows
+// BudgetObstacle returns why a budget would refuse the pod's eviction now, or nil. It follows
 // the rules of the API server's eviction handler.
-func (inv *Inventory) BudgetRisk(pod *corev1.Pod) (Risk, bool) {
+func (inv *Inventory) BudgetObstacle(pod *corev1.Pod) *Obstacle {
 	budgets, ready := inv.Budgets(pod), IsReady(pod)
 	switch {
 	case len(budgets) == 0 || pod.Status.Phase == corev1.PodPending:
-		return Risk{}, false
+		return nil
 	case len(budgets) > 1:
-		return Risk{
-			check.RefreshBudget, fmt.Sprintf("is covered by the PodDisruptionBudgets %s and %s, and Kubernetes evicts no pod that has two", budgets[0].Name, budgets[1].Name),
+		return &Obstacle{
+			fmt.Sprintf("it is covered by the PodDisruptionBudgets %s and %s, and Kubernetes evicts no pod that has two", budgets[0].Name, budgets[1].Name),
 			"Narrow their selectors, or delete the pod yourself at a good time.",
-		}, true
+		}
 	}
 	b := budgets[0]
 	if b.allowsReady || (!ready && b.allowsOthers) {
-		return Risk{}, false
+		return nil
 	}
-	return Risk{
-		check.RefreshBudget, fmt.Sprintf("is covered by the PodDisruptionBudget %s, which allows no eviction: it needs %d healthy pods and has %d", b.Name, b.needed, b.healthy),
+	return &Obstacle{
+		fmt.Sprintf("it is covered by the PodDisruptionBudget %s, which allows no eviction: it needs %d healthy pods and has %d", b.Name, b.needed, b.healthy),
 		BudgetRemedy(ready),
-	}, true
+	}
 }

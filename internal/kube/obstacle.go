@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Obstacle is a reason why a pod would not come back as it is if it were evicted.
+// Obstacle is a reason why a pod can't be evicted, or would not come back as it is.
 type Obstacle struct {
 	// Cause completes the sentence "pod NAMESPACE/NAME can't be replaced: ".
 	Cause string

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
+	"strings"
 )
 
 const (
@@ -17,7 +19,11 @@ const (
 // Interrupted reports whether our own side closed the connection under a request. client-go closes
 // every connection when a credential plugin gives a new certificate, as kOps' does every 55 minutes.
 func Interrupted(err error) bool {
-	return errors.Is(err, net.ErrClosed) || errors.Is(err, io.ErrClosedPipe)
+	// HTTP/2 has errors of its own, with no type, for when a write is the first to notice.
+	return errors.Is(err, net.ErrClosed) || errors.Is(err, io.ErrClosedPipe) ||
+		err != nil && slices.ContainsFunc([]string{"connection force closed", "conn is closed", "conn could not be established"}, func(text string) bool {
+			return strings.Contains(err.Error(), "http2: client "+text)
+		})
 }
 
 // resendTransport sends an interrupted request again. The server may have carried out the first,
@@ -64,6 +70,7 @@ func readAhead(request *http.Request, response *http.Response) error {
 }
 
 // resumedBody gives what was read ahead, and then the error that ended that or else the rest.
+// An interruption is always net.ErrClosed, which those who read long responses take for [Transient].
 type resumedBody struct {
 	head *bytes.Reader
 	err  error
@@ -77,7 +84,11 @@ func (b *resumedBody) Read(p []byte) (int, error) {
 	case b.err != nil:
 		return 0, b.err
 	}
-	return b.ReadCloser.Read(p)
+	n, err := b.ReadCloser.Read(p)
+	if Interrupted(err) {
+		err = net.ErrClosed
+	}
+	return n, err
 }
 
 func canResend(request *http.Request) bool {

@@ -39,19 +39,12 @@ func Merge(earlier, later issuer.Checks) issuer.Checks {
 
 // finding is a check about a pod. problem completes "pod NAMESPACE/NAME ".
 func finding(id string, result issuer.Result, pod *corev1.Pod, problem, remedy string) issuer.Check {
-	check := warning(pod, kube.Risk{ID: id, Problem: problem, Remedy: remedy})
-	check.Result = result
-	return check
-}
-
-func warning(pod *corev1.Pod, risk kube.Risk) issuer.Check {
-	return risk.Warning(kube.Subject(pod), kube.Owner(pod))
+	subject := kube.Subject(pod)
+	return issuer.Check{ID: id, Result: result, Subject: subject, Owner: kube.Owner(pod), Message: "pod " + subject + " " + problem, Remedy: remedy}
 }
 
 func obstructed(pod *corev1.Pod, obstacle *kube.Obstacle) issuer.Check {
-	check := warning(pod, obstacle.Risk())
-	check.Result = issuer.Fail
-	return check
+	return finding(check.RefreshObstacle, issuer.Fail, pod, "can't be replaced: "+obstacle.Cause, obstacle.Remedy)
 }
 
 func pass(id, message string) issuer.Check {

@@ -65,7 +65,7 @@ func (w *workload) holdUp(t *target, s *state) (issuer.Check, bool) {
 		return finding(check.RefreshBudget, issuer.Fail, t.pod, "can't be evicted now: "+why, unavailableRemedy), true
 	}
 	if t.refusal != nil {
-		return finding(check.RefreshBudget, issuer.Fail, t.pod, t.refusal.Problem, t.refusal.Remedy), true
+		return finding(check.RefreshBudget, issuer.Fail, t.pod, "can't be evicted now: "+t.refusal.Cause, t.refusal.Remedy), true
 	}
 	return issuer.Check{}, false
 }

@@ -45,7 +45,7 @@ type target struct {
 	budget *kube.Budget
 	// refusal is what its budgets said when the run began, if that was no. closed is true
 	// if they would say so however many pods were Ready.
-	refusal *kube.Risk
+	refusal *kube.Obstacle
 	closed  bool
 	costs   []string
 	// held is what to report if it is never evicted: why it wasn't at the last try.
@@ -134,9 +134,8 @@ func (r *run) newTarget(pod *corev1.Pod, cni bool) *target {
 	if budgets := r.inventory.Budgets(pod); len(budgets) == 1 {
 		t.budget = budgets[0]
 	}
-	if risk, found := r.inventory.BudgetRisk(pod); found {
-		t.refusal, t.closed = &risk, t.budget == nil || t.budget.MaxUnavailable <= 0
-	}
+	t.refusal = r.inventory.BudgetObstacle(pod)
+	t.closed = t.refusal != nil && (t.budget == nil || t.budget.MaxUnavailable <= 0)
 	t.costs = r.inventory.Costs(pod)
 	return t
 }
