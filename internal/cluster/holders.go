@@ -76,6 +76,8 @@ type Evidence struct {
 	Seen issuer.Seen
 	// Searched says what was searched, in phrases such as "the audit logs of 3 API servers".
 	Searched []string
+	// LogsUnread is true if a server's audit log could not be read this time. No pod is to be evicted for that.
+	LogsUnread bool
 }
 
 // Holders finds who may still hold a token of the outgoing issuer. It returns an
@@ -98,7 +100,7 @@ func (c *Cluster) Holders(ctx context.Context, s Search) (Evidence, error) {
 		return Evidence{}, err
 	}
 	answer := holders.Judge(q, facts)
-	return Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened, Seen: answer.Seen, Searched: answer.Searched}, nil
+	return Evidence{Holders: answer.Holders, Checks: answer.Checks, Stale: answer.Opened, Seen: answer.Seen, Searched: answer.Searched, LogsUnread: answer.LogsUnread}, nil
 }
 
 func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question) (holders.Facts, error) {

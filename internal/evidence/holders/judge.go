@@ -46,6 +46,8 @@ type Answer struct {
 	Seen issuer.Seen
 	// Searched says what was looked at.
 	Searched []string
+	// LogsUnread is true if a server's log could not be read this time, and may be the next.
+	LogsUnread bool
 }
 
 type judge struct {
@@ -121,7 +123,7 @@ func Judge(q Question, f Facts) Answer {
 	slices.SortStableFunc(j.holders, func(a, b issuer.Holder) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Name, b.Name))
 	})
-	return Answer{Holders: j.holders, Checks: j.checks(), Opened: j.counter.readings, Seen: j.memory, Searched: j.searched()}
+	return Answer{Holders: j.holders, Checks: j.checks(), Opened: j.counter.readings, Seen: j.memory, Searched: j.searched(), LogsUnread: len(j.logs.failing) > 0}
 }
 
 // spare is the room that a list as long as the pods has for other things, so that it is not copied as it grows.
@@ -217,7 +219,9 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 		check.Until = h.ClearsAt
 	}
 	name := h.Kind + " " + check.Subject
-	if h.Kind == "Pod" || h.Kind == "Node" || h.Kind == "Caller" {
+	// The evidence of an object says by itself that there is a token in it.
+	object := h.Kind != "Pod" && h.Kind != "Node" && h.Kind != "Caller"
+	if !object {
 		name = strings.ToLower(h.Kind) + " " + check.Subject
 	}
 	// The pods of a workload share their message, and Subject tells them apart.
@@ -226,7 +230,7 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 			name = "a pod of " + kind + " " + check.Owner
 		}
 	}
-	if suspect {
+	if suspect && !object {
 		name += " may still use an old token"
 	}
 	check.Message = j.shared(name + ": " + h.Evidence)

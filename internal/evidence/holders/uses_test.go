@@ -186,3 +186,13 @@ func TestAnOutlookSaysWhatEachHolderNeeds(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAReadThatMayWorkNextTimeIsReportedAsUnread(t *testing.T) {
+	for err, want := range map[error]bool{nil: false, errDenied: true, audit.NotServed(errDenied): false} {
+		s := newScene()
+		s.logged(time.Hour)
+		if s.Audit.Servers[0].Err = err; Judge(s.Question, s.Facts).LogsUnread != want {
+			t.Errorf("%v: want %t", err, want)
+		}
+	}
+}
