@@ -52,7 +52,7 @@ func TestCommandReference(t *testing.T) {
 	commands := ownCommands()
 	for _, cmd := range commands {
 		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n```sh\n%s\n```\n", cmd.Name(), markdownText(cmd.Long), strings.ReplaceAll(cmd.Example, "\n  ", "\n")[2:])
-		heading := "\n| flag | |\n| --- | --- |\n"
+		heading := "\n"
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
 			if groupOf(f.Name) == "" {
 				page.WriteString(heading + flagRow(f) + "\n")
@@ -62,7 +62,8 @@ func TestCommandReference(t *testing.T) {
 	}
 	page.WriteString("\n## Shared flags\n")
 	for _, group := range flagGroups {
-		fmt.Fprintf(&page, "\n### %s\n\n| flag | | commands |\n| --- | --- | --- |\n", group.title)
+		fmt.Fprintf(&page, "\n### %s\n", group.title)
+		earlier := ""
 		for name := range strings.FieldsSeq(group.names) {
 			var rows, with, without []string
 			for _, cmd := range commands {
@@ -79,7 +80,11 @@ func TestCommandReference(t *testing.T) {
 			if len(without) < len(with) {
 				where = strings.TrimSuffix("all but "+strings.Join(without, ", "), " but ")
 			}
-			fmt.Fprintf(&page, "%s %s |\n", rows[0], where)
+			if where != earlier {
+				fmt.Fprintf(&page, "\nIn %s:\n\n", where)
+			}
+			page.WriteString(rows[0] + "\n")
+			earlier = where
 		}
 	}
 	const path = "../../docs/commands.md"
@@ -106,7 +111,7 @@ func flagRow(f *pflag.Flag) string {
 	if !slices.Contains([]string{"", "0", "false", "[]"}, f.DefValue) {
 		meaning += " (default " + f.DefValue + ")"
 	}
-	return "| `" + name + "` | " + markdownText(meaning) + " |"
+	return "- `" + name + "`: " + markdownText(meaning)
 }
 
 // TestAdvisedFlagsExist reads every string of the product. A command of ours that one

@@ -67,7 +67,7 @@ func (in *invocation) conclude(r rollout.Report, c report.Conclusion) report.Con
 	c.Next = next
 	switch until, _ := r.Checks.Waiting(); {
 	case r.Outcome == rollout.Blocked && needsPerson:
-		c.Summary = "Blocked by " + blockers(r.Checks) + ". This needs a person: follow the remedies, then run it again."
+		c.Summary = "Blocked by " + blockers(r.Checks) + ". This needs a person."
 	case r.Outcome == rollout.Blocked:
 		c.Summary = "Blocked by " + blockers(r.Checks) + "."
 	case until.IsZero():

@@ -111,10 +111,7 @@ func (in *invocation) planned(r rollout.Report, plan issuer.Plan) report.Conclus
 			Next:    []string{in.sameRun("plan", flags...)},
 		})
 	}
-	c := in.conclude(r, report.Conclusion{Summary: left + ", and nothing blocks the start. Nothing was changed."})
-	if r.Outcome == rollout.Done && r.Forecast.Until != r.Toward {
-		c.Summary = left + ", with work for you on the way. Nothing was changed."
-	}
+	c := in.conclude(r, report.Conclusion{Summary: left + ". Nothing was changed."})
 	if r.Outcome == rollout.Done || r.Outcome == rollout.Blocked && r.Forecast.Until != "" {
 		in.wayThrough(&c, r, "apply")
 	}

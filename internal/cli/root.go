@@ -72,8 +72,9 @@ API server first accepts the new issuer (trust), then signs with it (switch),
 and loses the old one only when nothing holds a token of it (drop).
 
 Without --yes nothing changes, but tokens, verify, next, guard and refresh start
-short-lived probe pods, some as root. Every flag but --yes, --waive, --reason
-and --allow-... can also be set in the environment, as ISSUER_MIGRATE_<FLAG>.
+short-lived probe pods, some as root. Every flag but --yes, --record, --waive,
+--reason and --allow-... can also be set in the environment, as
+ISSUER_MIGRATE_<FLAG>. A run with --yes refuses a variable that names no flag.
 
 Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 3 blocked by a check, 4 waiting.`,

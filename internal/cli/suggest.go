@@ -136,10 +136,11 @@ func (in *invocation) wayThrough(c *report.Conclusion, r rollout.Report, name st
 	words, comment := f.Flags, ""
 	if f.Until != r.Toward {
 		flag := map[bool]string{false: "--until", true: "--to-stage"}[r.Back]
-		words, comment = append(slices.Clip(words), flag, string(f.Until)), " # the stage after needs your work first"
+		words = append(slices.Clip(words), flag, string(f.Until))
+		c.Summary += " The command below stops at " + string(f.Until) + ", for your work."
 	}
 	if slices.Contains(words, "--owner") {
-		c.Notes = append(c.Notes, "--owner kops is your word that no Terraform or Git pipeline rewrites the spec.")
+		comment = " # if no Terraform or Git pipeline rewrites the spec"
 	}
 	c.Next = []string{in.sameRun(name, append(slices.Clip(words), "--yes")...) + comment}
 }

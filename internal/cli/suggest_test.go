@@ -111,7 +111,7 @@ func TestTheExitCodeComesFromTheOutcomeAlone(t *testing.T) {
 func TestADryRunEndsWithTheTimeAndTheCommandThatGoesThrough(t *testing.T) {
 	pasted := issuer.Check{ID: "holders.secrets", Result: issuer.Fail, Subject: "ci/key", Message: "Secret ci/key has a token"}
 	for until, want := range map[issuer.Stage]string{
-		issuer.Switch: "your own work. Next: issuer-migrate apply --name a --owner kops --until switch --yes # the stage after needs your work first",
+		issuer.Switch: "your own work. Next: issuer-migrate apply --name a --owner kops --until switch --yes # if no Terraform or Git pipeline rewrites the spec",
 		"":            "your own work.",
 	} {
 		var out strings.Builder

@@ -73,13 +73,13 @@ func chosen(names string) map[string]string { return map[string]string{chosenFla
 // flagGroups are the headings of the flags that several commands share, each with one meaning.
 var flagGroups = []struct{ title, names string }{
 	{"The new issuer", "discovery-store to from bucket-region"},
-	{"The run", "owner until refresh exclude"},
+	{"The run", "until owner refresh exclude"},
 	{"AWS", "create-bucket create-cdn cdn-certificate allow-public-policy allow-role-edits role-arn service-account"},
-	{"Looking for old tokens", "node-probe scan-secrets strict system-namespace enable-audit audit-log window probe-image probe-namespace probe-parallel probe-timeout"},
+	{"Looking for old tokens", "enable-audit scan-secrets window node-probe strict system-namespace audit-log probe-image probe-namespace probe-parallel probe-timeout"},
 	{"Timing", "deadline timeout soak wait settle"},
 	{"Waivers", "waive reason waiver-file"},
 	{"The cluster and kops", "name state kops kubeconfig context cluster-only roll-arg update-arg"},
-	{"Output", "output verbose detailed-exitcode help-all"},
+	{"Output", "output verbose help-all detailed-exitcode"},
 }
 
 func groupOf(flag string) string {

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"issuer-migrate/internal/english"
@@ -59,7 +60,9 @@ func (d document) work(checks issuer.Checks, tasks []ticket.Task) {
 		return func(c issuer.Check) bool { return c.Blocks() == blocking && !isTask[key{c.ID, c.Subject, c.Message}] }
 	}
 	d.show("", d.findings(checks, others(true)))
-	for _, group := range groupBy(tasks, titleOf) {
+	certain := slices.DeleteFunc(slices.Clone(tasks), func(t ticket.Task) bool { return !t.Certain })
+	perhaps := slices.DeleteFunc(slices.Clone(tasks), func(t ticket.Task) bool { return t.Certain })
+	for _, group := range groupBy(append(certain, perhaps...), titleOf) {
 		d.show(titleOf(group[0]), func(yield func(finding) bool) {
 			for _, t := range group {
 				f := findingOf(t.Check)

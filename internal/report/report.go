@@ -97,6 +97,8 @@ type layout interface {
 type document struct {
 	layout
 	verbose bool
+	// remedied has the check under which each remedy was given.
+	remedied map[string]string
 }
 
 // content is one report, ready for any format.
@@ -139,7 +141,7 @@ func (p Printer) print(c content) error {
 }
 
 func (p Printer) write(c content) error {
-	d := document{verbose: p.Verbose}
+	d := document{verbose: p.Verbose, remedied: map[string]string{}}
 	switch p.Format {
 	case JSON:
 		return writeJSON(p.Out, c.json)

@@ -107,7 +107,7 @@ func TestABlockedRunLeadsWithItsVerdictAndSaysEachThingOnce(t *testing.T) {
 	}
 	got := oneLine(render(t, Text, func(p Printer) error { return p.Checks("apply", "", checks, nil, Conclusion{Summary: "Blocked."}) }))
 	want := "Blocked. issuer-migrate apply: 3 fail, 3 warn, 1 pass " +
-		"FAIL holders.pods: shop/web-1 is old. Likewise 1 more of shop/web, shop/db. -> Restart it. warn a.warn: mind -> As for holders.pods."
+		"FAIL holders.pods: shop/web-1 is old. Likewise 1 more of shop/web, shop/db. -> Restart it. warn a.warn: mind -> As for holders.pods above."
 	if got != want {
 		t.Error(got)
 	}
@@ -272,7 +272,7 @@ func TestALargeClusterNamesEveryWorkloadThatNeedsAction(t *testing.T) {
 func TestColourAddsNothingButColour(t *testing.T) {
 	draw := func(colour bool) string {
 		l := &text{page: page{terminal: terminal{width: 60, colour: colour}}}
-		document{layout: l}.draw(content{title: "a", Conclusion: Conclusion{Next: []string{"next"}}, body: func(d document) { d.checks(sampleChecks()) }})
+		document{layout: l, remedied: map[string]string{}}.draw(content{title: "a", Conclusion: Conclusion{Next: []string{"next"}}, body: func(d document) { d.checks(sampleChecks()) }})
 		return l.String()
 	}
 	if got := draw(true); got == draw(false) || regexp.MustCompile("\x1b\\[\\d+m").ReplaceAllString(got, "") != draw(false) {

@@ -44,6 +44,14 @@ type finding struct {
 
 func (f finding) name() string { return cmp.Or(f.owner, f.subject) }
 
+// commonRemedy is the remedy with a placeholder where it names the workload in a flag, as in --waive ID=shop/web.
+func (f finding) commonRemedy() string {
+	if f.owner == "" {
+		return f.remedy
+	}
+	return strings.ReplaceAll(f.remedy, "="+f.owner+"`", "=NAMESPACE/NAME`")
+}
+
 func findingOf(c issuer.Check) finding {
 	f := finding{kind: kind{c.Result, string(c.Result), c.ID}, item: item{withUntil(c), c.Remedy}, subject: c.Subject, owner: c.Owner, until: c.Until}
 	if c.Result == issuer.Pass || c.Result == issuer.Waived {
@@ -78,7 +86,6 @@ func (d document) show(title string, findings iter.Seq[finding]) {
 		return cmp.Or(cmp.Compare(slices.Index(bySeverity, a[0].result), slices.Index(bySeverity, b[0].result)), cmp.Compare(a[0].label, b[0].label))
 	})
 	var all []section
-	given := map[string]string{} // the check under which a remedy was given
 	for _, group := range groups {
 		s := section{kind: group[0].kind}
 		if s.result == issuer.Waiting && !d.verbose {
@@ -86,15 +93,18 @@ func (d document) show(title string, findings iter.Seq[finding]) {
 		}
 		// Those without a remedy come last, or they would seem to share the next one's.
 		slices.SortStableFunc(group, func(a, b finding) int { return cmp.Compare(min(len(b.remedy), 1), min(len(a.remedy), 1)) })
-		for _, same := range groupBy(group, func(f finding) string { return f.remedy }) {
+		for _, same := range groupBy(group, finding.commonRemedy) {
 			for _, message := range d.messages(same) {
 				s.items = append(s.items, item{message: message})
 			}
 			remedy := same[0].remedy
-			if earlier := given[remedy]; earlier != "" && remedy != "" && s.result != issuer.Waived {
-				remedy = "As for " + earlier + "."
+			if slices.ContainsFunc(same, func(f finding) bool { return f.remedy != remedy }) {
+				remedy = same[0].commonRemedy()
+			}
+			if earlier := d.remedied[remedy]; earlier != "" && remedy != "" && s.result != issuer.Waived {
+				remedy = "As for " + earlier + " above."
 			} else {
-				given[remedy] = s.id
+				d.remedied[remedy] = s.id
 			}
 			s.items[len(s.items)-1].remedy = remedy
 		}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"issuer-migrate/internal/english"
-	"issuer-migrate/internal/evidence/audit"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -18,6 +17,8 @@ const (
 	fastRoll, slowRoll = 5 * time.Minute, 10 * time.Minute
 	// longestWatch is that of an API server with the default --min-request-timeout.
 	longestWatch = time.Hour
+	// staleAfter is the age at which API servers count a default token as stale.
+	staleAfter = time.Hour
 	// renewalMargin is for the searches that find every pod on a new token.
 	renewalMargin = 5 * time.Minute
 )
@@ -97,10 +98,10 @@ func (w writer) tokenWait() time.Duration {
 	case w.Refresh == "all":
 		return 0
 	case w.LogsClear:
-		return audit.StaleAfter + renewalMargin
+		return staleAfter + renewalMargin
 	}
 	// Without complete audit logs, the stale-token counter must then stay flat for as long as a watch can last.
-	return audit.StaleAfter + cmp.Or(w.Window, longestWatch)
+	return staleAfter + cmp.Or(w.Window, longestWatch)
 }
 
 // uncounted lists what the wait for old tokens may take besides.
@@ -130,7 +131,7 @@ func span(d time.Duration) string {
 	switch {
 	case d < time.Minute:
 		return fmt.Sprintf("%d s", int(d.Seconds()))
-	case minutes < 90:
+	case minutes < 70:
 		return fmt.Sprintf("%d min", minutes)
 	}
 	return strings.TrimSuffix(fmt.Sprintf("%d h %d min", minutes/60, minutes%60), " 0 min")
