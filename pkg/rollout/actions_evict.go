@@ -83,7 +83,7 @@ type evictor struct {
 	findings     issuer.Checks
 	// inTheWay is what kept the last round from evicting application pods.
 	inTheWay issuer.Checks
-	// refused has the UIDs of the pods that could not, or must not, be evicted.
+	// refused has the UIDs of the pods that are excluded, or can't be evicted.
 	refused map[string]bool
 }
 
@@ -112,19 +112,19 @@ func (e *evictor) stopped() bool { return refresh.Stopped(e.waive(e.findings)) }
 func (e *evictor) round(ctx context.Context, checks issuer.Checks) (bool, error) {
 	e.inTheWay = nil
 	pods := e.pods(e.takes)
-	if len(pods) == 0 || e.rounds == maxRounds || e.stopped() {
+	if len(pods) == 0 || e.rounds == maxRounds || e.stopped() || e.found.LogsUnread && e.refresh == RefreshSystem {
 		return false, nil
 	}
 	pods, err := e.spareApplications(ctx, pods, checks)
 	if err != nil || len(pods) == 0 {
 		return false, err
 	}
-	s, options := e.s, e.options(e.waive)
+	s, options := e.s, e.options()
 	options.DryRun = !s.locked
 	result, err := s.write.Evictions.Evict(ctx, pods, options)
 	replaced := result.Pods
 	e.rounds++
-	e.noteRefused(pods, replaced)
+	e.noteRefused(pods, result)
 	for _, pod := range pods {
 		e.tried[pod.UID] = true
 	}
@@ -145,11 +145,11 @@ func (e *evictor) spareApplications(ctx context.Context, pods []issuer.PodRef, c
 	if len(system) == len(pods) || e.narrowed {
 		return pods, nil
 	}
-	possible, err := e.preview(ctx, pods, e.waive)
+	possible, err := e.preview(ctx, pods)
 	if err != nil {
 		return nil, err
 	}
-	e.noteRefused(pods, possible.Pods)
+	e.noteRefused(pods, possible)
 	findings := e.waive(possible.Checks)
 	e.inTheWay = slices.Concat(missingConsents(findings), needingAPerson(e.explain(checks)))
 	if len(e.inTheWay) == 0 && e.lastRows != nil {
@@ -165,11 +165,13 @@ func (e *evictor) spareApplications(ctx context.Context, pods []issuer.PodRef, c
 	return system, nil
 }
 
-func (e *evictor) noteRefused(asked, granted []issuer.PodRef) {
-	for _, pod := range asked {
-		e.refused[pod.UID] = true
+// noteRefused keeps the pods that were asked for and passed over, but for those that lack only a consent.
+func (e *evictor) noteRefused(asked []issuer.PodRef, result refresh.Result) {
+	consents := missingConsents(result.Checks)
+	for i, h := range holdersOf(asked, e.found.Holders) {
+		e.refused[asked[i].UID] = !slices.ContainsFunc(consents, func(c issuer.Check) bool { return c.Owner == ownerOf(h) })
 	}
-	for _, pod := range granted {
+	for _, pod := range result.Pods {
 		delete(e.refused, pod.UID)
 	}
 }

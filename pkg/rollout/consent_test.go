@@ -16,6 +16,9 @@ import (
 type shop struct {
 	*fakeCluster
 	pasted bool
+	// readsOnce makes the application pods need a restart.
+	readsOnce  bool
+	logsUnread bool
 	// evicted counts the application pods that were evicted, and spared is what the last eviction was told to spare.
 	evicted int
 	spared  []string
@@ -33,6 +36,13 @@ func (s *shop) Verifiers(context.Context, cluster.Search) issuer.Checks {
 
 func (s *shop) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
 	found, err := s.fakeCluster.Holders(ctx, search)
+	found.LogsUnread = s.logsUnread
+	for i, h := range found.Holders {
+		if s.readsOnce && h.Verdict == issuer.Holds && !h.System {
+			found.Holders[i].Needs = issuer.NeedsRestart
+			found.Checks = append(found.Checks, issuer.Check{ID: "holders.pods", Result: issuer.Fail, Subject: subjectOf(h), Owner: "ns/app", Fix: issuer.Fix{Action: issuer.Evict}})
+		}
+	}
 	if s.pasted && search.ScanSecrets {
 		found.Checks = append(found.Checks, issuer.Check{ID: "holders.secrets", Result: issuer.Fail, Subject: "ci/kubeconfig"})
 	}
@@ -199,4 +209,30 @@ type searching struct {
 func (s searching) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {
 	s.see(ctx, search)
 	return s.fakeCluster.Holders(ctx, search)
+}
+
+func TestAPodThatLacksOnlyConsentNeedsNoOtherWork(t *testing.T) {
+	s, ctx := newShop(), t.Context()
+	s.readsOnce = true
+	r, err := s.with(dry).Apply(ctx, issuer.Drop, RefreshNeeded)
+	s.expecter(t)(issuer.Initial, "verifiers.outside", "refresh.disruption")(r, err)
+	f := r.Forecast
+	if got := strings.Join(f.Flags, " "); f.Until != issuer.Drop || len(f.Restarts) != len(s.pods) || !strings.HasSuffix(got, "refresh.disruption=ns/app --wait 3h") {
+		t.Errorf("it goes through to %s with %q, and restarts %v", f.Until, got, f.Restarts)
+	}
+	r, err = s.with(waiving("verifiers.outside")).Apply(ctx, issuer.Drop, RefreshNeeded)
+	s.expecter(t)(issuer.Switch, "holders.pods", "refresh.disruption")(r, err)
+	if i := slices.IndexFunc(r.Checks, func(c issuer.Check) bool { return c.Blocks() && c.Fix == issuer.Fix{} }); i >= 0 {
+		t.Errorf("this asks for a person: %+v", r.Checks[i])
+	}
+	s.expecter(t)(issuer.Drop)(s.with(consents).Apply(ctx, issuer.Drop, RefreshNeeded))
+}
+
+func TestALogThatCouldNotBeReadCostsNoSystemPod(t *testing.T) {
+	s := newShop()
+	s.expecter(t)(issuer.Switch)(s.with(consents).Apply(t.Context(), issuer.Switch, RefreshSystem))
+	s.logsUnread, s.writes = true, nil
+	if r, err := s.with().Apply(t.Context(), issuer.Drop, RefreshSystem); err != nil || r.Outcome == Done || slices.Contains(s.writes, "pod") {
+		t.Errorf("%s, %v, after %v", r.Outcome, err, s.writes)
+	}
 }

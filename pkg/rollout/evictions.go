@@ -100,17 +100,21 @@ func (o *observer) exclusions() []string {
 	return slices.DeleteFunc(slices.Clone(o.config.Exclude), func(name string) bool { return name == ExcludeNone })
 }
 
-func (c chooser) options(waive func(issuer.Checks) issuer.Checks) refresh.Options {
+func (c chooser) options() refresh.Options {
 	o := c.scope
 	o.Exclude, o.Spare, o.SpareLoneReplicas = c.exclusions(), c.record.Exclude, c.refresh != RefreshAll
 	o.Timeout, o.Progress = min(c.config.Timeout, podTimeout), c.progress.Say
-	o.Waived = func(found issuer.Check) bool { return !waive(issuer.Checks{found}).Blocked() }
+	o.Waived = func(found issuer.Check) bool { return !c.waive(issuer.Checks{found}).Blocked() }
 	return o
 }
 
-// preview returns the pods that could be evicted, and what stands in the way of the others.
-func (c chooser) preview(ctx context.Context, pods []issuer.PodRef, waive func(issuer.Checks) issuer.Checks) (refresh.Result, error) {
-	options := c.options(waive)
+// preview returns the pods that could be evicted with every consent given, the consents
+// that this takes, and what stands in the way of the other pods.
+func (c chooser) preview(ctx context.Context, pods []issuer.PodRef) (refresh.Result, error) {
+	options := c.options()
+	options.Waived = func(found issuer.Check) bool {
+		return found.Fix.Action == issuer.Consent || !c.peek(issuer.Checks{found}).Blocked()
+	}
 	if len(pods)+len(options.Exclude) == 0 {
 		return refresh.Result{}, nil
 	}
@@ -120,7 +124,7 @@ func (c chooser) preview(ctx context.Context, pods []issuer.PodRef, waive func(i
 }
 
 // withFixes makes each finding's fix one that this command can follow. Where the pod that must go is
-// refused, that takes a person or a consent; where --refresh doesn't cover it, another value.
+// refused, that takes a person; where --refresh doesn't cover it, another value.
 func (c chooser) withFixes(checks issuer.Checks, refused map[string]bool) issuer.Checks {
 	stuck, uncovered := map[string]bool{}, map[string]bool{}
 	for _, h := range c.found.Holders {
@@ -164,7 +168,7 @@ func missingConsents(findings issuer.Checks) issuer.Checks {
 
 // exclusionsExist finds a mistyped --exclude while it has not yet cost anybody a pod.
 func exclusionsExist(ctx context.Context, g *gate) issuer.Checks {
-	result, err := newChooser(g, refresh.Options{}).preview(ctx, nil, g.peek)
+	result, err := newChooser(g, refresh.Options{}).preview(ctx, nil)
 	if err != nil {
 		return unknown(check.RefreshExclude, "look for what --exclude names", err)
 	}

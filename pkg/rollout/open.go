@@ -114,7 +114,7 @@ func openKops(ctx context.Context, o *observer, use kopsUse) (issuer.Checks, err
 	if err != nil {
 		result := map[kopsUse]issuer.Result{kopsChecked: issuer.Unknown, kopsHelpful: issuer.Warn}[use]
 		return issuer.Checks{issuer.Found(check.KopsState, result, "what a new instance would boot with is not known: %v", err).
-			WithRemedy("Give kops, --name and --state. With only a kubeconfig, use --cluster-only.")}, nil
+			WithRemedy("Give kops, --name and --state. With only a kubeconfig, status, verify and refresh take --cluster-only.")}, nil
 	}
 	o.driver, o.stored = stored, stored
 	ca, err := fetch(ctx, o, "get the cluster's CA from kops", o.Kops.CA)

@@ -90,7 +90,7 @@ func foreseeHolders(ctx context.Context, g *gate) issuer.Checks {
 	}
 	sure := c.pods(c.takes)
 	expected := c.pods(func(h issuer.Holder) bool { return c.takes(h) || c.refresh == RefreshNeeded && h.RestartIfSilent })
-	result, err := c.preview(ctx, expected, g.peek)
+	result, err := c.preview(ctx, expected)
 	if err != nil {
 		return append(slices.Clone(g.found.Checks), unknown(check.RefreshObstacle, "tell which pods can be evicted", err)...)
 	}
@@ -121,7 +121,7 @@ func foreseeHolders(ctx context.Context, g *gate) issuer.Checks {
 
 	// Any other pod may turn out to have read its token only once.
 	if c.tried = uids(expected); c.refresh == RefreshNeeded {
-		if others, err := c.preview(ctx, c.pods(func(h issuer.Holder) bool { return h.Verdict == issuer.Holds }), g.peek); err == nil {
+		if others, err := c.preview(ctx, c.pods(func(h issuer.Holder) bool { return h.Verdict == issuer.Holds })); err == nil {
 			g.addWork(slices.DeleteFunc(g.peek(others.Checks), func(found issuer.Check) bool { return found.Owner == "" }), false)
 		}
 	}

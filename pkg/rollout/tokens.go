@@ -60,7 +60,7 @@ func (e *Engine) Tokens(ctx context.Context, back bool) (Report, error) {
 // evictionWarnings says what would keep the pods that need a restart from being evicted.
 func evictionWarnings(ctx context.Context, g *gate) issuer.Checks {
 	c := newChooser(g, refresh.Options{})
-	result, err := c.preview(ctx, c.pods(c.takes), g.peek)
+	result, err := c.preview(ctx, c.pods(c.takes))
 	if err != nil {
 		result.Checks = unknown(check.RefreshObstacle, "tell which pods can be evicted", err)
 	}
