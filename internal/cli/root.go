@@ -38,6 +38,9 @@ func Main() int {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(30) // a large cluster's pods are most of the heap, and stay to the end
 	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(140 << 20) // a soft limit: past it the collector works harder, and nothing fails
+	}
 	// client-go logs what it also returns.
 	klog.SetLogger(logr.Discard())
 	return run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
@@ -71,7 +74,7 @@ running kOps cluster without a rejected token. It goes in three stages: every
 API server first accepts the new issuer (trust), then signs with it (switch),
 and loses the old one only when nothing holds a token of it (drop).
 
-Without --yes nothing changes, but tokens, verify, next, guard and refresh start
+Without --yes nothing changes, but tokens, verify, next and guard start
 short-lived probe pods, some as root. Every flag but --yes, --record, --waive,
 --reason and --allow-... can also be set in the environment, as
 ISSUER_MIGRATE_<FLAG>. A run with --yes refuses a variable that names no flag.
