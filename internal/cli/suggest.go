@@ -150,23 +150,26 @@ func (in *invocation) again(flags ...string) string {
 	return in.line(in.cmd.Name(), func(string) bool { return true }, flags)
 }
 
-// sameRun is a command with every flag that describes the run, and none that only says what to print.
+// printing are the flags that only say what a command reads or prints, and errand those that say what this one run is for.
+var (
+	printing = []string{"filename", "base", "out", "output", "verbose", "detailed-exitcode"}
+	errand   = []string{"yes", "record", "wait", "until", "gate", "stage", "needed", "role-arn", "service-account"}
+)
+
+// sameRun is a command with every flag that describes the run.
 func (in *invocation) sameRun(name string, flags ...string) string {
-	return in.line(name, func(flag string) bool {
-		return !slices.Contains([]string{"filename", "out", "output", "verbose", "detailed-exitcode"}, flag)
-	}, flags)
+	return in.line(name, func(flag string) bool { return !slices.Contains(printing, flag) }, flags)
 }
 
-// carried are the flags that say which cluster, which migration and what to leave alone, and so belong on the next command too.
-var carried = []string{
-	"discovery-store", "to", "from", "bucket-region", "name", "state", "kops", "kubeconfig", "context", "cluster-only",
-	"create-bucket", "create-cdn", "cdn-certificate", "allow-public-policy", "allow-role-edits", "probe-image", "probe-namespace", "back",
-	"update-arg", "roll-arg", "exclude", "waiver-file", "enable-audit", "strict", "system-namespace", "audit-log",
-}
-
-// command is another of our commands, for the same cluster and migration.
+// command is another of our commands, for the same cluster and migration and within the same limits.
+// Waivers go only to those that evict, which spare a pod whose finding is waived.
 func (in *invocation) command(name string, flags ...string) string {
-	return in.line(name, func(flag string) bool { return slices.Contains(carried, flag) }, flags)
+	return in.line(name, func(flag string) bool {
+		if flag == "waive" || flag == "reason" {
+			return name == "refresh" || name == "apply"
+		}
+		return !slices.Contains(printing, flag) && !slices.Contains(errand, flag)
+	}, flags)
 }
 
 // line writes a command with the typed flags that it has and that keep lets through. Further flags replace those, or add to a list.

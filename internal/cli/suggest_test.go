@@ -67,6 +67,10 @@ func TestNextComesFromTheFixesAndCanCure(t *testing.T) {
 		{"verify", issuer.Checks{wait.WithFix(issuer.RunWithYes)}, []string{"status --record", "verify # at that time"}},
 		{"verify", issuer.Checks{fail.WithFlag("--owner kops")}, []string{person}},
 		{"tokens --exclude shop/db", issuer.Checks{evict, consent}, []string{"refresh --exclude shop/db --waive holders.pods=shop/web --needed --yes # if you agree"}},
+		{"verify --gate --yes --node-probe=false --scan-secrets=false --waive a.b=shop/db --reason x", issuer.Checks{evict}, []string{
+			"refresh --node-probe=false --scan-secrets=false --waive=a.b=shop/db --reason x --needed --yes",
+		}},
+		{"refresh --needed -n shop -l a=b", issuer.Checks{fail.WithFix(issuer.EvictAll)}, []string{"refresh --namespace shop --selector a=b --yes"}},
 		{"tokens", issuer.Checks{evict, fail}, []string{"refresh --needed --yes # once you have done the rest", person}},
 	} {
 		got, needsPerson := invoke(t, &strings.Builder{}, strings.Fields(test.line)...).cures(test.checks, noon)
