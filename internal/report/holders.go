@@ -92,6 +92,9 @@ func (d document) holders(holders []issuer.Holder, checks issuer.Checks) {
 			if h.Workload != "" {
 				f.owner, f.subject = f.subject, h.Name
 			}
+			if h.Needs == issuer.NeedsExpiry {
+				f.fix = issuer.Evict
+			}
 			if f.kind == needsTime {
 				f.message = withUntil(issuer.Check{Result: issuer.Waiting, Message: h.Evidence, Until: h.ClearsAt})
 			}

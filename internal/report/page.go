@@ -11,6 +11,7 @@ import (
 
 const (
 	defaultWidth = 80
+	screenLines  = 50
 	minWidth     = 40
 	maxWidth     = 120 // longer lines of prose are hard to follow
 )

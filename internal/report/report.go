@@ -96,7 +96,8 @@ type layout interface {
 // document is a report on its way into a layout.
 type document struct {
 	layout
-	verbose bool
+	// terse only names the objects where many share a remedy.
+	verbose, terse bool
 	// remedied has the check under which each remedy was given.
 	remedied map[string]string
 }
@@ -141,23 +142,27 @@ func (p Printer) print(c content) error {
 }
 
 func (p Printer) write(c content) error {
-	d := document{verbose: p.Verbose, remedied: map[string]string{}}
+	var out string
 	switch p.Format {
 	case JSON:
 		return writeJSON(p.Out, c.json)
 	case JUnit:
 		return writeJUnit(p.Out, c.command, c.checks, c.Conclusion)
 	case Markdown:
-		d.layout = &markdown{}
+		out = document{layout: &markdown{}, verbose: p.Verbose}.draw(c)
 	default:
-		d.layout = &text{page{terminal: inspect(p.Out)}}
+		t := inspect(p.Out)
+		out = document{layout: &text{page{terminal: t}}, verbose: p.Verbose}.draw(c)
+		if !p.Verbose && strings.Count(out, "\n") > screenLines {
+			out = document{layout: &text{page{terminal: t}}, terse: true}.draw(c)
+		}
 	}
-	d.draw(c)
-	_, err := io.WriteString(p.Out, d.String())
+	_, err := io.WriteString(p.Out, out)
 	return err
 }
 
-func (d document) draw(c content) {
+func (d document) draw(c content) string {
+	d.remedied = map[string]string{}
 	d.open(c.Summary, c.title)
 	c.body(d)
 	for _, block := range c.Blocks {
@@ -174,6 +179,7 @@ func (d document) draw(c content) {
 	if len(c.Next) > 0 {
 		d.commands(c.Next)
 	}
+	return d.String()
 }
 
 func (d document) titledList(title string, items []string) {

@@ -272,8 +272,7 @@ func TestALargeClusterNamesEveryWorkloadThatNeedsAction(t *testing.T) {
 func TestColourAddsNothingButColour(t *testing.T) {
 	draw := func(colour bool) string {
 		l := &text{page: page{terminal: terminal{width: 60, colour: colour}}}
-		document{layout: l, remedied: map[string]string{}}.draw(content{title: "a", Conclusion: Conclusion{Next: []string{"next"}}, body: func(d document) { d.checks(sampleChecks()) }})
-		return l.String()
+		return document{layout: l}.draw(content{title: "a", Conclusion: Conclusion{Next: []string{"next"}}, body: func(d document) { d.checks(sampleChecks()) }})
 	}
 	if got := draw(true); got == draw(false) || regexp.MustCompile("\x1b\\[\\d+m").ReplaceAllString(got, "") != draw(false) {
 		t.Errorf("got %q", got)

@@ -13,7 +13,7 @@ import (
 )
 
 // Each report fits on a screen. A plan with every kind of work planted in it may take a printed page.
-const screenLines, pageLines = 50, 66
+const pageLines = 66
 
 // TestScreens draws the -o json output of commands on a cluster of about 50 pods as
 // text. Each file in testdata/screens is named COMMAND.json or COMMAND-CASE.json.

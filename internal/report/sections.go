@@ -39,6 +39,7 @@ type finding struct {
 	// nameless is true if the message doesn't say whom it is about.
 	nameless bool
 	until    time.Time
+	fix      issuer.Action
 	count    int
 }
 
@@ -46,14 +47,16 @@ func (f finding) name() string { return cmp.Or(f.owner, f.subject) }
 
 // commonRemedy is the remedy with a placeholder where it names the workload in a flag, as in --waive ID=shop/web.
 func (f finding) commonRemedy() string {
-	if f.owner == "" {
+	if f.name() == "" {
 		return f.remedy
 	}
-	return strings.ReplaceAll(f.remedy, "="+f.owner+"`", "=NAMESPACE/NAME`")
+	_, name, _ := strings.Cut(f.name(), " ") // a holder's begins with its kind
+	name = "=" + cmp.Or(name, f.name())
+	return strings.NewReplacer(name+"`", "=NAMESPACE/NAME`", name+".", "=NAMESPACE/NAME.").Replace(f.remedy)
 }
 
 func findingOf(c issuer.Check) finding {
-	f := finding{kind: kind{c.Result, string(c.Result), c.ID}, item: item{withUntil(c), c.Remedy}, subject: c.Subject, owner: c.Owner, until: c.Until}
+	f := finding{kind: kind{c.Result, string(c.Result), c.ID}, item: item{withUntil(c), c.Remedy}, subject: c.Subject, owner: c.Owner, until: c.Until, fix: c.Fix.Action}
 	if c.Result == issuer.Pass || c.Result == issuer.Waived {
 		f.remedy = ""
 	}
@@ -156,19 +159,27 @@ func byWorkload(findings iter.Seq[finding]) []finding {
 // longestWait lets the workload that is waited for longest stand for the others, which need nothing.
 func longestWait(group []finding) []finding {
 	var owned, rest []finding
-	pods := 0
+	var usual time.Time
+	pods, expiring := 0, 0
 	for _, f := range group {
 		if f.owner == "" {
 			rest = append(rest, f)
-		} else {
-			owned, pods = append(owned, f), pods+f.count
+			continue
+		}
+		if owned, pods = append(owned, f), pods+f.count; f.fix == issuer.Evict {
+			expiring += f.count
+		} else if f.until.After(usual) {
+			usual = f.until
 		}
 	}
 	if len(owned) < 2 {
 		return group
 	}
 	last := slices.MaxFunc(owned, func(a, b finding) int { return a.until.Compare(b.until) })
-	last.message = fmt.Sprintf("%s. In all, %s of %s are waited for.", strings.TrimSuffix(last.message, "."), english.Plural(pods, "pod"), english.Plural(len(owned), "workload"))
+	last.message = fmt.Sprintf("%s. In all, %s of %s are waited for", strings.TrimSuffix(last.message, "."), english.Plural(pods, "pod"), english.Plural(len(owned), "workload"))
+	if !usual.IsZero() && usual.Before(last.until) {
+		last.message += fmt.Sprintf(", %s only until %s", english.Number(pods-expiring), timestamp(usual))
+	}
 	last.count = 1
 	return append(rest, last)
 }
@@ -209,7 +220,15 @@ func (d document) messages(findings []finding) []string {
 		}
 		all = append(all, first.message)
 	}
-	return all
+	// What is consented to is always spelled out.
+	if !d.terse || len(all) < 3 || slices.ContainsFunc(findings, func(f finding) bool { return f.name() == "" || f.fix == issuer.Consent }) {
+		return all
+	}
+	var names []string
+	for _, f := range findings[1:] {
+		names = append(names, counted(f.name(), f.count))
+	}
+	return append(d.messages(findings[:1]), oneLine(strings.Join(slices.Compact(names), ", "))+": --verbose has the details")
 }
 
 // groupBy splits items by a key, in the order in which the keys first appear.
