@@ -37,9 +37,13 @@ func (p Policy) Trusts(provider Provider) bool {
 }
 
 // Subjects returns the subjects, or patterns for them, whose tokens of the provider a statement
-// lets in; "*" where it names none. Conditions on the other provider's claims are decided.
+// lets in; "*" where it names none. Conditions on the other provider's claims are decided, and
+// a denial of every token leaves none.
 func (p Policy) Subjects(provider, other Provider) (subjects []string) {
 	for _, r := range p.rules(provider, other) {
+		if r.Effect == Deny && r.covers(WebIdentity) && len(r.tests) == 0 {
+			return nil
+		}
 		if r.Effect != Allow || !r.covers(WebIdentity) {
 			continue
 		}

@@ -75,7 +75,7 @@ func (c *IAM) StillTrusted(ctx context.Context, issuerURL, other string, seen ma
 // lostSubjects returns those of the subjects for which the policy no longer takes tokens of `from`. Where it
 // still takes some, a subject that `to` lacks too was taken out on purpose.
 func lostSubjects(policy awspolicy.Policy, from, to awspolicy.Provider, subjects []string) []string {
-	if _, denied := policy.Obstacle(to, from); denied || len(policy.Subjects(from, to)) == 0 {
+	if len(policy.Subjects(from, to)) == 0 {
 		return subjects
 	}
 	return slices.DeleteFunc(slices.Clone(subjects), func(subject string) bool {
