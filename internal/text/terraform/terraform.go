@@ -2,7 +2,8 @@
 //
 // kOps gives the IAM provider and the two documents the same addresses whatever
 // the issuer. A plain `terraform apply` after a change of signer would therefore
-// delete the outgoing issuer's, while pods still take its tokens to STS.
+// delete the outgoing issuer's, while pods still take its tokens to STS. Roles that users
+// build on kOps' outputs for the provider would lose the outgoing issuer in the same apply.
 package terraform
 
 import (
@@ -27,12 +28,23 @@ type Stage struct {
 
 const (
 	overrideFile = "issuer_override.tf"
+	planFile     = "issuer.tfplan"
 	// documents is a pattern for the names that kOps gives the two objects.
 	documents = `(discovery|keys)-json`
 	// writeOverrides does for the roles what kOps' lifecycle override does, which here would leave
 	// them out of the output. It also makes Terraform refuse to delete the documents and the provider.
 	writeOverrides = `/^resource "aws_iam_role" / { print $0 "\n  lifecycle { ignore_changes = [assume_role_policy] }\n}" } ` +
-		`/^resource "(aws_iam_openid_connect_provider" |aws_s3_object" "` + documents + `")/ { print $0 "\n  lifecycle { prevent_destroy = true }\n}" }`
+		`/^resource "(aws_iam_openid_connect_provider" |aws_s3_object" "` + documents + `")/ { print $0 "\n  lifecycle { prevent_destroy = true }\n}" } ` + keepOutputs
+	// keepOutputs holds kOps' two outputs for the provider, and the locals of the same names, at what `terraform output`
+	// shows. Whatever is built on them then stays as it is, in this module, in those that it calls, and in other states.
+	keepOutputs = `/^iam_openid_connect_provider_arn = "/ { kept["arn"] = kept["issuer"] = $3; sub(/arn:.*:oidc-provider./, "", kept["issuer"]) } ` +
+		`/^output "iam_openid_connect_provider_(arn|issuer)"/ { name = substr($2, 2, length($2) - 2); value = kept[$2 ~ /_arn/ ? "arn" : "issuer"]; ` +
+		`if (value != "") print $0 "\n  value = " value "\n}\nlocals {\n  " name " = " value "\n}" }`
+	// checkPlan fails if a plan takes a provider out of a role's trust policy, or can't tell yet. That finds a role
+	// that refers to the provider's resource, and one whose code lacks what --allow-role-edits added.
+	checkPlan = `def providers: [.assume_role_policy // "" | scan("oidc-provider/[^\"]+")]; ` +
+		`[input.resource_changes[]? | select(.type == "aws_iam_role" and .change.after and (.change.before | providers) - (.change.after | providers) != []) | .address] | ` +
+		`if . == [] then empty else error("these roles would stop trusting an issuer, so name both in their code: " + join(", ")) end`
 )
 
 // Commands returns what follows `kops update cluster --target=terraform`. They can be run again from the start.
@@ -43,7 +55,8 @@ func (s Stage) Commands() []string {
 	overrides := filepath.Join(s.Dir, overrideFile)
 	commands := []string{shell.Join("rm", "-f", "--", overrides)}
 	if s.BothInUse {
-		commands[0] = shell.Join("awk", writeOverrides) + " <" + shell.Join(filepath.Join(s.Dir, "kubernetes.tf")) + " >" + shell.Join(overrides)
+		commands[0] = "outputs=$(" + terraform("output") + `) && printf '%s\n' "$outputs" | ` + shell.Join("cat", "--", "-", filepath.Join(s.Dir, "kubernetes.tf")) +
+			" | " + shell.Join("awk", writeOverrides) + " >" + shell.Join(overrides)
 	}
 	provider := ProviderAddress(s.Cluster)
 	if s.SignerChanges {
@@ -53,7 +66,14 @@ func (s Stage) Commands() []string {
 			commands = append(commands, terraform("import", provider, s.Provider))
 		}
 	}
-	return append(commands, terraform("apply"))
+	if !s.BothInUse || !s.SignerChanges {
+		return append(commands, terraform("apply"))
+	}
+	// One line, so that pasting it can't go on to the apply. A saved plan would be applied without asking, and holds the state.
+	return append(commands, strings.Join([]string{
+		terraform("plan", "-out="+planFile), "plan=$(" + terraform("show", "-json", planFile) + ")", shell.Join("rm", "--", filepath.Join(s.Dir, planFile)),
+		`printf '%s' "$plan" | ` + shell.Join("jq", "-n", checkPlan), terraform("apply"),
+	}, " && "))
 }
 
 // ProviderAddress returns the address at which kOps declares a cluster's IAM OIDC provider.
