@@ -125,7 +125,7 @@ func (v *survey) checkPublic(set settings) issuer.Check {
 	case v.access.acl:
 		return pass(idPublic, "bucket %s has ACLs on: the two documents get a public-read ACL, from kOps too", name)
 	case v.access.loosen && set.block.restrict && (open == awspolicy.Yes || open == awspolicy.Maybe && set.public):
-		return fail(idPublic, "Remove that statement, or use another bucket; --create-bucket makes one.",
+		return fail(idPublic, "Remove that statement, or use another bucket; `issuer-migrate publish --create-bucket` makes one.",
 			"only Block Public Access keeps statement %s of bucket %s from taking effect: turning it off would expose more than the two documents", dormant.Name(), name)
 	case v.access.loosen && !v.site.AllowPublicPolicy && !v.fresh:
 		return fail(idPublic, "Add --allow-public-policy to turn off BlockPublicPolicy and RestrictPublicBuckets on this bucket; only the two documents become public. Or "+orCreateCDN,
@@ -172,7 +172,7 @@ func (v *survey) checkPolicy(set settings) issuer.Check {
 
 func (s Site) checkEncryption(kms bool) issuer.Check {
 	if kms {
-		return fail(idEncryption, "Set the bucket's default encryption to SSE-S3 (AES256), or use another bucket; --create-bucket makes one.",
+		return fail(idEncryption, "Set the bucket's default encryption to SSE-S3 (AES256), or use another bucket; `issuer-migrate publish --create-bucket` makes one.",
 			"bucket %s encrypts with KMS by default: kOps writes with the default, and such objects can't be read anonymously, nor by CloudFront without a key policy for it", s.Store.Bucket)
 	}
 	return pass(idEncryption, "the default encryption of bucket %s allows anonymous reads", s.Store.Bucket)

@@ -27,8 +27,6 @@ var (
 	idTrust       = check.RolesTrust
 	idAudiences   = check.RolesAudiences
 	idPolicies    = check.RolesPolicies
-	idRotation    = check.KeysRotation
-	idOmitted     = check.KeysOmitted
 
 	idClusterAccount = check.AWSAccount
 	idWriters        = check.DiscoveryWriters

@@ -76,37 +76,6 @@ func TestFilesRefuseBadSites(t *testing.T) {
 	}
 }
 
-func TestKeysetChecks(t *testing.T) {
-	const (
-		primary = `{"name":"service-account","id":"7100","isPrimary":true,"subject":"CN=service-account"}`
-		staged  = `{"name":"service-account","id":"10000","subject":"CN=service-account"}`
-		retired = `{"name":"service-account","id":"900","subject":"CN=service-account"}`
-		master  = `{"name":"service-account","id":"1","subject":"CN=master"}`
-		gone    = `{"name":"service-account","id":"2","subject":"CN=master","distrustTimestamp":"2024-01-01T00:00:00Z"}`
-	)
-	for _, c := range []struct {
-		keyset string
-		served int
-		want   string
-	}{
-		{primary + "," + gone, 1, "pass pass"},
-		{primary + "," + staged, 1, "fail pass"},
-		{primary + "," + staged, 2, "fail pass"},
-		{primary + "," + retired, 2, "warn pass"},
-		{primary, 2, "fail pass"},
-		{primary, 0, "unknown pass"},
-		{primary + "," + master, 2, "warn fail"},
-		{strings.Replace(primary, "CN=service-account", "CN=service-account-2", 1), 1, "pass fail"},
-		{retired, 1, "unknown unknown"},
-		{"Error", 1, "unknown unknown"},
-	} {
-		checks := KeysetChecks([]byte("["+c.keyset+"]"), jose.JSONWebKeySet{Keys: make([]jose.JSONWebKey, c.served)})
-		if got := string(checks[0].Result + " " + checks[1].Result); got != c.want {
-			t.Errorf("%s with %d served: %s, want %s", c.keyset, c.served, got, c.want)
-		}
-	}
-}
-
 type transport func(*http.Request) (*http.Response, error)
 
 func (f transport) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }

@@ -10,7 +10,7 @@ import (
 	"issuer-migrate/internal/awspolicy"
 )
 
-const orCreateCDN = "keep the bucket private: --create-cdn puts CloudFront in front of it, and --to takes the URL of a CDN of your own."
+const orCreateCDN = "keep the bucket private: `issuer-migrate publish --create-cdn` puts CloudFront in front of it, and --to takes the URL of a CDN of your own."
 
 // unseenDenial is the remedy where all that we can see allows anonymous reads, and they are refused.
 const unseenDenial = "Something that can't be seen from here denies anonymous reads: a resource control policy of the organization, " +

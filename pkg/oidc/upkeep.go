@@ -62,7 +62,7 @@ func (v *survey) checkLifecycle(ctx context.Context) issuer.Check {
 	for _, rule := range out.Rules {
 		for _, path := range documentPaths {
 			if fate := fateUnder(rule); fate != "" && selects(rule, s.Store.Key(path), int64(len(documents[path]))) {
-				return fail(idLifecycle, "Narrow that rule with a prefix or a tag, or use another bucket; --create-bucket makes one.",
+				return fail(idLifecycle, "Narrow that rule with a prefix or a tag, or use another bucket; `issuer-migrate publish --create-bucket` makes one.",
 					"lifecycle rule %q would %s %s, and from then on STS would refuse every token", aws.ToString(rule.ID), fate, s.objectURL(path))
 			}
 		}

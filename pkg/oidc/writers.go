@@ -18,7 +18,7 @@ const takeover = "whoever replaces the keys can assume every role that trusts th
 // checkWriters finds who else may replace the documents. A grant that only Block Public Access holds
 // back counts too: the roles must not hang on a setting that publishing, or anybody, may turn off.
 func (v *survey) checkWriters(ctx context.Context, set settings) issuer.Checks {
-	const remove = "Remove that statement or keep it off the two documents, or use another bucket; --create-bucket makes one."
+	const remove = "Remove that statement or keep it off the two documents, or use another bucket; `issuer-migrate publish --create-bucket` makes one."
 	s, name := v.site, v.site.Store.Bucket
 	var checks issuer.Checks
 	switch statement, reach := set.policy.Writers([]string{v.storage.id, v.account.id}, s.bucketARN(), s.documentARNs()...); reach {
@@ -54,7 +54,7 @@ func (v *survey) checkBucketACL(ctx context.Context) (checks issuer.Checks) {
 		}
 		switch group, id := aws.ToString(grant.Grantee.URI), aws.ToString(grant.Grantee.ID); {
 		case strings.Contains(group, "/groups/global/"): // AllUsers, and AuthenticatedUsers: anybody with an AWS account
-			checks = append(checks, fail(idWriters, "Take that grant out of the ACL, or use another bucket; --create-bucket makes one.",
+			checks = append(checks, fail(idWriters, "Take that grant out of the ACL, or use another bucket; `issuer-migrate publish --create-bucket` makes one.",
 				"the ACL of bucket %s gives anybody %s: %s", *b.name, grant.Permission, takeover))
 		case group == "" && (acl.Owner == nil || id != aws.ToString(acl.Owner.ID)):
 			checks = append(checks, warn(idWriters, "Go on only if you trust them with those roles.",
