@@ -118,6 +118,7 @@ func TestACDNCutShortIsNeverMadeTwice(t *testing.T) {
 		if made, controls := w.distributions(); len(made) != n+1 || controls != n+1 || len(w.policy()) != 1 {
 			t.Fatalf("after call %d failed (%v), %d sites have %d distributions and %d controls; the policy is %q", n+1, err, n+1, len(made), controls, w.policy())
 		}
+		w.deleteProvider() // Publish reads every provider, so each would add a call
 		if injected == 0 {
 			if n < 20 {
 				t.Fatalf("only %d calls", n)

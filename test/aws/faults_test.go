@@ -52,6 +52,7 @@ func TestPublishCutShortLosesNoStatement(t *testing.T) {
 				if after := w.policy(); len(after) != 3 || !slices.Equal(after[:2], before) || w.client.Prover.Prove(t.Context(), w.site, token("x")).Blocked() {
 					t.Fatalf("after call %d failed, a second run left the site unproven or the policy as %q", n+1, after)
 				}
+				w.deleteProvider() // Publish reads every provider, so each would add a call
 			}
 		})
 	}

@@ -36,7 +36,7 @@ func TestARoleThatLosesTheOldIssuerIsFound(t *testing.T) {
 	}{
 		"both issuers":                    {[]string{allowShop, allowBank, forNew(allowShop), forNew(allowBank)}, false},
 		"a denial that has no twin yet":   {[]string{allowShop, allowBank, denyGuest}, false},
-		"a denial follows the signer":     {[]string{allowShop, allowBank, `{"Effect":"Deny","Principal":{"AWS":"*"},"Action":"sts:*","Condition":{"StringNotLike":{"NEW:sub":"system:*"}}}`}, true},
+		"a denial follows the signer":     {[]string{allowShop, allowBank, `{"Effect":"Deny","Principal":{"AWS":"*"},"Action":"sts:AssumeRoleWithWebIdentity","Condition":{"StringNotLike":{"NEW:sub":"system:*"}}}`}, true},
 		"an account removed on purpose":   {[]string{allowShop, forNew(allowShop)}, false},
 		"all of it follows the signer":    {[]string{forNew(allowShop), forNew(allowBank)}, true},
 		"one statement follows it":        {[]string{allowShop, forNew(allowShop), forNew(allowBank)}, true},

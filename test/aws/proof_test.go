@@ -51,9 +51,7 @@ func TestBreakageIsExplained(t *testing.T) {
 			w.put(w.site.Store.Key(issuer.KeysPath), string(must(oidc.Files(other))[issuer.KeysPath]), "")
 		}, "discovery.served", "doesn't serve the signing key " + clusterKey.KeyID, "could not get the token's key"},
 		"audience removed": {(*world).removeAudience, "discovery.provider", "lacks the audience sts.amazonaws.com", "additionalAudiences"},
-		"provider deleted": {func(w *world) {
-			must(w.iam.DeleteOpenIDConnectProvider(w.Context(), &iam.DeleteOpenIDConnectProviderInput{OpenIDConnectProviderArn: aws.String(providerARN(w.site))}))
-		}, "discovery.provider", "no IAM OIDC provider", "no IAM OIDC provider"},
+		"provider deleted": {(*world).deleteProvider, "discovery.provider", "no IAM OIDC provider", "no IAM OIDC provider"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)

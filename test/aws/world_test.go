@@ -100,7 +100,7 @@ func newWorld(t *testing.T) *world { return newWorldIn(t, "eu-west-1", "eu-west-
 func newWorldIn(t *testing.T, clusterRegion, bucketRegion string) *world {
 	t.Parallel()
 	w := &world{T: t, web: &http.Client{}}
-	w.front = awsfront.New(awsfront.Config{Upstream: motoURL, Client: w.web})
+	w.front = awsfront.New(awsfront.Config{Upstream: motoURL, Client: w.web, SharedUpstream: true})
 	plain, secure := httptest.NewServer(w.front), httptest.NewTLSServer(w.front)
 	t.Cleanup(plain.Close)
 	t.Cleanup(secure.Close)
@@ -296,6 +296,10 @@ func (w *world) publish(s oidc.Site) []string {
 		w.Fatalf("Publish: %v\n%s", err, show(checks))
 	}
 	return changes
+}
+
+func (w *world) deleteProvider() {
+	must(w.iam.DeleteOpenIDConnectProvider(w.Context(), &iam.DeleteOpenIDConnectProviderInput{OpenIDConnectProviderArn: aws.String(providerARN(w.site))}))
 }
 
 // role makes a role and returns its name and ARN.

@@ -31,6 +31,8 @@ type Config struct {
 	Upstream string
 	// Client fetches issuers' documents for STS. The default is http.DefaultClient.
 	Client *http.Client
+	// SharedUpstream says that other Fronts use the same moto. IAM then lists only the providers that were made through this one.
+	SharedUpstream bool
 }
 
 // Front is the handler. Bucket policies and settings live in its memory;
@@ -50,6 +52,8 @@ type Front struct {
 	accountBlocks map[string]*publicAccessBlock
 	stale         map[string]staleEntry // by account, and ARN or role name
 	principals    map[string]principal  // by access key
+
+	providers []string // the ARNs of those made through this Front
 
 	controls      []*originControl
 	distributions []*distribution

@@ -47,7 +47,12 @@ func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
 	if err := f.authorizeIAM(c); err != nil {
 		return err
 	}
+	if c.action == "ListOpenIDConnectProviders" && f.config.SharedUpstream {
+		f.listOwnProviders(w, c)
+		return nil
+	}
 	name := providerOf(c)
+	f.noteProvider(c, name)
 	switch c.action {
 	case "CreateOpenIDConnectProvider":
 		address, secure := strings.CutPrefix(c.form.Get("Url"), "https://")
@@ -93,6 +98,30 @@ func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
 	}
 	f.forward(w, c)
 	return nil
+}
+
+func (f *Front) noteProvider(c *call, arn string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case c.action == "CreateOpenIDConnectProvider" && !slices.Contains(f.providers, arn):
+		f.providers = append(f.providers, arn)
+	case c.action == "DeleteOpenIDConnectProvider":
+		f.providers = slices.DeleteFunc(f.providers, func(other string) bool { return other == arn })
+	}
+}
+
+func (f *Front) listOwnProviders(w http.ResponseWriter, c *call) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	members := ""
+	for _, arn := range f.providers {
+		if strings.Contains(arn, "::"+c.caller.account+":") {
+			members += "<member><Arn>" + escape(arn) + "</Arn></member>"
+		}
+	}
+	replyXML(w, http.StatusOK, "<ListOpenIDConnectProvidersResponse><ListOpenIDConnectProvidersResult><OpenIDConnectProviderList>"+members+
+		"</OpenIDConnectProviderList></ListOpenIDConnectProvidersResult></ListOpenIDConnectProvidersResponse>")
 }
 
 // providerOf returns the ARN of the provider that a call is about, or "".
