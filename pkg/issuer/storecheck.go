@@ -49,7 +49,7 @@ func (s Store) checkPrefix() Checks {
 // checkStateStores keeps kOps' private keys out of a bucket that is read from outside.
 func (s Store) checkStateStores(issuer string, stateStores []string) Checks {
 	id := check.DiscoveryStateStore
-	const remedy = "Use a bucket of its own for the discovery documents; --create-bucket makes one."
+	const remedy = "Use a bucket of its own for the discovery documents; `issuer-migrate publish --create-bucket` makes one."
 	var checks Checks
 	for _, location := range stateStores {
 		state, err := ParseStore(location)

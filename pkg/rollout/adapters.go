@@ -27,6 +27,10 @@ func (o objects) Preview(ctx context.Context, pods []issuer.PodRef, options refr
 	return o.Evict(ctx, pods, options)
 }
 
+func (o objects) CheckDrain(ctx context.Context, nodes, excluded []string) (issuer.Checks, error) {
+	return refresh.CheckDrain(ctx, o.client, nodes, excluded)
+}
+
 func (o objects) Workloads(ctx context.Context, namespace, account string) ([]workloadpatch.Workload, error) {
 	return workloadpatch.Find(ctx, o.client, namespace, account)
 }

@@ -59,6 +59,9 @@ func reach(ctx context.Context, s *session, goal Goal, which Refresh) error {
 		s.journal().headBackTo("")
 		return nothingToDo(ctx, s, goal)
 	}
+	if s.snapshot().Phase() == Restoring {
+		s.waivers.withdraw(check.DropRetry) // as the real run does
+	}
 	first := &gate{observer: s.observer, Transition: t, goal: goal, refresh: which}
 	if s.awaitsCDN() && s.locked {
 		if err := s.require(t.Stage, append(first.waivePreflight(s.opening), first.ask(ctx, inTier(preflight))...)...); err != nil {

@@ -55,7 +55,7 @@ func (s *shop) evict(ctx context.Context, pods []issuer.PodRef, o refresh.Option
 	}
 	var checks issuer.Checks
 	disruption := issuer.Check{ID: "refresh.disruption", Result: issuer.Fail, Subject: "ns/app", Owner: "ns/app", Fix: issuer.Fix{Action: issuer.Consent}}
-	if s.spared = slices.Concat(o.Exclude, o.Spare); slices.Contains(s.spared, "ns/app") {
+	if s.spared = o.Spare; slices.Contains(s.spared, "ns/app") {
 		pods = slices.DeleteFunc(slices.Clone(pods), isApp)
 	} else if slices.ContainsFunc(pods, isApp) {
 		if checks = append(checks, disruption); !o.Waived(disruption) {
@@ -234,5 +234,36 @@ func TestALogThatCouldNotBeReadCostsNoSystemPod(t *testing.T) {
 	s.logsUnread, s.writes = true, nil
 	if r, err := s.with().Apply(t.Context(), issuer.Drop, RefreshSystem); err != nil || r.Outcome == Done || slices.Contains(s.writes, "pod") {
 		t.Errorf("%s, %v, after %v", r.Outcome, err, s.writes)
+	}
+}
+
+func TestOnlyAnExclusionThatNamesSomethingIsRecordedAndItMayThenEnd(t *testing.T) {
+	o, exists := newFakeCluster(), false
+	apply := func(until issuer.Stage) (Report, error) {
+		e := o.with(func(c *Config) { c.Exclude = []string{"ns/job"} })
+		e.Readers.Objects = previewing{o.world, func(_ context.Context, pods []issuer.PodRef, options refresh.Options) (refresh.Result, error) {
+			if len(options.Exclude) > 0 && !exists {
+				return refresh.Result{Checks: issuer.Checks{{ID: "refresh.exclude", Result: issuer.Fail, Subject: "ns/job"}}}, nil
+			}
+			return refresh.Result{Pods: pods}, nil
+		}}
+		return e.Apply(t.Context(), until, RefreshAll)
+	}
+	for range 2 {
+		o.expecter(t)(issuer.Initial, "refresh.exclude")(apply(issuer.Trust))
+	}
+	exists = true
+	o.expecter(t)(issuer.Trust)(apply(issuer.Trust))
+	exists = false
+	o.expecter(t)(issuer.Drop)(apply(issuer.Drop))
+}
+
+func TestAWiderRefreshIsSuggestedWithItsConsents(t *testing.T) {
+	s := newShop()
+	s.readsOnce = true
+	r, err := s.with(dry, waiving("verifiers.outside")).Apply(t.Context(), issuer.Drop, RefreshSystem)
+	s.expecter(t)(issuer.Initial, "holders.pods")(r, err)
+	if got := strings.Join(r.Forecast.Flags, " "); got != "--refresh needed --waive refresh.disruption=ns/app --wait 3h" {
+		t.Errorf("it goes through with %q", got)
 	}
 }

@@ -37,7 +37,7 @@ func nextStage(s Snapshot, goal Goal) (issuer.Stage, bool) {
 	case low == issuer.Switch && high == issuer.Drop && s.Phase() != Removing:
 		// A drop that no gate of ours has let through is undone first.
 		stage = issuer.Switch
-	case low == high && issuer.Initial.Before(low) && s.unfinished():
+	case low == high && issuer.Initial.Before(low) && (s.unfinished() || low == goal.Stage && s.unconfirmed(low)):
 		stage = low
 	}
 	return stage, !goal.Stage.Before(stage)

@@ -23,6 +23,8 @@ const (
 	RefreshNone   Refresh = "none"
 )
 
+const refreshNeededFlag = "--refresh " + string(RefreshNeeded)
+
 // chooser picks the pods to evict from the gate's last search. It changes nothing, so a real run and its dry run share it.
 type chooser struct {
 	*gate
@@ -95,14 +97,21 @@ func subjectOf(h issuer.Holder) string {
 	return h.Namespace + "/" + h.Name
 }
 
-// exclusions are those that this call was given, which must name something.
+// exclusions are those of this call and, unless it takes them back, those on record.
 func (o *observer) exclusions() []string {
-	return slices.DeleteFunc(slices.Clone(o.config.Exclude), func(name string) bool { return name == ExcludeNone })
+	return slices.Concat(o.record.Exclude, o.newExclusions())
+}
+
+// newExclusions are those of this call that have yet to be seen to name something.
+func (o *observer) newExclusions() []string {
+	return slices.DeleteFunc(slices.Clone(o.config.Exclude), func(name string) bool {
+		return name == ExcludeNone || slices.Contains(o.record.Exclude, name)
+	})
 }
 
 func (c chooser) options() refresh.Options {
 	o := c.scope
-	o.Exclude, o.Spare, o.SpareLoneReplicas = c.exclusions(), c.record.Exclude, c.refresh != RefreshAll
+	o.Spare, o.SpareLoneReplicas = c.exclusions(), c.refresh != RefreshAll
 	o.Timeout, o.Progress = min(c.config.Timeout, podTimeout), c.progress.Say
 	o.Waived = func(found issuer.Check) bool { return !c.waive(issuer.Checks{found}).Blocked() }
 	return o
@@ -115,7 +124,7 @@ func (c chooser) preview(ctx context.Context, pods []issuer.PodRef) (refresh.Res
 	options.Waived = func(found issuer.Check) bool {
 		return found.Fix.Action == issuer.Consent || !c.peek(issuer.Checks{found}).Blocked()
 	}
-	if len(pods)+len(options.Exclude) == 0 {
+	if len(pods) == 0 {
 		return refresh.Result{}, nil
 	}
 	return fetch(ctx, c.observer, "try the evictions", func(ctx context.Context) (refresh.Result, error) {
@@ -142,7 +151,7 @@ func (c chooser) withFixes(checks issuer.Checks, refused map[string]bool) issuer
 			found.Fix, found.Remedy = issuer.Fix{}, "It is excluded, or can't be evicted as it is. Replace it yourself, or lift what keeps it."
 		case !uncovered[found.Subject] || !drives(c.gate):
 		case found.Fix.Action == issuer.Evict && c.refresh != RefreshNeeded:
-			*found = found.WithFlag("--refresh needed")
+			*found = found.WithFlag(refreshNeededFlag)
 		default:
 			*found = found.WithFlag("--refresh all")
 		}
@@ -162,23 +171,40 @@ func needingAPerson(checks issuer.Checks) issuer.Checks {
 // missingConsents returns the findings of a preview that end a run. A pod that only can't be evicted may yet end by itself.
 func missingConsents(findings issuer.Checks) issuer.Checks {
 	return slices.DeleteFunc(slices.Clone(findings), func(c issuer.Check) bool {
-		return !c.Blocks() || c.ID != check.RefreshDisruption && c.ID != check.RefreshExclude
+		return !c.Blocks() || c.ID != check.RefreshDisruption
 	})
 }
 
 // exclusionsExist finds a mistyped --exclude while it has not yet cost anybody a pod.
+// The others go into the record, so that a later run without the flag spares them too.
 func exclusionsExist(ctx context.Context, g *gate) issuer.Checks {
-	result, err := newChooser(g, refresh.Options{}).preview(ctx, nil)
+	names := g.newExclusions()
+	result, err := fetch(ctx, g.observer, "list the pods that --exclude names", func(ctx context.Context) (refresh.Result, error) {
+		return g.Objects.Preview(ctx, nil, refresh.Options{Exclude: names})
+	})
 	if err != nil {
 		return unknown(check.RefreshExclude, "look for what --exclude names", err)
 	}
-	return missingConsents(result.Checks)
+	mistyped := unmet(result.Checks)
+	for _, name := range names {
+		if !slices.ContainsFunc(mistyped, func(c issuer.Check) bool { return c.Subject == name }) && !slices.Contains(g.record.Exclude, name) {
+			g.record.Exclude = append(g.record.Exclude, name)
+		}
+	}
+	return mistyped
 }
 
-// keepExclusions adds this call's exclusions to the record, so that a later run without the flag spares them too.
-func (o *observer) keepExclusions() {
-	if slices.Contains(o.config.Exclude, ExcludeNone) {
-		o.record.Exclude = nil
+// drainsHarmless holds because kops evicts whatever runs beside an API server, and erases its local data.
+func drainsHarmless(ctx context.Context, g *gate) issuer.Checks {
+	checks, err := fetch(ctx, g.observer, "look at the pods beside the API servers", func(ctx context.Context) (issuer.Checks, error) {
+		return g.Objects.CheckDrain(ctx, g.snapshot().nodes(), g.exclusions())
+	})
+	if err != nil {
+		checks = unknown(check.RefreshObstacle, "tell what replacing the API servers would erase", err)
 	}
-	o.record.Exclude = slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.record.Exclude, o.exclusions()))))
+	// The canary's restoration takes only servers that were new a minute ago.
+	if g.snapshot().Phase() == Restoring {
+		return asWarnings(checks)
+	}
+	return checks
 }

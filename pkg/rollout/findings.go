@@ -32,7 +32,7 @@ func except(checks issuer.Checks, ids ...string) issuer.Checks {
 // distinct drops repeats of a finding, where two requirements overlap.
 func distinct(checks issuer.Checks) issuer.Checks {
 	seen := map[issuer.Check]bool{}
-	return slices.DeleteFunc(checks, func(c issuer.Check) bool {
+	return slices.DeleteFunc(slices.Clone(checks), func(c issuer.Check) bool {
 		repeat := seen[c]
 		seen[c] = true
 		return repeat

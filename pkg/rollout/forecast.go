@@ -51,7 +51,7 @@ type Restart struct {
 }
 
 // suggestedWait is the --wait that covers default tokens, with or without an audit log.
-const suggestedWait = 3 * time.Hour
+const suggestedWait = "3h"
 
 // Plan forecasts a run of Apply. Only the preflight decides its outcome: what will hold up a gate is a warning.
 func (e *Engine) Plan(ctx context.Context, until issuer.Stage, which Refresh) (Report, error) {
@@ -104,6 +104,11 @@ func dryRun(ctx context.Context, s *session, g *gate) error {
 	if !g.Changes && !g.Repair {
 		// Only the end of this stage is left, or the next one's gate, and both ask for this.
 		found := g.peek(podsAuthenticate(ctx, g))
+		g.addWork(found, true)
+		checks = slices.Concat(checks, found, g.foresee(ctx, inTier(rolling)))
+	}
+	if g.goal.Back && g.goal.Stage == issuer.Switch {
+		found := g.peek(checkLifecycle(s.observer)) // the rollback is not held up for it, but ends by asking for it
 		g.addWork(found, true)
 		checks = append(checks, found...)
 	}

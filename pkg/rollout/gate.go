@@ -22,6 +22,7 @@ var sharedRows = []row{
 	{tier: preflight, when: startsDriving, require: kopsWorks},
 	{tier: preflight, when: startsDriving, require: permitted},
 	{tier: preflight, when: excludes, require: exclusionsExist},
+	{tier: preflight, when: startsChanging, require: drainsHarmless},
 	{tier: preflight, when: drives, require: nothingElsePending, again: true},
 	{tier: preflight, when: changesWithKops, require: nothingUnrolled, again: true},
 	{tier: preflight, when: changes, require: healthy},
@@ -50,7 +51,7 @@ func changesWithKops(g *gate) bool { return g.Changes && g.snapshot().Specs.Stor
 func drives(g *gate) bool          { return g.goal.Drives }
 func startsDriving(g *gate) bool   { return g.goal.Drives && !g.underWay }
 func editsSpec(g *gate) bool       { return startsDriving(g) && !g.planning }
-func excludes(g *gate) bool        { return len(g.exclusions()) > 0 && !g.underWay }
+func startsChanging(g *gate) bool  { return g.Changes && !g.underWay }
 func signerChanges(g *gate) bool   { return g.Signer != "" }
 func newTakesOver(g *gate) bool    { return g.Signer != "" && g.Signer == g.record.To }
 func oldTakesOver(g *gate) bool    { return g.Signer != "" && g.Signer != g.record.To }
@@ -63,6 +64,11 @@ func drops(g *gate) bool           { return startsRemoving(g) && g.Stage == issu
 func startsRemoving(g *gate) bool { return removes(g) && g.snapshot().Phase() != Removing }
 
 func resumesRemoving(g *gate) bool { return drives(g) && removes(g) && !startsRemoving(g) }
+
+// Neither a repair nor a removal that is being watched evicts a pod, so a mistyped name must not hold them up.
+func excludes(g *gate) bool {
+	return len(g.newExclusions()) > 0 && !g.Repair && g.snapshot().Phase() != Removing
+}
 
 // We watch the canary of our own rolls as we go.
 func othersAreRemoving(g *gate) bool { return removes(g) && !drives(g) }

@@ -451,6 +451,10 @@ func (w *world) RoleUses(ctx context.Context) ([]inventory.RoleUse, error) {
 	return slices.Clone(w.uses), w.call(ctx)
 }
 
+func (w *world) CheckDrain(ctx context.Context, _, _ []string) (issuer.Checks, error) {
+	return w.onServers, w.call(ctx)
+}
+
 func (w *world) InstanceIDs(_ context.Context, nodes []string) ([]string, error) { return nodes, nil }
 
 func (w *world) Workloads(ctx context.Context, _, _ string) ([]workloadpatch.Workload, error) {

@@ -50,6 +50,8 @@ type world struct {
 	// retired lists what was cleaned up, and blocking is what that finds.
 	retired  []oidc.Retirement
 	blocking issuer.Checks
+	// onServers is what replacing the servers would erase.
+	onServers issuer.Checks
 	// tweak makes the spec differ from the usual.
 	tweak func(*issuer.Cluster)
 

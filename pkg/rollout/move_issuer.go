@@ -75,7 +75,7 @@ func newIsToSign(g *gate) bool {
 // STS is tried before a second server signs with NEW. A roll on the way back must not stop for that.
 func stsUnproven(g *gate) bool {
 	if drives(g) {
-		return newTakesOver(g) && !g.stsTried
+		return g.Stage == issuer.Switch && !g.goal.Back && !g.stsTried
 	}
 	now := g.snapshot()
 	return g.record.StageOf(now.Specs.Spec.Issuers()) == issuer.Switch && now.accepted().Accepts(g.record.From)

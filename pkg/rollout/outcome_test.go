@@ -189,3 +189,28 @@ func TestAHealthyClusterLooksHealthyAfterCleanup(t *testing.T) {
 		c.expecter(t)(issuer.Drop)(c.with(noTarget).Cleanup(ctx, nil))
 	}
 }
+
+func TestRepeatingAStageThatFailedAtItsEndFailsAgain(t *testing.T) {
+	c, ctx := newCloud("web"), t.Context()
+	c.withIRSA()
+	c.groups, c.instances = c.groups[:1], c.instances[:1]
+	c.refuses = refusingNew
+	for _, yes := range []bool{true, true, false} {
+		c.expecter(t)(issuer.Switch, "sts.assume-role")(c.with(waiving("roles.lifecycle"), func(c *Config) { c.Yes = yes }).Apply(ctx, issuer.Switch, RefreshAll))
+	}
+	c.refuses = func(_, _ string) bool { return false }
+	c.expecter(t)(issuer.Switch)(c.with().Apply(ctx, issuer.Switch, RefreshAll))
+	if r, _ := c.with().Apply(ctx, issuer.Switch, RefreshAll); len(r.Changes) > 0 || c.terminations != 2 {
+		t.Errorf("it did %q, after %d replacements", r.Changes, c.terminations)
+	}
+}
+
+func TestWhatThePreflightWaivedStopsNeitherARollNorARestoration(t *testing.T) {
+	for _, id := range []string{"keys.rotation", "keys.agree"} {
+		o := newFakeCluster()
+		if o.failing, o.outsider = id, true; id == "keys.rotation" {
+			o.bootKey = "2"
+		}
+		o.expecter(t)(issuer.Switch, "drop.canary", "drop.retry")(o.with(waiving(id)).Apply(t.Context(), issuer.Drop, RefreshAll))
+	}
+}

@@ -85,9 +85,6 @@ func foreseeHolders(ctx context.Context, g *gate) issuer.Checks {
 	}
 
 	c := newChooser(g, refresh.Options{})
-	if g.config.Wait == 0 {
-		c.giveUp = c.giveUp.Add(suggestedWait)
-	}
 	sure := c.pods(c.takes)
 	expected := c.pods(func(h issuer.Holder) bool { return c.takes(h) || c.refresh == RefreshNeeded && h.RestartIfSilent })
 	result, err := c.preview(ctx, expected)
@@ -111,11 +108,23 @@ func foreseeHolders(ctx context.Context, g *gate) issuer.Checks {
 	for _, found := range g.peek(result.Checks) {
 		switch one := (issuer.Checks{found}); {
 		case !found.Blocks():
-		case len(missingConsents(one)) > 0 && (found.Owner == "" || sureOwners[found.Owner]):
+		case len(missingConsents(one)) > 0 && sureOwners[found.Owner]:
 			checks = append(checks, found)
 		default:
 			g.addWork(one, false)
 			g.forecast.consents = append(g.forecast.consents, missingConsents(one)...)
+		}
+	}
+
+	// Where the command that goes through has a wider --refresh, it needs the consents for that.
+	if slices.ContainsFunc(checks, func(found issuer.Check) bool { return found.Fix.Flag == refreshNeededFlag }) {
+		wider := *g
+		wider.refresh = RefreshNeeded
+		w := newChooser(&wider, refresh.Options{})
+		if result, err := w.preview(ctx, w.pods(func(h issuer.Holder) bool { return w.takes(h) || h.RestartIfSilent })); err == nil {
+			consents := missingConsents(g.peek(result.Checks))
+			g.addWork(consents, false)
+			g.forecast.consents = append(g.forecast.consents, consents...)
 		}
 	}
 
@@ -172,7 +181,7 @@ func (f *Forecast) wayThrough(o *observer, which Refresh) {
 			add(flagsFor(c)...)
 		}
 		if removal && o.config.Wait == 0 && which != RefreshAll && !o.snapshot().neverSigned(o.snapshot().removedBy(stage)) {
-			add("--wait", "3h")
+			add("--wait", suggestedWait)
 		}
 		f.Until = stage
 	}

@@ -64,6 +64,12 @@ func (s Snapshot) halfReplaced(server issuer.Server) bool {
 // interrupted reports whether a run may have ended in the middle of a replacement.
 func (s Snapshot) interrupted() bool { return s.Record.Replacing != "" || s.Phase() != Resting }
 
+// unconfirmed reports whether a stage was begun, and its last checks have not passed yet.
+func (s Snapshot) unconfirmed(stage issuer.Stage) bool {
+	a := s.Record.Attempt
+	return a != nil && a.Started && a.Stage == stage
+}
+
 // headedBackTo is where an unfinished rollback is headed, or "".
 func (s Snapshot) headedBackTo() issuer.Stage { return s.Record.RollbackTo }
 

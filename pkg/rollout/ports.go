@@ -65,6 +65,8 @@ type Readers struct {
 	Objects interface {
 		// Preview says which pods could be evicted, and what keeps the others.
 		Preview(ctx context.Context, pods []issuer.PodRef, o refresh.Options) (refresh.Result, error)
+		// CheckDrain finds the workloads on these nodes that need consent before the nodes are replaced.
+		CheckDrain(ctx context.Context, nodes, excluded []string) (issuer.Checks, error)
 		// Workloads lists the controllers whose pods use an account.
 		Workloads(ctx context.Context, namespace, account string) ([]workloadpatch.Workload, error)
 		RoleUses(ctx context.Context) ([]inventory.RoleUse, error)

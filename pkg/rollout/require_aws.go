@@ -36,7 +36,7 @@ func describeSite(ctx context.Context, g *gate) (oidc.Site, issuer.Checks) {
 	if g.config.Kops.State != "" {
 		site.StateStores = append(slices.Clone(site.StateStores), g.config.Kops.State)
 	}
-	return site, checks
+	return site, g.waivePreflight(checks)
 }
 
 // withSite looks at NEW's documents, for the check with this id.
@@ -54,11 +54,7 @@ func withSite(ctx context.Context, g *gate, id string, look func(context.Context
 // inClusterAccount keeps every other look at IAM from passing in an account where there is nothing to find.
 func inClusterAccount(ctx context.Context, g *gate) issuer.Checks {
 	now := g.snapshot()
-	var nodes []string
-	for _, server := range now.known() {
-		nodes = append(nodes, server.Node)
-	}
-	instances, err := g.Objects.InstanceIDs(ctx, nodes)
+	instances, err := g.Objects.InstanceIDs(ctx, now.nodes())
 	if err != nil {
 		return g.warnIfRepairing(unknown(check.AWSAccount, "tell which instances the cluster has", err))
 	}
@@ -174,7 +170,7 @@ func oldStillInUse(g *gate) bool {
 // rolesKeepOld finds a role that has lost OLD while its tokens are about, as one does that Terraform builds on kOps' outputs.
 func rolesKeepOld(ctx context.Context, g *gate) (checks issuer.Checks) {
 	g.record.TrustingRoles, checks = g.IAM.StillTrusted(ctx, g.record.From, g.record.To, g.record.TrustingRoles)
-	return checks
+	return g.waivePreflight(checks)
 }
 
 // nothingDependsOnNew holds before OLD signs again, unless OLD gives AWS access too.

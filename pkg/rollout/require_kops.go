@@ -95,7 +95,12 @@ func nothingUnrolled(ctx context.Context, g *gate) issuer.Checks {
 }
 
 // keysSettled holds because any roll also gives the new servers whatever keys kOps has by then.
+// It is asked between servers too, where what was waived in the preflight must not stop the roll.
 func keysSettled(ctx context.Context, g *gate) issuer.Checks {
+	return g.waivePreflight(checkKeys(ctx, g))
+}
+
+func checkKeys(ctx context.Context, g *gate) issuer.Checks {
 	now := g.snapshot()
 	served, checks := g.API.Keys(ctx, now.known())
 	if g.Repair {

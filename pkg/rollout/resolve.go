@@ -17,7 +17,6 @@ import (
 // resolve settles which migration this is: the recorded one, or one worked out
 // from the flags, the manifest and the servers. Without a target, To stays empty.
 func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
-	defer s.keepExclusions()
 	s.record = untargeted(s.snapshot())
 	stored, checks, err := loadRecord(ctx, s)
 	if err != nil || checks.Blocked() {
@@ -28,7 +27,9 @@ func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
 		return nil, err
 	}
 	if stored != nil {
-		s.record = stored
+		if s.record = stored; slices.Contains(s.config.Exclude, ExcludeNone) {
+			stored.Exclude = nil
+		}
 		s.journal().endStaleAttempt()
 		now := s.snapshot()
 		low, high := now.serverSpan()

@@ -105,10 +105,13 @@ var rowTroubles = []trouble{
 	{"an exclusion is mistyped", "initial 0 [refresh.exclude]", func(_ *testing.T, c *cloud) (*Engine, call) {
 		e := c.with(func(c *Config) { c.Exclude = []string{"ns/tpyo"} })
 		e.Readers.Objects = previewing{c.world, func(context.Context, []issuer.PodRef, refresh.Options) (refresh.Result, error) {
-			return refresh.Result{Checks: issuer.Checks{{ID: "refresh.exclude", Result: issuer.Fail}}}, nil
+			return refresh.Result{Checks: issuer.Checks{{ID: "refresh.exclude", Result: issuer.Fail, Subject: "ns/tpyo"}}}, nil
 		}}
 		return e, applying(issuer.Trust)
 	}},
+	{"a pod beside a server has local data", "initial 0 [refresh.disruption]", from(func(c *cloud) {
+		c.onServers = issuer.Checks{{ID: "refresh.disruption", Result: issuer.Fail, Subject: "ns/queue"}}
+	})},
 	{"somebody's change is pending", "initial 0 [kops.pending]", from(func(c *cloud) { c.unrelated = []string{"AutoscalingGroup/nodes"} })},
 	{"somebody's change is applied and not rolled", "initial 0 [kops.unrolled]", from((*cloud).applyForeignChange)},
 	{"such a change comes in mid-roll", "mixed 0 [kops.unrolled]", func(t *testing.T, c *cloud) (*Engine, call) {

@@ -226,3 +226,11 @@ func (s Snapshot) shows(goal Goal) bool {
 	}
 	return !low.Before(goal.Stage)
 }
+
+// nodes returns the nodes of the servers whose issuers are known.
+func (s Snapshot) nodes() (nodes []string) {
+	for _, server := range s.known() {
+		nodes = append(nodes, server.Node)
+	}
+	return nodes
+}

@@ -99,6 +99,11 @@ func (e *Engine) Refresh(ctx context.Context, back bool, which Refresh, scope re
 		if s.locked {
 			how = withProbes
 		}
+		if len(g.newExclusions()) > 0 {
+			if err := s.require(stage, exclusionsExist(ctx, g)...); err != nil {
+				return err
+			}
+		}
 		if g.found, err = search(ctx, s.observer, outgoing, how); err != nil {
 			return err
 		}

@@ -22,12 +22,12 @@ type waivers struct {
 const over issuer.Stage = "over"
 
 // apply marks the findings that the waivers of this call, or the recorded ones, lift for a stage.
-// A preflight check is about the cluster and not the stage, so its waiver holds for the whole call.
+// A preflight check is about the cluster and not the stage, so its waiver holds for the whole call. So does a consent.
 func (w *waivers) apply(recorded []issuer.Waiver, stage issuer.Stage, preflight bool, checks issuer.Checks) issuer.Checks {
 	valid := slices.DeleteFunc(slices.Clone(recorded), func(r issuer.Waiver) bool { return r.Stage != stage })
 	for _, given := range w.given {
 		usedFor, used := w.usedFor[given]
-		if !isFor(given, stage) || !slices.ContainsFunc(checks, given.Lifts) || used && usedFor != stage && !preflight {
+		if !isFor(given, stage) || !slices.ContainsFunc(checks, given.Lifts) || used && usedFor != stage && !preflight && !check.Is(given.ID, check.WaivedByName) {
 			continue
 		}
 		if valid = append(valid, given); !used {

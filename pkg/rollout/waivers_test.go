@@ -62,7 +62,7 @@ func TestAWaiverHoldsForOneStage(t *testing.T) {
 	o.failing = "roles.trust"
 	expect(issuer.Trust, "roles.trust")(o.with(waiving("system.ready")).Apply(ctx, issuer.Drop, RefreshAll))
 	o.failing = ""
-	expect(issuer.Switch, "system.ready")(o.with().Apply(ctx, issuer.Drop, RefreshAll))
+	expect(issuer.Switch, "holders.pods", "system.ready")(o.with().Apply(ctx, issuer.Drop, RefreshAll))
 	expect(issuer.Drop)(o.with(waiving("system.ready")).Apply(ctx, issuer.Drop, RefreshAll))
 }
 

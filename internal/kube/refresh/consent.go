@@ -68,17 +68,8 @@ func (r *run) screen(ctx context.Context, w *workload, s *state) {
 // finding. A kubelet's answer that is younger than reuse is not asked for again.
 func (r *run) clearance(ctx context.Context, w *workload, t *target, s *state, reuse time.Duration) clearance {
 	p := s.byUID[t.pod.UID]
-	harms, costs, fresh := slices.Clone(p.stakes.harms), t.costs, true
-	for _, name := range p.stakes.emptyDirs {
-		switch m, err := r.volumes.measure(ctx, p.node, podVolume{p.uid, name}, reuse); {
-		case err != nil:
-			harms = append(harms, fmt.Sprintf("erase the emptyDir %s, which may hold data (%v)", name, err))
-		case !m.empty:
-			harms = append(harms, "erase the data in the emptyDir "+name)
-		case time.Since(m.taken) > freshFor:
-			fresh = false
-		}
-	}
+	losses, fresh := r.volumes.losses(ctx, p.node, p.uid, p.stakes.emptyDirs, reuse)
+	harms, costs := slices.Concat(p.stakes.harms, losses), t.costs
 	switch {
 	case !w.isLone(t, s):
 	case r.options.SpareLoneReplicas:

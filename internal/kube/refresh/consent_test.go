@@ -185,3 +185,17 @@ func testEstimate(t *testing.T, r *rig) {
 		t.Errorf("got %s for %v", result.Duration, result.Pods)
 	}
 }
+
+func testADrainNeedsConsentToo(t *testing.T, r *rig) {
+	r.deployment("empty", 1, withSpool)
+	r.deployment("queue", 2, withSpool)
+	r.deployment("spared", 1)
+	r.awaitReady(4)
+	r.serveStats(func(app string) (int, time.Duration) { return map[string]int{"empty": 1, "queue": 3}[app], 0 })
+	for node, want := range map[string][]string{"n1": {"erase the data in the emptyDir spool", "in spite of --exclude"}, "another": nil} {
+		findings, err := refresh.CheckDrain(t.Context(), r.client, []string{node}, []string{r.namespace + "/spared"})
+		must(t, err)
+		findings = slices.DeleteFunc(findings, func(c issuer.Check) bool { return !strings.HasPrefix(c.Owner, r.namespace+"/") })
+		wantFindings(t, findings, "refresh.disruption", want...)
+	}
+}

@@ -51,6 +51,7 @@ func TestRun(t *testing.T) {
 		"unschedulable":         testPodWithNowhereToGoIsLeft,
 		"joining-node":          testJoiningNodeHoldsNothingUp,
 		"local-data":            testLocalDataNeedsConsent,
+		"drain":                 testADrainNeedsConsentToo,
 		"lone-replica":          testLoneReplicaNeedsConsent,
 		"scaled-down":           testReplicaThatBecomesTheOnlyOneIsSpared,
 		"filled-meanwhile":      testOldMeasurementIsNotActedOn,

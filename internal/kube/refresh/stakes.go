@@ -33,8 +33,8 @@ var meshContainers = []string{
 type stakes struct {
 	// exempt is true for a pod that may be evicted unasked, even as an only replica.
 	exempt bool
-	// harms each complete "evicting it would ".
-	harms []string
+	// harms each complete "evicting it would ". losses are those of them that cost data.
+	harms, losses []string
 	// emptyDirs are harms unless they are empty.
 	emptyDirs []string
 }
@@ -60,9 +60,10 @@ func stakesOf(pod *corev1.Pod, now time.Time) (s stakes) {
 			s.emptyDirs = append(s.emptyDirs, v.Name)
 		case v.Ephemeral != nil || isScratch(v) && kube.Writes(pod, v.Name):
 			// Its driver counts the files of the file system itself, so it never shows as empty.
-			s.harms = append(s.harms, "erase the ephemeral volume "+v.Name)
+			s.losses = append(s.losses, "erase the ephemeral volume "+v.Name)
 		}
 	}
+	s.harms = append(s.harms, s.losses...)
 	return s
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -53,6 +54,23 @@ type nodeStats struct {
 	asked   time.Time
 	volumes map[podVolume]measurement
 	err     error
+}
+
+// losses says which of a pod's emptyDirs would lose data, each to complete "evicting it would ".
+// fresh is false if one was found empty too long ago to act on.
+func (v *volumeStats) losses(ctx context.Context, node string, pod types.UID, emptyDirs []string, reuse time.Duration) (losses []string, fresh bool) {
+	fresh = true
+	for _, name := range emptyDirs {
+		switch m, err := v.measure(ctx, node, podVolume{pod, name}, reuse); {
+		case err != nil:
+			losses = append(losses, fmt.Sprintf("erase the emptyDir %s, which may hold data (%v)", name, err))
+		case !m.empty:
+			losses = append(losses, "erase the data in the emptyDir "+name)
+		case time.Since(m.taken) > freshFor:
+			fresh = false
+		}
+	}
+	return losses, fresh
 }
 
 // measure returns the last measurement of an emptyDir. It asks the node unless it has done so within reuse.
