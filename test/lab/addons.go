@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,11 +20,16 @@ import (
 // channelInterval is how often the state store is searched for changed add-ons.
 const channelInterval = 30 * time.Second
 
-// installAddons gives the plain shape a calico of its own. In the production shape it does what kOps' channels does:
-// it applies the manifests that kops rendered into the state store, and again whenever one changes.
+// plainAddons are those of kOps' add-ons that the plain shape has.
+var plainAddons = []string{"kubelet-api.rbac.addons.k8s.io", "aws-cloud-controller.addons.k8s.io"}
+
+// installAddons does what kOps' channels does: it applies the manifests that kops rendered into the state store, and
+// again whenever one changes. The plain shape gets few of them, and a calico of its own.
 func (l *Lab) installAddons(ctx context.Context) error {
 	if !l.options.Production {
-		return l.applyFile(ctx, "calico.yaml", map[string]string{"Calico": Image("calico")})
+		if err := l.applyFile(ctx, "calico.yaml", map[string]string{"Calico": Image("calico")}); err != nil {
+			return err
+		}
 	}
 	applied := map[string]string{}
 	apply := func(ctx context.Context) error { return l.applyChannel(ctx, applied) }
@@ -53,7 +59,7 @@ func (l *Lab) applyChannel(ctx context.Context, applied map[string]string) error
 		return err
 	}
 	for _, addon := range channel.Spec.Addons {
-		if applied[addon.Name] == addon.ManifestHash {
+		if applied[addon.Name] == addon.ManifestHash || !l.options.Production && !slices.Contains(plainAddons, addon.Name) {
 			continue
 		}
 		rendered, err := l.readState(ctx, "addons/"+addon.Manifest)
@@ -61,7 +67,7 @@ func (l *Lab) applyChannel(ctx context.Context, applied map[string]string) error
 			return err
 		}
 		manifest, err := l.withStandIns(rendered)
-		if err == nil {
+		if err == nil && manifest != "" { // without DNS, dns-controller's has no objects
 			err = l.Apply(ctx, manifest)
 		}
 		if err != nil {
@@ -88,7 +94,9 @@ func (l *Lab) withStandIns(manifest []byte) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		documents = append(documents, string(document))
+		if document != nil {
+			documents = append(documents, string(document))
+		}
 	}
 }
 
@@ -98,6 +106,8 @@ func (l *Lab) swapInDocument(document []byte) ([]byte, error) {
 		return nil, err
 	}
 	switch object.Kind {
+	case "":
+		return nil, nil
 	case "DaemonSet":
 		var set appsv1.DaemonSet
 		if err := yaml.Unmarshal(document, &set); err != nil {

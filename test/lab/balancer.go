@@ -18,20 +18,31 @@ const (
 	internalURL  = "https://api.internal." + ClusterName + ":" + internalPort
 )
 
-// startBalancer spreads TCP connections to the API's names and to its Service over the servers that are up.
-func (l *Lab) startBalancer(context.Context) error {
-	anyServer := func(net.Conn) *machine { return pickServer(l.all()) }
+// startBalancer spreads TCP connections to the API's own address and to its Service over the servers.
+func (l *Lab) startBalancer(ctx context.Context) error {
+	if !l.options.DNS {
+		if err := l.findLoadBalancer(ctx); err != nil {
+			return err
+		}
+	}
 	return errors.Join(
-		l.forward(balancerIP+":443", anyServer),
+		l.forward(balancerIP+":443", func(net.Conn) *target { return l.publicBackend() }),
 		l.forward(serviceIP+":443", l.serviceBackend),
 		l.forward(balancerIP+":"+internalPort, l.awaitServer))
+}
+
+func (l *Lab) publicBackend() *target {
+	if l.options.DNS {
+		return pickServer(l.all())
+	}
+	return l.nlb.pick()
 }
 
 // KeepCallsLocal leads the calls of a server's own pods to that server alone, as kube-proxy does by chance for a
 // client that keeps its connection. An empty id ends that.
 func (l *Lab) KeepCallsLocal(id string) { l.local.Store(l.machine(id)) }
 
-func (l *Lab) serviceBackend(client net.Conn) *machine {
+func (l *Lab) serviceBackend(client net.Conn) *target {
 	source := client.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 	if m := l.local.Load(); m != nil && (source.String() == m.IP || netip.MustParsePrefix(m.podCIDR()).Contains(source)) {
 		return pickServer([]*machine{m})
@@ -39,29 +50,30 @@ func (l *Lab) serviceBackend(client net.Conn) *machine {
 	return pickServer(l.all())
 }
 
-func pickServer(machines []*machine) *machine {
+func pickServer(machines []*machine) *target {
 	up := slices.DeleteFunc(machines, func(m *machine) bool { return !m.isServing() })
 	if len(up) == 0 {
 		return nil
 	}
-	return up[rand.IntN(len(up))]
+	return direct(up[rand.IntN(len(up))])
 }
 
-func (l *Lab) awaitServer(client net.Conn) *machine {
+func (l *Lab) awaitServer(client net.Conn) *target {
 	ip := client.RemoteAddr().(*net.TCPAddr).IP.String()
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		candidates := l.all()
-		if own := slices.IndexFunc(candidates, func(m *machine) bool { return m.IP == ip && m.Role != RoleNode && m.alive.Err() == nil }); own >= 0 {
-			candidates = candidates[own : own+1]
+		t := l.publicBackend()
+		own := slices.DeleteFunc(l.all(), func(m *machine) bool { return m.IP != ip || m.Role == RoleNode || m.alive.Err() != nil })
+		if len(own) > 0 {
+			t = pickServer(own)
 		}
-		if m := pickServer(candidates); m != nil {
-			return m
+		if t != nil {
+			return t
 		}
 	}
 	return nil
 }
 
-func (l *Lab) forward(address string, pick func(client net.Conn) *machine) error {
+func (l *Lab) forward(address string, pick func(client net.Conn) *target) error {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
@@ -75,8 +87,8 @@ func (l *Lab) forward(address string, pick func(client net.Conn) *machine) error
 			}
 			go func() {
 				defer func() { _ = client.Close() }()
-				if m := pick(client); m != nil {
-					relay(client, m)
+				if t := pick(client); t != nil {
+					relay(client, t)
 				}
 			}()
 		}
@@ -84,11 +96,16 @@ func (l *Lab) forward(address string, pick func(client net.Conn) *machine) error
 	return nil
 }
 
-// relay copies both ways until either side closes or the machine dies.
-func relay(client net.Conn, m *machine) {
-	ctx, cancel := context.WithCancel(m.alive)
+// relay copies both ways until either side closes, the machine dies or the route goes. A dead machine doesn't answer.
+func relay(client net.Conn, t *target) {
+	if t.alive.Err() != nil {
+		<-t.routed.Done()
+		return
+	}
+	ctx, cancel := context.WithCancel(t.alive)
 	defer cancel()
-	server, err := new(net.Dialer).DialContext(ctx, "tcp", m.IP+":443")
+	defer context.AfterFunc(t.routed, cancel)()
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", t.IP+":443")
 	if err != nil {
 		return
 	}

@@ -48,7 +48,7 @@ func (l *Lab) startCloud(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.serve(secure, l.Front)
+	l.serve(secure, http.HandlerFunc(l.serveAWS))
 
 	if l.AWS, err = config.LoadDefaultConfig(ctx); err != nil {
 		return err
@@ -75,7 +75,7 @@ func (l *Lab) createBuckets(ctx context.Context) error {
 	return err
 }
 
-// serveAWS passes a call to the front, and starts and stops machines after one that launches or ends instances.
+// serveAWS passes a call to the front, and brings the machines in line after one that changes instances or targets.
 func (l *Lab) serveAWS(w http.ResponseWriter, r *http.Request) {
 	form, err := peekForm(r)
 	if err != nil {
@@ -85,7 +85,7 @@ func (l *Lab) serveAWS(w http.ResponseWriter, r *http.Request) {
 	action := form.Get("Action")
 	switch action {
 	case "TerminateInstances", "TerminateInstanceInAutoScalingGroup", "DetachInstances",
-		"CreateAutoScalingGroup", "UpdateAutoScalingGroup", "SetDesiredCapacity":
+		"CreateAutoScalingGroup", "UpdateAutoScalingGroup", "SetDesiredCapacity", "RegisterTargets", "DeregisterTargets":
 	default:
 		l.Front.ServeHTTP(w, r)
 		return
@@ -101,7 +101,7 @@ func (l *Lab) serveAWS(w http.ResponseWriter, r *http.Request) {
 	answer := httptest.NewRecorder()
 	l.Front.ServeHTTP(answer, r)
 	l.fail(l.syncFleet(l.ctx))
-	if hold && answer.Code == http.StatusOK {
+	if hold && !l.options.KopsPace && answer.Code == http.StatusOK {
 		l.holdUntilSettled(r.Context())
 	}
 	maps.Copy(w.Header(), answer.Header())

@@ -7,7 +7,6 @@ import (
 	"embed"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"strings"
 	"text/template"
@@ -17,8 +16,6 @@ import (
 	route53types "github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
@@ -44,7 +41,7 @@ func RollArgs() []string {
 	}
 }
 
-// createCluster lets kops create the cluster, and makes the administrator's credentials from its keystore.
+// createCluster lets kops create the cluster, and takes its authority from the keystore.
 func (l *Lab) createCluster(ctx context.Context) error {
 	manifest, err := l.manifest(ctx)
 	if err != nil {
@@ -66,27 +63,28 @@ func (l *Lab) createCluster(ctx context.Context) error {
 		return err
 	}
 	l.ca = &authority{certificates[0], key}
-	kubeconfig, err := l.ca.kubeconfig("https://api."+ClusterName, "admin", "system:masters")
-	if err != nil {
-		return err
-	}
-	if l.Config, err = clientcmd.RESTConfigFromKubeConfig(kubeconfig); err != nil {
-		return err
-	}
-	l.Config.QPS = -1
-	if l.Client, err = kubernetes.NewForConfig(l.Config); err != nil {
-		return err
-	}
-	return os.WriteFile(os.Getenv("KUBECONFIG"), kubeconfig, 0o600)
+	return nil
 }
 
-func (l *Lab) manifest(ctx context.Context) (string, error) {
+// createZone makes the DNS shape's zone, which is private since `kops update` would look a public one up.
+func (l *Lab) createZone(ctx context.Context) (id string, err error) {
+	if !l.options.DNS {
+		return "", nil
+	}
 	zone, err := route53.NewFromConfig(l.moto).CreateHostedZone(ctx, &route53.CreateHostedZoneInput{
 		Name:             aws.String(ClusterName),
 		CallerReference:  aws.String("lab"),
 		HostedZoneConfig: &route53types.HostedZoneConfig{Comment: aws.String("lab"), PrivateZone: true},
 		VPC:              &route53types.VPC{VPCId: aws.String("vpc-0"), VPCRegion: Region},
 	})
+	if err != nil {
+		return "", err
+	}
+	return path.Base(*zone.HostedZone.Id), nil
+}
+
+func (l *Lab) manifest(ctx context.Context) (string, error) {
+	dnsZone, err := l.createZone(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -119,7 +117,7 @@ func (l *Lab) manifest(ctx context.Context) (string, error) {
 		store = LegacyStore
 	}
 	manifest, err := render("cluster.yaml", map[string]any{
-		"Name": ClusterName, "Zone": path.Base(*zone.HostedZone.Id), "Assets": assetsURL, "StateStore": "s3://" + stateBucket,
+		"Name": ClusterName, "Zone": dnsZone, "Assets": assetsURL, "StateStore": "s3://" + stateBucket,
 		"EtcdClusters": []string{"main", "events"}, "Groups": groups,
 		"Kubernetes": version, "AuditLog": l.options.AuditLog, "DiscoveryStore": store,
 		"GroupLabel": l.options.GroupLabel, "Production": l.options.Production,

@@ -40,6 +40,7 @@ type Instance struct {
 	Role       Role
 	Zone, IP   string
 	Issuers    []string // what its API server was started with, in flag order
+	Launched   time.Time
 	Terminated bool
 
 	labels map[string]string // those that its Node gets
@@ -95,7 +96,7 @@ func (l *Lab) machine(id string) *machine {
 	return nil
 }
 
-// syncFleet shuts down the machines of terminated instances and boots those of new ones.
+// syncFleet shuts down the machines of terminated instances and boots those of new ones, and updates the load balancer.
 func (l *Lab) syncFleet(ctx context.Context) error {
 	l.fleetLock.Lock()
 	defer l.fleetLock.Unlock()
@@ -130,7 +131,7 @@ func (l *Lab) syncFleet(ctx context.Context) error {
 			}
 		}
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, l.syncTargets(ctx))...)
 }
 
 func describe(instance ec2types.Instance) Instance {
@@ -160,6 +161,7 @@ func describe(instance ec2types.Instance) Instance {
 // launch does what nodeup does on a new instance.
 func (l *Lab) launch(ctx context.Context, instance Instance) error {
 	m := &machine{Instance: instance, number: len(l.all()) + 1}
+	m.Launched = time.Now()
 	m.alive, m.die = context.WithCancel(l.ctx)
 	defer func() {
 		l.mu.Lock()

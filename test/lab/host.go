@@ -54,11 +54,15 @@ func (l *Lab) setUpHost(ctx context.Context) error {
 	if err := l.script(ctx, hostScript, l.work, resolvConf); err != nil {
 		return err
 	}
-	return errors.Join(l.setEnvironment(), l.serveDNS())
+	version, err := run(ctx, "", l.tools["kops"], "version", "--short")
+	if err != nil {
+		return err
+	}
+	return errors.Join(l.setEnvironment(strings.TrimSpace(version)), l.serveDNS())
 }
 
 // setEnvironment replaces the caller's AWS, kOps and proxy settings with the lab's.
-func (l *Lab) setEnvironment() error {
+func (l *Lab) setEnvironment(kopsVersion string) error {
 	var errs []error
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
@@ -75,7 +79,7 @@ func (l *Lab) setEnvironment() error {
 
 		"KOPS_CLUSTER_NAME": ClusterName,
 		"KOPS_STATE_STORE":  "s3://" + stateBucket,
-		"KOPS_BASE_URL":     assetsURL + "/kops/1.37.0",
+		"KOPS_BASE_URL":     assetsURL + "/kops/" + kopsVersion,
 
 		"AWS_ENDPOINT_URL":            AWSEndpoint,
 		"AWS_REGION":                  Region,
@@ -89,15 +93,19 @@ func (l *Lab) setEnvironment() error {
 		"S3_ACCESS_KEY_ID":            "lab",
 		"S3_SECRET_ACCESS_KEY":        "lab",
 
-		"ISSUER_MIGRATE_OWNER":       "kops",
-		"ISSUER_MIGRATE_PROBE_IMAGE": BusyboxImage,
-		"ISSUER_MIGRATE_ROLL_ARG":    strings.Join(RollArgs(), " "),
-		"ISSUER_MIGRATE_SOAK":        "10s",
-		"ISSUER_MIGRATE_WINDOW":      "10s",
-		"ISSUER_MIGRATE_SETTLE":      (2 * shutdownDelay).String(),
+		"ISSUER_MIGRATE_OWNER":  "kops",
+		"ISSUER_MIGRATE_SOAK":   "10s",
+		"ISSUER_MIGRATE_WINDOW": "10s",
+		"ISSUER_MIGRATE_SETTLE": (2 * shutdownDelay).String(),
 
 		"LAB_DISCOVERY_STORE": DiscoveryStore,
 		"LAB_IMAGE":           BusyboxImage,
+	}
+	if !l.options.KopsPace {
+		environment["ISSUER_MIGRATE_ROLL_ARG"] = strings.Join(RollArgs(), " ")
+	}
+	if l.options.Kops != "" {
+		environment["PATH"] = filepath.Dir(l.tools["kops"]) + ":" + os.Getenv("PATH")
 	}
 	if l.options.APIServerGroup {
 		environment["KOPS_FEATURE_FLAGS"] = "+APIServerNodes"
@@ -108,7 +116,7 @@ func (l *Lab) setEnvironment() error {
 	return errors.Join(errs...)
 }
 
-// serveDNS gives the API's names their addresses, and every other name that of the AWS front.
+// serveDNS gives the API's names their addresses, if the cluster has DNS, and every other name that of the AWS front.
 // So any bucket or CDN name works, from pods too.
 func (l *Lab) serveDNS() error {
 	conn, err := net.ListenPacket("udp", gatewayIP+":53")
@@ -123,7 +131,7 @@ func (l *Lab) serveDNS() error {
 				l.fail(err)
 				return
 			}
-			if reply, err := answerDNS(buffer[:n]); err == nil {
+			if reply, err := l.answerDNS(buffer[:n]); err == nil {
 				_, _ = conn.WriteTo(reply, peer) // the client asks again
 			}
 		}
@@ -131,22 +139,27 @@ func (l *Lab) serveDNS() error {
 	return nil
 }
 
-func answerDNS(query []byte) ([]byte, error) {
+func (l *Lab) answerDNS(query []byte) ([]byte, error) {
 	var m dnsmessage.Message
 	if err := m.Unpack(query); err != nil {
 		return nil, err
 	}
 	m.Response, m.Authoritative, m.RecursionAvailable, m.Additionals = true, true, true, nil
 	for _, q := range m.Questions {
-		if q.Type != dnsmessage.TypeA {
-			continue
-		}
 		address := gatewayIP
 		switch name := q.Name.String(); {
 		case name == "api."+ClusterName+".", name == "api.internal."+ClusterName+".":
 			address = balancerIP
+			if !l.options.DNS {
+				m.RCode = dnsmessage.RCodeNameError
+			}
+		case strings.HasSuffix(name, ".elb.amazonaws.com."):
+			address = balancerIP
 		case strings.HasPrefix(name, "kubernetes.default."):
 			address = serviceIP
+		}
+		if q.Type != dnsmessage.TypeA || m.RCode != dnsmessage.RCodeSuccess {
+			continue
 		}
 		m.Answers = append(m.Answers, dnsmessage.Resource{
 			Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class},

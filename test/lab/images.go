@@ -31,6 +31,13 @@ const (
 	programsVariable = "LAB_PROGRAMS"
 )
 
+// upstreamBusybox are the names of Kubernetes' own busybox, which the product's probes use by default. The lab can't
+// pull it, so every node has BusyboxImage under these names. That tests the name, and not the image or its digest.
+var upstreamBusybox = []string{
+	"registry.k8s.io/e2e-test-images/busybox:1.37.0-1",
+	"registry.k8s.io/e2e-test-images/busybox@sha256:0ffbe172f8d245c83f285c6992b452c53d085661e03ddfd3b484332026e6c8bb",
+}
+
 // Image names the image of a program under test/cmd, or of one given to AddImage.
 // A program's image holds nothing but /PROGRAM, its entry point: it has no shell.
 func Image(program string) string { return registryName + "/" + program + ":1" }

@@ -56,7 +56,13 @@ type Options struct {
 	APIServerGroup bool
 	// Kubernetes is a release that `hack/tools.sh kubernetes-VERSION` has fetched. The default is the one on PATH.
 	Kubernetes string
-	// AuditLog makes every API server keep one: see Lab.AuditLogs.
+	// Kops is a release that `hack/tools.sh kops-VERSION` has built. The default is the one on PATH.
+	Kops string
+	// DNS gives the API names in Route 53, in place of kOps' default: no DNS, and a network load balancer.
+	DNS bool
+	// KopsPace leaves kops its default pauses and its own wait for each new machine.
+	KopsPace bool
+	// AuditLog makes every API server log all requests, and start a new file after each megabyte: see Lab.AuditLogs.
 	AuditLog bool
 	// IRSA starts the cluster with LegacyIssuer as its issuer, published by kOps to LegacyStore.
 	IRSA bool
@@ -72,7 +78,7 @@ type Options struct {
 
 // Lab is a running cluster. The process's environment is set up for it, so child processes reach it too.
 type Lab struct {
-	// Client and Config are the cluster's administrator, through the balancer.
+	// Client and Config are the lab's own administrator. Config goes the way that users do, and Client to a server that is up.
 	Client kubernetes.Interface
 	Config *rest.Config
 	// AWS is the configuration for SDK clients, and Front the S3, IAM and STS behind it.
@@ -88,6 +94,7 @@ type Lab struct {
 	ca      *authority // the cluster's
 	tally   tally
 	churn   churn
+	nlb     loadBalancer
 	local   atomic.Pointer[machine] // see KeepCallsLocal
 
 	// ctx ends with the lab, and so does all work in the background.
@@ -114,7 +121,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 	}
 	l.log = log.New(file, "", log.Ltime|log.Lmicroseconds)
 	klog.SetSlogLogger(slog.New(slog.NewTextHandler(file, nil))) // client-go's complaints about replaced servers
-	if l.tools, err = findTools(options.Kubernetes); err != nil {
+	if l.tools, err = findTools(options); err != nil {
 		return nil, err
 	}
 
@@ -128,6 +135,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 		{"setting up the namespaces", l.setUpHost},
 		{"starting the services", together(l.startCloud, l.startEtcd, l.startRegistry, l.serveControl)},
 		{"creating the cluster", l.createCluster},
+		{"exporting the kubeconfig", l.exportKubeconfig},
 		{"starting the balancer", l.startBalancer},
 		{"booting the machines", l.syncFleet},
 		{"waiting for the nodes", l.awaitNodes},

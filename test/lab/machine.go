@@ -32,7 +32,7 @@ func (m *machine) podCIDR() string {
 	return fmt.Sprintf("100.%d.%d.0/24", 96+m.number/256, m.number%256)
 }
 
-func (l *Lab) etcOf(m *machine) string { return filepath.Join(l.work, m.ID) }
+func (l *Lab) diskOf(m *machine) string { return filepath.Join(l.work, m.ID) }
 
 func (l *Lab) logsOf(m *machine) string {
 	return filepath.Join(l.logs, fmt.Sprintf("%02d-%s-%s", m.number, m.Group, m.ID))
@@ -62,7 +62,7 @@ func (l *Lab) boot(ctx context.Context, m *machine) error {
 	defer func() { _ = console.Close() }()
 
 	// The end of process 1 takes the whole machine with it.
-	cmd := exec.CommandContext(m.alive, l.tools["busybox"], "sh", "-c", string(script), "boot", l.etcOf(m), l.logsOf(m), m.ID, m.IP, gatewayIP)
+	cmd := exec.CommandContext(m.alive, l.tools["busybox"], "sh", "-c", string(script), "boot", l.diskOf(m), l.logsOf(m), m.ID, m.IP, gatewayIP)
 	cmd.Env, cmd.Dir = []string{}, "/"
 	cmd.Stdout, cmd.Stderr = console, console
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: machineNamespaces, Setsid: true}
@@ -116,7 +116,7 @@ func (l *Lab) pidOf(id string) (string, error) {
 	return strconv.Itoa(m.pid), nil
 }
 
-// AuditLogs returns the paths of the audit logs of all API servers so far, terminated ones too.
+// AuditLogs returns the paths of the audit logs of all API servers so far, rotated files and terminated servers too.
 func (l *Lab) AuditLogs() ([]string, error) {
-	return filepath.Glob(filepath.Join(l.logs, "*", "kube-apiserver-audit.log"))
+	return filepath.Glob(filepath.Join(l.logs, "*", "kube-apiserver-audit*.log"))
 }

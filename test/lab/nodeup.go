@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
@@ -66,18 +67,18 @@ func bootConfigOf(userData []byte) ([]byte, error) {
 	return io.ReadAll(unpacked)
 }
 
-// disk writes a machine's /etc. It keeps the errors for the end, so that the list of files reads as one.
+// disk writes a machine's /etc and /srv. It keeps the errors for the end, so that the list of files reads as one.
 type disk struct {
-	etc string
-	ca  *authority
-	err error
+	root string
+	ca   *authority
+	err  error
 }
 
 func (d *disk) check(err error) { d.err = errors.Join(d.err, err) }
 
-// place returns where a path below the machine's /etc is kept, and makes its folder.
+// place returns where a path of the machine is kept, and makes its folder.
 func (d *disk) place(path string) string {
-	path = filepath.Join(d.etc, strings.TrimPrefix(path, "/etc/"))
+	path = filepath.Join(d.root, path)
 	d.check(os.MkdirAll(filepath.Dir(path), 0o755))
 	return path
 }
@@ -112,14 +113,16 @@ func (d *disk) staticPod(pod *corev1.Pod) {
 
 // provision writes everything that a machine boots from.
 func (l *Lab) provision(ctx context.Context, m *machine, config *nodeup.Config) error {
-	d := &disk{etc: l.etcOf(m), ca: l.ca}
-	d.write("/etc/hosts", []byte("127.0.0.1 localhost\n"+m.IP+" "+m.ID+"\n"))
+	d := &disk{root: l.diskOf(m), ca: l.ca}
+	d.write("/etc/hosts", []byte("127.0.0.1 localhost\n"+m.IP+" "+m.ID+"\n"+balancerIP+" api.internal."+ClusterName+"\n"))
 	d.write("/etc/resolv.conf", []byte(resolvConf))
 	d.write("/etc/passwd", []byte("root:x:0:0::/run:/bin/sh\n"))
 	d.write("/etc/group", []byte("root:x:0:\n"))
 	d.write("/etc/machine-id", fmt.Appendf(nil, "%032x\n", m.number))
 	d.write("/etc/os-release", []byte("PRETTY_NAME=\"issuer-migrate lab\"\n"))
 	d.write("/etc/lab/pod-cidr", []byte(m.podCIDR()))
+	d.write("/etc/lab/kubelet-root", []byte(cmp.Or(config.KubeletConfig.RootDir, "/var/lib/kubelet")+"\n"))
+	d.write("/etc/lab/busybox-names", []byte(BusyboxImage+" "+strings.Join(upstreamBusybox, " ")+"\n"))
 	for name, path := range l.tools {
 		d.check(os.Symlink(path, d.place("/etc/lab/bin/"+name)))
 	}
@@ -137,7 +140,9 @@ func (l *Lab) provision(ctx context.Context, m *machine, config *nodeup.Config) 
 		key, value, _ := strings.Cut(pair, "=")
 		taints = append(taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
 	}
-	d.render("/etc/kubernetes/kubelet.yaml", "kubelet.yaml", map[string]any{"ID": m.ID, "Zone": m.Zone, "Taints": taints, "DNS": gatewayIP})
+	d.render("/etc/kubernetes/kubelet.yaml", "kubelet.yaml", map[string]any{
+		"ID": m.ID, "Zone": m.Zone, "Taints": taints, "DNS": gatewayIP, "Kops": config.KubeletConfig,
+	})
 	d.write(caFile, l.ca.pem())
 	d.certificate("/etc/kubernetes/kubelet", m.ID, "", m.ID, m.IP)
 	d.kubeconfig("/etc/kubernetes/kubelet.kubeconfig", "system:node:"+m.ID, "system:nodes")
@@ -146,18 +151,19 @@ func (l *Lab) provision(ctx context.Context, m *machine, config *nodeup.Config) 
 		if asset.Name == "" {
 			continue // kOps' own configuration of the scheduler, which the lab starts with flags
 		}
-		if asset.IsBase64 || !strings.HasPrefix(asset.Path, "/etc/") {
-			d.check(fmt.Errorf("the file asset %s: the lab writes only plain text below /etc", asset.Name))
+		path := cmp.Or(asset.Path, "/srv/kubernetes/assets/"+asset.Name)
+		if asset.IsBase64 || !hasAnyPrefix(path, "/etc/", "/srv/") {
+			d.check(fmt.Errorf("the file asset %s: the lab writes only plain text below /etc and /srv", asset.Name))
 			continue
 		}
-		d.write(asset.Path, []byte(asset.Content))
+		d.write(path, []byte(asset.Content))
 	}
 
 	if m.Role != RoleNode {
 		pair, _, err := l.keystore(ctx, "service-account", config.KeypairIDs["service-account"])
 		d.check(err)
 		d.write(signingKeyFile, pair.key)
-		l.provisionAPIServer(d, m, config.APIServerConfig)
+		l.provisionAPIServer(d, m, config)
 	}
 	if m.Role == RoleControlPlane {
 		l.provisionControllers(d)

@@ -47,6 +47,9 @@ func (l *Lab) checkSettled(ctx context.Context) error {
 			return fmt.Errorf("the API server of %s is not up", m.ID)
 		}
 	}
+	if err := l.nlb.checkAlive(); err != nil {
+		return err
+	}
 	nodes, err := l.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -88,7 +91,7 @@ func expectedApps(role Role) []string {
 		apps = append(apps, "kube-apiserver")
 	}
 	if role == RoleControlPlane {
-		apps = append(apps, elected...)
+		apps = append(append(apps, cloudController), elected...)
 	}
 	return apps
 }

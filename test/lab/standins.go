@@ -13,6 +13,9 @@ import (
 // healthPort is where a stand-in answers the checks that the real image makes by running a program.
 const healthPort = 9099
 
+// cloudController names kOps' add-on, its pods and their container.
+const cloudController = "aws-cloud-controller-manager"
+
 // silentContainers are those of kOps' add-ons whose real programs have a token and never call the API.
 var silentContainers = []string{"node-cache", "node-driver-registrar", "liveness-probe"}
 
@@ -59,6 +62,9 @@ func addonArgs(name, container string, ports []string) []string {
 	}
 	if container == "calico-kube-controllers" {
 		args = append(args, "-fragile", "-every=1s")
+	}
+	if container == cloudController {
+		args = append(args, "-mint=node-controller", "-mint=service-controller")
 	}
 	return args
 }

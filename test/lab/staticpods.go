@@ -2,6 +2,7 @@ package lab
 
 import (
 	"os"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,23 +11,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kops/pkg/apis/nodeup"
 	"k8s.io/kops/pkg/flagbuilder"
+	"k8s.io/kops/pkg/kubemanifest"
 )
 
 const (
-	caFile         = "/etc/kubernetes/ca.crt"
-	serverDir      = "/etc/kubernetes/kube-apiserver"
+	caFile         = "/srv/kubernetes/ca.crt"
+	serverDir      = "/srv/kubernetes/kube-apiserver"
 	signingKeyFile = serverDir + "/service-account.key"
 )
 
 // provisionAPIServer renders the flags with kOps' own code, in nodeup's order: the additional issuers come last.
-// Only the paths of files and the address of etcd are the lab's.
-func (l *Lab) provisionAPIServer(d *disk, m *machine, config *nodeup.APIServerConfig) {
+// Only the address of etcd is the lab's.
+func (l *Lab) provisionAPIServer(d *disk, m *machine, node *nodeup.Config) {
+	config := node.APIServerConfig
 	d.write(serverDir+"/service-account.pub", []byte(config.ServiceAccountPublicKeys))
-	d.certificate(serverDir+"/kubelet-api", "kubelet-api", "system:masters")
-	d.certificate(serverDir+"/server", "kubernetes-master", "", append([]string{
+	d.certificate(serverDir+"/kubelet-api", "kubelet-api", "")
+	d.certificate(serverDir+"/server", "kubernetes-master", "", slices.Concat([]string{
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + config.ClusterDNSDomain,
-		config.API.PublicName, "api.internal." + ClusterName, serviceIP, "127.0.0.1",
-	}, config.API.AdditionalSANs...)...)
+		"api.internal." + ClusterName, serviceIP, "127.0.0.1",
+	}, strings.Fields(config.API.PublicName), config.API.AdditionalSANs, node.ApiserverAdditionalIPs)...)
 
 	server := *config.KubeAPIServer
 	server.EtcdServers, server.EtcdServersOverrides = []string{etcdURL}, nil
@@ -44,7 +47,17 @@ func (l *Lab) provisionAPIServer(d *disk, m *machine, config *nodeup.APIServerCo
 		flags = append(flags, "--service-account-issuer="+issuer)
 	}
 	pod := l.componentPod("kube-apiserver", flags...)
-	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "https", ContainerPort: server.SecurePort, HostPort: server.SecurePort}}
+	container := &pod.Spec.Containers[0]
+	// It sees of its machine only what nodeup lets it see.
+	kubemanifest.AddHostPathMapping(pod, container, "kubernetesca", caFile)
+	kubemanifest.AddHostPathMapping(pod, container, "srvkapi", serverDir)
+	if log := server.AuditLogPath; log != nil && *log != "" && *log != "-" {
+		kubemanifest.AddHostPathMapping(pod, container, "auditlogpathdir", path.Dir(*log), kubemanifest.WithReadWrite())
+	}
+	if policy := server.AuditPolicyFile; policy != "" && path.Dir(policy) != serverDir {
+		kubemanifest.AddHostPathMapping(pod, container, "auditconfigdir", path.Dir(policy))
+	}
+	container.Ports = []corev1.ContainerPort{{Name: "https", ContainerPort: server.SecurePort, HostPort: server.SecurePort}}
 	// On kOps the API server is not alone in its pod.
 	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "healthcheck", Image: BusyboxImage, Command: []string{"sleep", "inf"}})
 	d.staticPod(pod)
@@ -74,34 +87,28 @@ func (l *Lab) provisionControllers(d *disk) {
 			flags = append(flags, "--controllers="+controllers, "--use-service-account-credentials=true", "--node-monitor-period=1s",
 				"--root-ca-file="+caFile, "--service-account-private-key-file="+signingKeyFile)
 		}
-		d.staticPod(l.componentPod(name, flags...))
+		pod := l.componentPod(name, flags...)
+		for i, file := range []string{kubeconfig, caFile, signingKeyFile} {
+			kubemanifest.AddHostPathMapping(pod, &pod.Spec.Containers[0], "file"+strconv.Itoa(i), file)
+		}
+		d.staticPod(pod)
 	}
 }
 
 // componentPod runs a Kubernetes binary under /go-runner, as kOps does. The binaries come from the host.
 func (l *Lab) componentPod(name string, flags ...string) *corev1.Pod {
-	binary := "/usr/local/bin/" + name
+	binary, log := "/usr/local/bin/"+name, "/var/log/"+name+".log"
 	pod := staticPod(name, "system-cluster-critical", "/go-runner")
 	container := &pod.Spec.Containers[0]
-	container.Args = append([]string{"--log-file=/var/log/" + name + ".log", "--also-stdout", binary}, flags...)
+	container.Args = append([]string{"--log-file=" + log, "--also-stdout", binary}, flags...)
 	container.Env = []corev1.EnvVar{{Name: "GOGC", Value: "400"}}
 
-	mount := func(host, inside string) {
-		volume := "host" + strconv.Itoa(len(pod.Spec.Volumes))
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{
-			Name: volume, HostPath: &corev1.HostPathVolumeSource{Path: host},
-		})
-		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{
-			Name: volume, MountPath: inside, ReadOnly: !strings.HasPrefix(inside, "/var/"),
-		})
-	}
-	mount(l.tools["kube-log-runner"], "/go-runner")
-	mount(l.tools[name], binary)
-	mount("/etc/kubernetes", "/etc/kubernetes")
-	mount("/var/log", "/var/log")
-	for _, libraries := range []string{"/lib", "/lib64"} {
-		if _, err := os.Stat(libraries); err == nil {
-			mount(libraries, libraries)
+	kubemanifest.AddHostPathMapping(pod, container, "logfile", log, kubemanifest.WithReadWrite(), kubemanifest.WithType(corev1.HostPathFileOrCreate))
+	kubemanifest.AddHostPathMapping(pod, container, "runner", "/go-runner", kubemanifest.WithHostPath(l.tools["kube-log-runner"]))
+	kubemanifest.AddHostPathMapping(pod, container, "binary", binary, kubemanifest.WithHostPath(l.tools[name]))
+	for _, libraries := range []string{"lib", "lib64"} {
+		if _, err := os.Stat("/" + libraries); err == nil {
+			kubemanifest.AddHostPathMapping(pod, container, libraries, "/"+libraries)
 		}
 	}
 	return pod

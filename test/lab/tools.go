@@ -20,10 +20,10 @@ func findTool(name string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-func findTools(release string) (toolbox, error) {
+func findTools(options Options) (toolbox, error) {
 	tools := toolbox{}
 	for _, name := range []string{
-		"busybox", "containerd", "containerd-shim-runc-v2", "runc", "ptp", "host-local", "loopback", "etcd",
+		"busybox", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "ptp", "host-local", "loopback", "etcd", "kops",
 		"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-log-runner", "kubelet", "coredns", "python3-kubernetes",
 	} {
 		path, err := findTool(name)
@@ -32,6 +32,14 @@ func findTools(release string) (toolbox, error) {
 		}
 		tools[name] = path
 	}
+	if options.Kops != "" {
+		path, err := findTool("kops-" + options.Kops)
+		if err != nil {
+			return nil, fmt.Errorf("there is no kops %s on PATH: run `hack/tools.sh kops-%[1]s`", options.Kops)
+		}
+		tools["kops"] = path
+	}
+	release := options.Kubernetes
 	if release == "" {
 		return tools, nil
 	}

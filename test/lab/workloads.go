@@ -75,7 +75,7 @@ func (l *Lab) startWorkloads(ctx context.Context) error {
 		"Client": Image("client"), "Holder": Image("holder"), "Busybox": BusyboxImage,
 		"Python": filepath.Dir(l.tools["python3-kubernetes"]), "Lister": string(lister),
 	}
-	manifests, callers := []string{"workloads.yaml"}, append(l.SteadyCallers(), "calico-cni")
+	manifests, callers := []string{"workloads.yaml"}, append(l.SteadyCallers(), "calico-cni", cloudController+"/node-controller")
 	if l.options.Production {
 		manifests, callers = append(manifests, "company.yaml"), append(callers, ProductionCallers()...)
 	}
@@ -96,8 +96,8 @@ func (l *Lab) startWorkloads(ctx context.Context) error {
 // ProductionCallers names the workloads of the production shape that call the API every few seconds.
 func ProductionCallers() []string {
 	return []string{
-		"aws-cloud-controller-manager", "aws-node-termination-handler", "calico-kube-controllers", "coredns-autoscaler",
-		"dns-controller", "ebs-csi-controller", "ebs-csi-node", "kops-controller",
+		cloudController, "aws-node-termination-handler", "calico-kube-controllers", "coredns-autoscaler",
+		"ebs-csi-controller", "ebs-csi-node", "kops-controller",
 		"database", "mesh", "operator", "python",
 	}
 }

@@ -26,11 +26,16 @@ func main() {
 		ports = append(ports, port)
 		return nil
 	})
+	var loops []*loop
+	flag.Func("mint", "as the cloud controller: also call with a token minted for this `account` of kube-system; repeatable", func(account string) error {
+		loops = append(loops, &loop{account: account})
+		return nil
+	})
 	flag.Parse()
 	if *exit {
 		return
 	}
-	a := addon{name: *name, fragile: *fragile}
+	a := addon{name: *name, fragile: *fragile, loops: loops}
 	if err := a.run(ports, *every); err != nil {
 		log.Fatal(err)
 	}
@@ -39,6 +44,7 @@ func main() {
 type addon struct {
 	name         string
 	fragile      bool
+	loops        []*loop
 	lastRejected atomic.Int64 // Unix time
 }
 
@@ -78,10 +84,18 @@ func (a *addon) startUp(step func() error) error {
 
 func (a *addon) call(api *workload.API) error {
 	token, err := workload.ReadToken(workload.TokenFile)
-	if err == nil && api.Ping(token) == workload.Rejected {
+	if err != nil {
+		return err
+	}
+	if api.Ping(token) == workload.Rejected {
 		a.lastRejected.Store(time.Now().Unix())
 	}
-	return err
+	for _, l := range a.loops {
+		if err := l.call(api, token); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *addon) healthy() bool {

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Process 1 of a machine, run by busybox in new mount, PID and network namespaces.
-# Arguments: the machine's /etc, its /var/log, its name, its address, the gateway.
+# Arguments: the folder with the machine's /etc and /srv, its /var/log, its name, its address, the gateway.
 set -eu
 
 mount -t proc proc /proc
@@ -10,7 +10,8 @@ mount --bind /proc/sys/net /proc/sys/net
 mount -o remount,bind,ro /proc/sys
 
 mount --bind "$2" /var/log
-mount --bind "$1" /etc
+mount --bind "$1/etc" /etc
+mount --bind "$1/srv" /srv
 mount -t tmpfs tmpfs /run
 mount -t tmpfs tmpfs /var/lib
 mount -o remount,bind,ro / || true # refused where the host has locked the mount's options
@@ -42,6 +43,12 @@ supervise() {
 
 supervise containerd --config /etc/containerd/config.toml &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.05; done
-supervise kubelet --config /etc/kubernetes/kubelet.yaml --kubeconfig /etc/kubernetes/kubelet.kubeconfig \
+read -r root </etc/lab/kubelet-root
+supervise kubelet --root-dir "$root" --config /etc/kubernetes/kubelet.yaml --kubeconfig /etc/kubernetes/kubelet.kubeconfig \
   --node-ip "$4" --housekeeping-interval 5m --v 2 &
+
+# Gives the lab's busybox, once kubelet has pulled it, the names of the images that it stands in for.
+read -r images </etc/lab/busybox-names
+# shellcheck disable=SC2086 # a list
+until sleep 2 && /etc/lab/bin/ctr --namespace k8s.io images tag --force $images; do :; done
 wait

@@ -3,13 +3,22 @@ kind: Cluster
 metadata:
   name: {{.Name}}
 spec:
-  # With a load balancer, or public DNS, `kops update` doesn't finish on moto.
+  {{- if .Zone}}
   api:
     dns: {}
   topology:
     dns:
       type: Private
   dnsZone: {{.Zone}}
+  {{- else}}
+  api:
+    loadBalancer:
+      class: Network
+      type: Public
+  topology:
+    dns:
+      type: None
+  {{- end}}
   assets:
     fileRepository: {{.Assets}}
   authorization:
@@ -31,6 +40,8 @@ spec:
   {{- if .AuditLog}}
   kubeAPIServer:
     auditLogPath: /var/log/kube-apiserver-audit.log
+    auditLogMaxSize: 1
+    auditLogMaxBackups: 100
     auditPolicyFile: /etc/kubernetes/audit/policy-config.yaml
   fileAssets:
   - name: audit-policy-config
@@ -42,11 +53,6 @@ spec:
       omitStages: [RequestReceived]
       rules:
       - level: Metadata
-        userGroups: [system:serviceaccounts]
-      - level: Metadata
-        resources:
-        - group: ""
-          resources: [serviceaccounts/token]
   {{- end}}
   {{- if .Production}}
   kubeDNS:

@@ -10,8 +10,14 @@ tlsCertFile: /etc/kubernetes/kubelet.crt
 tlsPrivateKeyFile: /etc/kubernetes/kubelet.key
 authentication:
   x509:
-    clientCAFile: /etc/kubernetes/ca.crt
+    clientCAFile: /srv/kubernetes/ca.crt
 clusterDNS: [{{.DNS}}]
+{{- with .Kops.MaxPods}}
+maxPods: {{.}}
+{{- end}}
+{{- with .Kops.EnableDebuggingHandlers}}
+enableDebuggingHandlers: {{.}}
+{{- end}}
 volumePluginDir: /var/lib/kubelet/volumeplugins
 serializeImagePulls: false
 registryPullQPS: 0
@@ -23,7 +29,6 @@ featureGates:
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 failSwapOn: false
-localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
 evictionHard: {memory.available: "0%"}
 imageGCHighThresholdPercent: 100

@@ -14,6 +14,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"os/signal"
 	"syscall"
@@ -40,7 +41,7 @@ const (
 // Report adds an outcome to a workload's count. It keeps trying, because a lost rejection would make a test pass.
 func Report(name string, outcome Outcome) {
 	for {
-		response, err := http.Post(LabURL+"/report/"+name+"/"+string(outcome), "", nil)
+		response, err := http.Post(LabURL+"/report/"+url.PathEscape(name)+"/"+string(outcome), "", nil)
 		if err == nil {
 			_ = response.Body.Close()
 			return
