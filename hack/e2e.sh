@@ -12,9 +12,9 @@ fi
 
 binary=$LAB_PROGRAMS/../e2e.test
 go test -c -vet=off -tags e2e -o "$binary" .
-if [ -z "$("$binary" -test.list "${pattern:-.}")" ]; then
+if [ -z "$("$binary" -test.list "${pattern:-.}" | grep ^Test)" ]; then
   echo "No scenario matches RUN=${LAB_RUN:-}. There are:" >&2
-  "$binary" -test.list . >&2
+  "$binary" -test.list ^Test >&2
   exit 1
 fi
 exec "$binary" -test.v -test.timeout 4h -test.run "$pattern" "${@/#-short/-test.short}"

@@ -23,9 +23,10 @@ import (
 
 // scenario is a test inside its lab. Its methods fail the test when something goes wrong.
 type scenario struct {
-	*testing.T
-	lab   *lab.Lab
-	began time.Time
+	testing.TB
+	lab     *lab.Lab
+	options lab.Options
+	began   time.Time
 }
 
 // long leaves a scenario to `make e2e-all`.
@@ -37,23 +38,23 @@ func long(t *testing.T) {
 }
 
 // inLab runs body in a fresh lab. For that the test runs again, from its start, in a process of its own.
-func inLab(t *testing.T, options lab.Options, body func(*scenario)) {
+func inLab(t testing.TB, options lab.Options, body func(*scenario)) {
 	t.Helper()
 	if !lab.Isolated() {
 		if options.Kubernetes != "" {
-			fetchKubernetes(t, options.Kubernetes)
+			fetch(t, "kubernetes-"+options.Kubernetes)
 		}
-		timeout := "45m"
-		if options.Production {
-			timeout = "4h" // enough to wait out the tokens
+		if options.Kops != "" {
+			fetch(t, "kops-"+options.Kops)
 		}
-		args := []string{"-test.v", "-test.timeout=" + timeout, "-test.run=^" + regexp.QuoteMeta(t.Name()) + "$"}
+		name := "^" + regexp.QuoteMeta(t.Name()) + "$"
+		args := []string{"-test.v", "-test.timeout=4h", "-test.run=" + name, "-test.bench=" + name, "-test.benchtime=1x"}
 		if err := lab.Isolate(args, nil, t.Output(), t.Output()); err != nil {
 			t.Fatal(err)
 		}
 		return
 	}
-	s := &scenario{T: t, began: time.Now()}
+	s := &scenario{TB: t, options: options, began: time.Now()}
 	var err error
 	if s.lab, err = lab.Start(t.Context(), options); err != nil {
 		t.Fatal(err)
@@ -72,11 +73,11 @@ func inLab(t *testing.T, options lab.Options, body func(*scenario)) {
 	body(s)
 }
 
-// fetchKubernetes puts kube-apiserver-RELEASE on PATH. It needs the network, so it can't run in a lab.
-func fetchKubernetes(t *testing.T, release string) {
+// fetch puts a group of hack/tools.sh on PATH. It needs the network, so it can't run in a lab.
+func fetch(t testing.TB, group string) {
 	t.Helper()
-	if output, err := exec.Command("../../hack/tools.sh", "kubernetes-"+release).CombinedOutput(); err != nil {
-		t.Fatalf("fetching Kubernetes %s: %v\n%s", release, err, output)
+	if output, err := exec.Command("../../hack/tools.sh", group).CombinedOutput(); err != nil {
+		t.Fatalf("fetching %s: %v\n%s", group, err, output)
 	}
 }
 

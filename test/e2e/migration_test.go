@@ -27,7 +27,7 @@ func applyArgs(more ...string) []string {
 }
 
 func TestMigration(t *testing.T) {
-	inLab(t, lab.Options{}, func(s *scenario) {
+	inLab(t, lab.Options{AuditLog: true}, func(s *scenario) {
 		oldToken := s.newToken()
 		s.wantAccepted(oldToken, true)
 		s.wantNoGroupLabel()
@@ -43,7 +43,11 @@ func TestMigration(t *testing.T) {
 			s.Fatal("the spec changed without --yes")
 		}
 
+		began, stop := time.Now(), s.fillLogs()
 		s.migrate(0, applyArgs()...)
+		stop()
+		s.wantCertificateChanged(began, time.Now())
+		s.wantLogsRotated()
 		s.wantMigrated()
 		s.wantReplacements(9)
 		if now := s.lab.Workers(); now[0].ID != workers[0].ID || now[1].ID != workers[1].ID {
@@ -64,6 +68,33 @@ func TestMigration(t *testing.T) {
 		}
 		s.migrate(0, "verify")
 		s.wantNoRejections(2000)
+	})
+}
+
+// The cluster that `kops create cluster` makes, with every pause of kops.
+func TestKopsDefaults(t *testing.T) {
+	long(t)
+	migrateIn(t, lab.Options{SingleControlPlane: true, KopsPace: true})
+}
+
+func TestDNSShape(t *testing.T) {
+	long(t)
+	migrateIn(t, lab.Options{DNS: true})
+}
+
+// migrateIn takes a lab through all stages with one command.
+func migrateIn(t *testing.T, options lab.Options) {
+	t.Helper()
+	inLab(t, options, func(s *scenario) {
+		if options.Kops != "" {
+			s.wantText(s.kops("version", "--short"), options.Kops)
+		}
+		oldToken := s.newToken()
+		s.migrate(0, applyArgs()...)
+		s.wantMigrated()
+		s.wantReplacements(3 * len(s.lab.Servers()))
+		s.wantAccepted(oldToken, false)
+		s.wantNoRejections(1000)
 	})
 }
 
@@ -206,10 +237,15 @@ func (s *scenario) awaitEndpoints() {
 	})
 }
 
-// wantHealthy fails unless kops validates the cluster, and has nothing to change or replace.
+// wantHealthy fails unless kops validates the cluster, and has nothing to change or replace, and every server gets requests.
 func (s *scenario) wantHealthy() {
 	s.Helper()
 	s.check(s.lab.Settle(s.Context()))
+	for _, server := range s.lab.Servers() {
+		if !s.options.DNS && !s.lab.InLoadBalancer(server.ID) {
+			s.Errorf("the API server on %s is not in the load balancer", server.ID)
+		}
+	}
 	s.kops("validate", "cluster")
 	s.wantText(s.kops("update", "cluster"), "No changes need to be applied")
 	s.wantText(s.kops("rolling-update", "cluster"), "No rolling-update required")

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,47 +15,50 @@ import (
 	"issuer-migrate/test/lab"
 )
 
-// overheadFile names the file through which the first lab passes its time to the second.
-const overheadFile = "OVERHEAD_FILE"
-
-func TestOverheadAtKopsDefaults(t *testing.T) {
-	long(t)
-	compareWithKops(t, nil)
+// BenchmarkOverhead times the three rolls with bare kops commands, and then apply. Each gets a fresh lab, since
+// kubelets back off from an API that keeps going away. `make bench-overhead` runs it.
+func BenchmarkOverhead(b *testing.B) {
+	b.Run("default-pauses", func(b *testing.B) { compareWithKops(b, lab.Options{KopsPace: true}) })
+	b.Run("no-pauses", func(b *testing.B) { compareWithKops(b, lab.Options{}) })
 }
 
-func TestOverheadWithoutKopsPauses(t *testing.T) {
-	long(t)
-	compareWithKops(t, lab.RollArgs())
+func compareWithKops(b *testing.B, options lab.Options) {
+	var bare time.Duration
+	b.Run("kops", func(b *testing.B) { bare = timeInLab(b, options, (*scenario).timeBareRolls) })
+	b.Run("apply", func(b *testing.B) {
+		if took := timeInLab(b, options, (*scenario).timeApply); bare > 0 {
+			b.ReportMetric(took.Seconds()/bare.Seconds(), "ratio")
+		}
+	})
 }
 
-// compareWithKops times the three rolls with bare kops commands, and then apply. Each gets a fresh lab, since
-// kubelets back off from an API that keeps going away. It reports the ratio. It doesn't judge it,
-// because that depends on what else the machine is doing.
-func compareWithKops(t *testing.T, rollArgs []string) {
+// timeInLab reports the time that measure returns, in place of that of the whole lab.
+func timeInLab(b *testing.B, options lab.Options, measure func(*scenario) time.Duration) time.Duration {
+	const fileVariable = "OVERHEAD_FILE" // through which the lab's process passes the time on
 	if !lab.Isolated() {
-		t.Setenv(overheadFile, filepath.Join(t.TempDir(), "bare"))
+		b.Setenv(fileVariable, filepath.Join(b.TempDir(), "time"))
 	}
-	t.Run("kops", func(t *testing.T) {
-		inLab(t, lab.Options{}, func(s *scenario) {
-			s.check(os.WriteFile(os.Getenv(overheadFile), []byte(s.timeBareRolls(rollArgs).String()), 0o600))
-		})
-	})
-	t.Run("apply", func(t *testing.T) {
-		inLab(t, lab.Options{}, func(s *scenario) {
-			text, err := os.ReadFile(os.Getenv(overheadFile))
-			s.check(err)
-			bare, err := time.ParseDuration(string(text))
-			s.check(err)
-			s.Setenv("ISSUER_MIGRATE_ROLL_ARG", strings.Join(rollArgs, " "))
-			total, waited := s.timeApply()
-			s.Logf("bare kops: %.1f s; apply: %.1f s, of which %.1f s were waits; ratio without them: %.2f",
-				bare.Seconds(), total.Seconds(), waited.Seconds(), (total-waited).Seconds()/bare.Seconds())
-		})
-	})
+	file := os.Getenv(fileVariable)
+	inLab(b, options, func(s *scenario) { s.check(os.WriteFile(file, []byte(measure(s).String()), 0o600)) })
+	text, err := os.ReadFile(file)
+	if err != nil {
+		b.Fatal(err)
+	}
+	took, err := time.ParseDuration(string(text))
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(took.Seconds(), "s/migration")
+	return took
 }
 
 // timeBareRolls makes the same three changes as apply. Replacing the pods in between isn't timed.
-func (s *scenario) timeBareRolls(rollArgs []string) time.Duration {
+func (s *scenario) timeBareRolls() time.Duration {
+	var rollArgs []string
+	if !s.options.KopsPace {
+		rollArgs = lab.RollArgs()
+	}
 	const from, to = lab.DefaultIssuer, lab.LegacyIssuer
 	roll := func(signer, others, more string) time.Duration {
 		began := time.Now()
@@ -75,20 +77,21 @@ func (s *scenario) timeBareRolls(rollArgs []string) time.Duration {
 	return took
 }
 
-func (s *scenario) timeApply() (total, waited time.Duration) {
+// timeApply leaves out the waits that bare kops has no match for.
+func (s *scenario) timeApply() time.Duration {
 	clock := &waitClock{}
 	began := time.Now()
 	if r := s.spawn(io.MultiWriter(s.Output(), clock), "issuer-migrate", applyArgs()...).wait(); r.Code != 0 {
 		s.Fatalf("apply exited with %d", r.Code)
 	}
-	total = time.Since(began)
+	total := time.Since(began)
 	s.wantMigrated()
 	s.wantReplacements(9)
 	s.wantNoRejections(2000)
 	if clock.waited == 0 {
 		s.Error("none of apply's progress lines was taken for a wait")
 	}
-	return total, clock.waited
+	return total - clock.waited
 }
 
 // waits are the progress lines that begin a wait for tokens to go, or a canary or soak window.

@@ -13,9 +13,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"issuer-migrate/internal/testcluster"
+	"issuer-migrate/test/lab"
 )
 
-// The lab's kOps can't run these releases, so they are bare API servers, with no lab.
+// The oldest kops that the product supports, with a Kubernetes that it runs.
+func TestOldestKops(t *testing.T) {
+	long(t)
+	migrateIn(t, lab.Options{Kops: "1.28.5", Kubernetes: "1.25.3"})
+}
+
+// The other releases are bare API servers, with no lab.
 
 const oldManifest = `apiVersion: kops.k8s.io/v1alpha2
 kind: Cluster
@@ -68,8 +75,8 @@ func TestPlannedFlagsOnOldReleases(t *testing.T) {
 	long(t)
 	for _, release := range []string{"1.22.4", "1.25.3", "1.29.4"} {
 		t.Run(release, func(t *testing.T) {
-			s := &scenario{T: t, began: time.Now()}
-			fetchKubernetes(t, release)
+			s := &scenario{TB: t, began: time.Now()}
+			fetch(t, "kubernetes-"+release)
 			c := testcluster.Start(t, testcluster.Options{Binary: "kube-apiserver-" + release})
 			for _, stage := range s.planOffline(0, release).Stages {
 				s.startWith(c, release, stage.Flags)
@@ -101,8 +108,8 @@ func TestPlannedFlagsOnOldReleases(t *testing.T) {
 func TestRefusalOnRelease121(t *testing.T) {
 	long(t)
 	const release = "1.21.2"
-	s := &scenario{T: t, began: time.Now()}
-	fetchKubernetes(t, release)
+	s := &scenario{TB: t, began: time.Now()}
+	fetch(t, "kubernetes-"+release)
 	c := testcluster.Start(t, testcluster.Options{Binary: "kube-apiserver-" + release})
 	wantRefusal := func(plan plannedStages, where string) {
 		t.Helper()
