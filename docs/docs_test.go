@@ -49,10 +49,10 @@ func sourceOf(t *testing.T, roots ...string) string {
 	return source.String()
 }
 
-func TestEveryCheckHasASectionAndEverySectionACheck(t *testing.T) {
-	sections := slices.Sorted(maps.Keys(matches("(?m)^### `([a-z.-]+)`$", read(t, "checks.md"))))
-	if !slices.Equal(sections, check.IDs()) {
-		t.Errorf("checks.md has the sections\n%q\nand the registry the ids\n%q", sections, check.IDs())
+func TestEveryCheckHasAnEntryAndEveryEntryACheck(t *testing.T) {
+	entries := slices.Sorted(maps.Keys(matches("(?m)^- `([a-z.-]+)`†?: \\S", read(t, "checks.md"))))
+	if !slices.Equal(entries, check.IDs()) {
+		t.Errorf("checks.md has the entries\n%q\nand the registry the ids\n%q", entries, check.IDs())
 	}
 }
 
@@ -68,12 +68,10 @@ func TestEveryCheckIDComesFromTheRegistry(t *testing.T) {
 	}
 }
 
-func TestTheChecksThatCantBeWaivedAreListed(t *testing.T) {
-	_, list, _ := strings.Cut(read(t, "checks.md"), "These can't be waived")
-	list, _, _ = strings.Cut(list, "\n\n")
+func TestTheChecksThatCantBeWaivedAreMarked(t *testing.T) {
 	want := slices.DeleteFunc(check.IDs(), func(id string) bool { return !check.Is(id, check.Unwaivable) })
-	if got := slices.Sorted(maps.Keys(matches("`([a-z.-]+)`", list))); !slices.Equal(got, want) {
-		t.Errorf("checks.md lists\n%q\nand the registry\n%q", got, want)
+	if got := slices.Sorted(maps.Keys(matches("`([a-z.-]+)`†", read(t, "checks.md")))); !slices.Equal(got, want) {
+		t.Errorf("checks.md marks\n%q\nand the registry\n%q", got, want)
 	}
 }
 
@@ -118,7 +116,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 		t.Fatal(err)
 	}
 	punctuation := regexp.MustCompile(`[^a-z0-9 -]`)
-	for _, page := range append(pages, "../README.md", "../CONTRIBUTING.md") {
+	for _, page := range append(pages, "../README.md", "../CHANGELOG.md", "../CONTRIBUTING.md") {
 		for link := range matches(`\]\(([^):]+)\)`, read(t, page)) {
 			file, anchor, _ := strings.Cut(link, "#")
 			target := page
@@ -134,6 +132,26 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}) {
 				t.Errorf("%s: %s has no such heading", page, link)
 			}
+		}
+	}
+}
+
+func TestTheMapNamesEveryFolder(t *testing.T) {
+	contributing := read(t, "../CONTRIBUTING.md")
+	for _, root := range []string{"cmd", "internal", "pkg"} {
+		folders, err := os.ReadDir(filepath.Join("..", root))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, folder := range folders {
+			if name := root + "/" + folder.Name(); folder.IsDir() && !strings.Contains(contributing, "`"+name+"`") {
+				t.Errorf("CONTRIBUTING.md doesn't name %s", name)
+			}
+		}
+	}
+	for path := range matches("`((?:cmd|internal|pkg)/[^`]+)`", contributing) {
+		if _, err := os.Stat(filepath.Join("..", path)); err != nil {
+			t.Errorf("CONTRIBUTING.md: %v", err)
 		}
 	}
 }
