@@ -10,4 +10,4 @@ test-releases: ## Ask the API servers of older Kubernetes RELEASES about themsel
 test-terraform: export TERRAFORM_PLUGINS := $(TOOLS)/terraform-plugins
 test-terraform: ## Apply the Terraform that we print, with real Terraform (fetches 1.5 GB)
 	@hack/tools.sh test terraform
-	go -C test test -tags terraform -run TestTerraform ./aws ./driver
+	go -C test test -timeout 30m -tags terraform -run TestTerraform ./aws ./driver

@@ -30,11 +30,19 @@ var harmlessAudiences = []string{
 	"pods.eks.amazonaws.com",
 }
 
+var apiServerName = regexp.MustCompile(`^(https://)?(kubernetes($|[.:])|api($|\.))`)
+
+// maxCallersKept bounds what goes into the record. An endpoint that is open to all has any number of them.
+const maxCallersKept = 100
+
 // Verifiers names what may verify the cluster's tokens without asking an API
 // server, and so may refuse them once the signer changes: the audiences that
 // workloads get tokens for, and the callers of the discovery paths.
 // It goes by Incoming, Servers and the audit logs of the search.
-func (c *Cluster) Verifiers(ctx context.Context, s Search) issuer.Checks {
+//
+// Each roll takes the logs with it. So it also returns what it says of each caller, by
+// its subject, and names again those of earlier, which is that result of an earlier call.
+func (c *Cluster) Verifiers(ctx context.Context, s Search, earlier map[string]string) (issuer.Checks, map[string]string) {
 	c.say("looking for verifiers outside the cluster")
 	workloads := inventory.ListWorkloads(ctx, c.client)
 	callers, logs, checks := c.discoveryCallers(ctx, s)
@@ -43,22 +51,31 @@ func (c *Cluster) Verifiers(ctx context.Context, s Search) issuer.Checks {
 	}
 
 	for _, audience := range slices.Sorted(maps.Keys(workloads.ByAudience)) {
-		own := slices.ContainsFunc(s.Servers, func(server issuer.Server) bool { return slices.Contains(server.Audiences, audience) })
+		// An audience that the servers take as well may still be meant for Vault, unless it is a name of theirs.
+		own := slices.ContainsFunc(s.Servers, func(server issuer.Server) bool {
+			return slices.Contains(server.Audiences, audience) && (apiServerName.MatchString(audience) || server.Issuers.Accepts(audience))
+		})
 		if !own && !slices.Contains(harmlessAudiences, audience) {
 			checks = append(checks, s.verifier(audience,
 				fmt.Sprintf("tokens for the audience %q go to %s", audience, strings.Join(workloads.ByAudience[audience], ", "))))
 		}
 	}
-	for _, subject := range slices.Sorted(maps.Keys(callers)) {
-		caller := callers[subject]
+	named := map[string]string{}
+	maps.Copy(named, earlier)
+	for subject, caller := range callers {
 		who := caller.User
 		if account, ok := claims.Account(caller.User); ok && len(workloads.ByAccount[account]) > 0 {
 			who += ", the account of " + strings.Join(workloads.ByAccount[account], ", ") + ","
 		}
-		checks = append(checks, s.verifier(subject, fmt.Sprintf("%s fetches the issuer's discovery document or keys (%q from %s, last at %s)",
-			who, caller.Agent, cmp.Or(caller.Address, "an unknown address"), caller.Last.UTC().Format(time.RFC3339))))
+		named[claims.Redact(subject)] = claims.Redact(fmt.Sprintf("%.300s fetches the issuer's discovery document or keys (%.100q from %s, last at %s)",
+			who, caller.Agent, cmp.Or(caller.Address, "an unknown address"), caller.Last.UTC().Format(time.RFC3339)))
 	}
-	return orPass(check.VerifiersOutside, checks, "no pod, workload or CSI driver asks for a token with a foreign audience, and "+logs)
+	for i, subject := range slices.Sorted(maps.Keys(named)) {
+		if checks = append(checks, s.verifier(subject, named[subject])); i >= maxCallersKept {
+			delete(named, subject)
+		}
+	}
+	return orPass(check.VerifiersOutside, checks, "no pod, workload or CSI driver asks for a token with a foreign audience, and "+logs), named
 }
 
 // patternSyntax is what a waiver would take for a pattern, and what can't be typed.
@@ -103,6 +120,16 @@ func (c *Cluster) discoveryCallers(ctx context.Context, s Search) (callers map[s
 		case server.Policy == nil || !server.Policy.LogsDiscovery():
 			shown = "the audit logs show no caller of the discovery paths, though their policy may leave those out"
 		}
+	}
+
+	var since time.Time
+	for _, server := range log.Servers {
+		if server.Since.After(since) {
+			since = server.Since
+		}
+	}
+	if !since.IsZero() {
+		shown = "since " + since.UTC().Format(time.RFC3339) + " " + shown
 	}
 
 	callers = map[string]audit.Visitor{}

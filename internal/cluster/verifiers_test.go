@@ -97,11 +97,11 @@ func TestVerifiersAreNamedWithTheirWorkloads(t *testing.T) {
 	search := Search{Outgoing: testcluster.Old, Incoming: testcluster.New, Servers: servers}
 
 	createAll(t, c, harmlessWorkload)
-	if checks := admin.Verifiers(t.Context(), search); len(checks) != 1 || checks[0].Result != issuer.Pass || !strings.Contains(checks[0].Message, "may leave those out") {
+	if checks, _ := admin.Verifiers(t.Context(), search, nil); len(checks) != 1 || checks[0].Result != issuer.Pass || !strings.Contains(checks[0].Message, "may leave those out") {
 		t.Errorf("with no verifier, and a policy that is not known: %+v", checks)
 	}
 	search.AuditPolicy = func(context.Context, string) string { return audit.TemporaryPolicy }
-	if checks := admin.Verifiers(t.Context(), search); len(checks) != 1 || !strings.HasSuffix(checks[0].Message, "show no caller of the discovery paths") {
+	if checks, _ := admin.Verifiers(t.Context(), search, nil); len(checks) != 1 || !strings.HasSuffix(checks[0].Message, "show no caller of the discovery paths") {
 		t.Errorf("with no verifier: %+v", checks)
 	}
 
@@ -122,7 +122,12 @@ func TestVerifiersAreNamedWithTheirWorkloads(t *testing.T) {
 
 		"//iam.googleapis.com/projects/1/providers/kops": "go to CSIDriver secrets.example.com, Deployment shop/web;",
 	}
-	checks := admin.Verifiers(t.Context(), search)
+	checks, callers := admin.Verifiers(t.Context(), search, nil)
+	withoutLogs := search
+	withoutLogs.SkipServerLogs = true
+	if again, _ := admin.Verifiers(t.Context(), withoutLogs, callers); len(callers) == 0 || len(again) != len(checks) {
+		t.Errorf("once the logs are gone, %d callers are remembered, and it names %v", len(callers), again)
+	}
 	if len(checks) != len(want) {
 		t.Errorf("got %d findings, want %d: %+v", len(checks), len(want), checks)
 	}
@@ -137,7 +142,7 @@ func TestVerifiersAreNamedWithTheirWorkloads(t *testing.T) {
 		}
 	}
 
-	checks = connect(c.User(t, "nobody")).Verifiers(t.Context(), search)
+	checks, _ = connect(c.User(t, "nobody")).Verifiers(t.Context(), search, nil)
 	if !checks.Blocked() || slices.ContainsFunc(checks, func(c issuer.Check) bool { return c.Result == issuer.Pass }) {
 		t.Errorf("with no rights: %+v", checks)
 	}

@@ -95,7 +95,7 @@ func (m *Manifest) auditChanges(wanted bool) []setting {
 	former := m.formerValues()
 	for _, s := range m.auditSettings()[1:] {
 		switch {
-		case policyPath(spec) != audit.TemporaryPolicyPath || !reflect.DeepEqual(s.path().Value(m.object.fields), s.value):
+		case policyPath(spec) != audit.TemporaryPolicyPath && policyPath(spec) != "" || !reflect.DeepEqual(s.path().Value(m.object.fields), s.value):
 		case former[s.key] != nil:
 			restored = append(restored, setting{s.section, s.key, former[s.key]})
 		default:

@@ -3,6 +3,7 @@ package manifest
 import (
 	"encoding/json"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -113,6 +114,15 @@ func TestSettingsThatWriteNoLogComeBackFromTheManifestAlone(t *testing.T) {
 		if back := textOf(mustEdit(t, during, issuer.Fields{})); back != head+spec {
 			t.Errorf("got\n%s\nwant\n%s", back, head+spec)
 		}
+	}
+}
+
+func TestSettingsComeBackAlsoAfterTheUserHasStoppedOurLog(t *testing.T) {
+	const spec = "  kubeAPIServer:\n    auditLogPath: /var/log/audit.log\n"
+	during := textOf(mustEdit(t, mustParse(t, head+spec), audited(atSwitch)))
+	stopped := regexp.MustCompile(`(?m)^ *auditPolicyFile: .*\n`).ReplaceAllString(during, "")
+	if back := textOf(mustEdit(t, mustParse(t, stopped), issuer.Fields{})); stopped == during || back != head+spec {
+		t.Errorf("got\n%s\nwant\n%s", back, head+spec)
 	}
 }
 

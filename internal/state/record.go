@@ -40,6 +40,8 @@ type Record struct {
 	BootDigest string `json:"bootDigest,omitempty"`
 	// TrustingRoles has the IAM roles that were seen to trust OLD, each with the subjects that it admitted.
 	TrustingRoles map[string][]string `json:"trustingRoles,omitempty"`
+	// DiscoveryCallers says who was seen to fetch the issuer's keys, by the subject of the finding.
+	DiscoveryCallers map[string]string `json:"discoveryCallers,omitempty"`
 	// Exclude names what is never evicted.
 	Exclude []string `json:"exclude,omitempty"`
 	// Seen has the callers that audit logs have shown, and that are not yet accounted for.

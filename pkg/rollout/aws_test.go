@@ -20,6 +20,8 @@ type cloud struct {
 	*fakeCluster
 	// refuses says whether STS refuses a role to a token, which is the name of its issuer.
 	refuses func(role, token string) bool
+	// table is the one that is being tried, or nil.
+	table []row
 }
 
 func newCloud(roles ...string) *cloud {

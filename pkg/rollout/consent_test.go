@@ -30,8 +30,8 @@ func newShop() *shop {
 	return s
 }
 
-func (s *shop) Verifiers(context.Context, cluster.Search) issuer.Checks {
-	return issuer.Checks{{ID: "verifiers.outside", Result: issuer.Fail, Subject: "vault", Fix: issuer.Fix{Action: issuer.Consent}}}
+func (s *shop) Verifiers(context.Context, cluster.Search, map[string]string) (issuer.Checks, map[string]string) {
+	return issuer.Checks{{ID: "verifiers.outside", Result: issuer.Fail, Subject: "vault", Fix: issuer.Fix{Action: issuer.Consent}}}, nil
 }
 
 func (s *shop) Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error) {

@@ -411,8 +411,11 @@ func (p previewing) Preview(ctx context.Context, pods []issuer.PodRef, o refresh
 	return p.evict(ctx, pods, o)
 }
 
-func (w *world) Verifiers(ctx context.Context, _ cluster.Search) issuer.Checks {
-	return w.looked(ctx, "verifiers.outside")
+func (w *world) Verifiers(ctx context.Context, _ cluster.Search, earlier map[string]string) (issuer.Checks, map[string]string) {
+	if len(earlier) > 0 || w.visited && w.terminations == 0 {
+		return issuer.Checks{{ID: "verifiers.outside", Result: issuer.Fail, Subject: "vault"}}, map[string]string{"vault": "it fetches the keys"}
+	}
+	return w.looked(ctx, "verifiers.outside"), nil
 }
 
 func (w *world) OwnToken(ctx context.Context, _ string) issuer.Checks {

@@ -52,6 +52,8 @@ type world struct {
 	blocking issuer.Checks
 	// onServers is what replacing the servers would erase.
 	onServers issuer.Checks
+	// visited is true if the logs of the first servers show a verifier outside.
+	visited bool
 	// tweak makes the spec differ from the usual.
 	tweak func(*issuer.Cluster)
 

@@ -24,6 +24,7 @@ func (issuerMove) rows() []row {
 		{tier: preflight, when: oldTakesOver, require: nothingDependsOnNew, ahead: true},
 
 		{tier: evidence, when: publishesEarly, require: documentsProven, action: publish, foresee: foreseeDocuments},
+		{tier: evidence, when: endsAtTrust, require: verifiersNoted},
 		{tier: evidence, when: signerChanges, require: verifiersNamed, ahead: true},
 		{tier: evidence, when: newTakesOver, require: documentsProven, action: publish, foresee: foreseeDocuments, ahead: true},
 		{tier: evidence, when: drops, require: documentsProven},
@@ -44,6 +45,11 @@ func needsStore(g *gate) bool { return changes(g) && !g.Back && !g.Repair && g.S
 
 func reliesOnIAM(g *gate) bool {
 	return hasStore(g) && (needsStore(g) || drops(g)) || signerChanges(g) && hasRoles(g)
+}
+
+// A run that goes further has looked ahead at the switch.
+func endsAtTrust(g *gate) bool {
+	return changes(g) && g.Stage == issuer.Trust && !g.Back && !g.Repair && (!drives(g) || g.goal.Stage == issuer.Trust)
 }
 
 // Only a write shows that we may write, and that is better known before the first roll.

@@ -137,7 +137,8 @@ func verifiersNamed(ctx context.Context, g *gate) issuer.Checks {
 	outgoing, incoming := g.signers()
 	q := query(g.observer, outgoing)
 	q.Incoming = incoming
-	checks := g.Tokens.Verifiers(ctx, q)
+	checks, callers := g.Tokens.Verifiers(ctx, q, g.record.DiscoveryCallers)
+	g.record.DiscoveryCallers = callers
 	if _, signs := g.snapshot().signerOf(incoming); signs || oldTakesOver(g) || g.Repair {
 		return asWarnings(checks)
 	}
@@ -179,4 +180,9 @@ func checkRetry(s Snapshot, stage issuer.Stage) issuer.Checks {
 func canaryQuiet(ctx context.Context, g *gate) issuer.Checks {
 	checks, _ := canary{g.observer, g.Stage}.watchOnce(ctx)
 	return checks
+}
+
+// verifiersNoted reads the cluster's own audit logs before the first roll takes them away, and holds nothing up yet.
+func verifiersNoted(ctx context.Context, g *gate) issuer.Checks {
+	return asWarnings(g.peek(verifiersNamed(ctx, g)))
 }

@@ -177,6 +177,13 @@ var rowTroubles = []trouble{
 		return c.guarding(fieldsOf[issuer.Drop])
 	}},
 	{"a verifier outside knows only OLD", "trust 3 [verifiers.outside]", failingAt(issuer.Initial, "verifiers.outside")},
+	{"only the logs from before trust show one", "trust 0 [verifiers.outside]", func(t *testing.T, c *cloud) (*Engine, call) {
+		c.visited = true
+		first := c.with()
+		first.table = c.table
+		_, _ = first.Apply(t.Context(), issuer.Trust, RefreshAll)
+		return c.with(), applying(issuer.Drop)
+	}},
 	{"OLD's documents are gone", "switch 0 [discovery.old-served]", func(t *testing.T, c *cloud) (*Engine, call) {
 		c.withIRSA()
 		c.reach(t, issuer.Switch)
@@ -234,6 +241,7 @@ var rowTroubles = []trouble{
 func (tr trouble) verdict(t *testing.T, table []row) string {
 	t.Helper()
 	c := newCloud("web")
+	c.table = table
 	e, run := tr.make(t, c)
 	before := c.terminations
 	e.table = table

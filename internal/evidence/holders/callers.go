@@ -108,6 +108,8 @@ func (j *judge) judgeCaller(c *caller) {
 	switch {
 	case len(h.Replace) > 0:
 		h.Remedy = j.restartRemedy()
+	case r.result == issuer.Fail && j.pastedIn[use.ID] != nil:
+		h.Remedy = "Replace the token there, and see that the client takes the new one."
 	case r.result == issuer.Fail || r.result == issuer.Unknown:
 		h.Remedy = "Give that client a token that was minted after the switch time. If it has one, or is gone, use --waive " + checkOutside + "=" + use.Account + "."
 	}
@@ -182,7 +184,8 @@ func (j *judge) sourcesOf(use *audit.Use) (sources []issuer.PodRef, replaced tim
 		given := slices.ContainsFunc(j.usedBy(pod), ofAccount)
 		// Every node has a system pod that mints, but only for accounts beside it.
 		mints := j.minter(pod) != "" && (!pod.System || strings.HasPrefix(use.Account, pod.Namespace+"/"))
-		calls := from != 0 && (from == pod.IP || from == pod.HostIP) ||
+		// Behind a proxy or a load balancer the address tells nothing, and a pod that mints only at its start is not in the logs.
+		calls := from != 0 && (from == pod.IP || from == pod.HostIP) || !pod.System && strings.HasPrefix(use.Account, pod.Namespace+"/") ||
 			slices.ContainsFunc(j.podUses[pod.UID], func(own *audit.Use) bool { return own.Agent == use.Agent })
 		switch {
 		case pod.Ours:

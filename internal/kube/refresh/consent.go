@@ -77,6 +77,11 @@ func (r *run) clearance(ctx context.Context, w *workload, t *target, s *state, r
 	default:
 		costs = append(slices.Clip(costs), loneReplica)
 	}
+	// A consent may be used hours later, and so must cover what is empty now.
+	if len(harms) > 0 && len(losses) < len(p.stakes.emptyDirs) {
+		costs = append(slices.Clip(costs), "erase whatever its emptyDirs hold by then")
+	}
+
 	consent := false
 	if len(harms)+len(costs) > 0 {
 		found := r.addStakes(t, harms, costs)
