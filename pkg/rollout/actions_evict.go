@@ -40,7 +40,7 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 		}
 		if checks.Open() && !e.stopped() {
 			// What could not be replaced has turned out not to matter.
-			return append(checks, asWarnings(e.findings)...), nil
+			return append(checks, asWarnings(g.waive(e.findings))...), nil
 		}
 		// A pod that could not be evicted may yet end or clear by itself, and so ends no wait.
 		until, _ := checks.Waiting()
