@@ -1,7 +1,7 @@
 //go:build e2e
 
 // Package e2e holds the lab scenarios. A scenario is a top-level test that calls inLab,
-// and first long if it belongs under `make e2e-all` only. docs/lab.md has an example.
+// and first long if it belongs under `make e2e-all` only.
 package e2e
 
 import (
