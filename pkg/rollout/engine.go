@@ -92,7 +92,7 @@ type Kops struct {
 	StateACL, S3Endpoint, S3Region string
 }
 
-// ExcludeNone, in Config.Exclude, forgets the exclusions that are on record.
+// ExcludeNone in Config.Exclude forgets the exclusions that are on record.
 const ExcludeNone = "none"
 
 // The defaults for the durations of Config.

@@ -224,6 +224,12 @@ func TestCallers(t *testing.T) {
 				s.pod.Account, s.pod.IP = "shop/minter", AddressOf("192.0.2.7")
 			}, outcome{holds, fails, "pod shop/web-0 may have minted", true},
 		},
+		"so it did, from behind a load balancer": {
+			func(s *scene) {
+				with(use(at(-day), 0, 2*time.Hour))(s)
+				s.pod.Account = "shop/minter"
+			}, outcome{holds, fails, "pod shop/web-0 may have minted", true},
+		},
 		"and that pod has just been replaced": {
 			func(s *scene) {
 				with(use(at(-day), 0, 119*time.Minute))(s)

@@ -34,7 +34,7 @@ func TestTokensOfAWorkload(t *testing.T) {
 		"expired history":                {[]Object{oldSet(token(oldIssuer, 0))}, issuer.Pass, "what was searched: pods, Secrets"},
 	} {
 		s := newScene()
-		s.Objects, s.Facts.Searched = test.objects, []string{"pods", "Secrets"}
+		s.Objects, s.Searched = test.objects, []string{"pods", "Secrets"}
 		checks := slices.DeleteFunc(Judge(s.Question, s.Facts).Checks, func(c issuer.Check) bool { return c.ID != checkSecrets })
 		if len(checks) != 1 || checks[0].Result != test.want || !strings.Contains(checks[0].Message, test.text) || strings.Contains(checks[0].Message, "Pod b") {
 			t.Errorf("%s: got %+v", name, checks)
