@@ -105,13 +105,14 @@ func TestEvidenceHolders(t *testing.T) {
 }
 
 // wantReport runs issuer-migrate, and carries on if its exit code or its report is not as wanted.
-func (s *scenario) wantReport(code int, args []string, parts ...string) {
+func (s *scenario) wantReport(code int, args []string, parts ...string) (report string) {
 	s.Helper()
 	r := s.try("issuer-migrate", args...)
 	if r.Code != code {
 		s.Errorf("it exited with %d, want %d", r.Code, code)
 	}
 	s.wantText(r.Stdout, parts...)
+	return r.Stdout
 }
 
 func (s *scenario) plantHolders(multusNode string) {

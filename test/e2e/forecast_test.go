@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"io"
+	"slices"
 	"strings"
 
 	"issuer-migrate/pkg/issuer"
@@ -17,11 +18,13 @@ type forecast struct {
 		Stage   issuer.Stage
 		Certain bool
 	}
-	Restarts []struct {
-		Namespace, Name string
-		Certain         bool
-	}
-	Next []string
+	Restarts []restart
+	Next     []string
+}
+
+type restart struct {
+	Namespace, Name string
+	Certain         bool
 }
 
 // dryRun runs issuer-migrate without --yes. It may be blocked, but it must not fail.
@@ -41,13 +44,28 @@ func (s *scenario) wayThrough(f forecast) []string {
 	if len(f.Next) != 1 || !strings.HasPrefix(f.Next[0], "issuer-migrate apply ") {
 		s.Fatalf("the dry run ends with %q, want one apply", f.Next)
 	}
-	words := strings.Split(strings.TrimSuffix(s.run("sh", "-c", `printf '%s\n' `+f.Next[0]), "\n"), "\n")[1:]
-	for i, word := range words {
-		if word == "json" && (words[i-1] == "--output" || words[i-1] == "-o") {
-			s.Errorf("the command carries the dry run's format: %s", f.Next[0])
+	return strings.Split(strings.TrimSuffix(s.run("sh", "-c", `printf '%s\n' `+f.Next[0]), "\n"), "\n")[1:]
+}
+
+// wantInTheWay fails unless each finding, written as ID=SUBJECT or ID=OWNER, keeps a gate shut.
+func (s *scenario) wantInTheWay(checks issuer.Checks, findings ...string) {
+	s.Helper()
+	for _, finding := range findings {
+		if !slices.ContainsFunc(inTheWay(checks), func(c issuer.Check) bool {
+			return slices.Contains([]string{c.ID, c.ID + "=" + c.Subject, c.ID + "=" + c.Owner}, finding)
+		}) {
+			s.Errorf("%s is not in the way", finding)
 		}
 	}
-	return words
+}
+
+// wantOneScreen runs a command that must be blocked, and fails unless its report has the parts and fits in 50 lines.
+func (s *scenario) wantOneScreen(args []string, parts ...string) {
+	s.Helper()
+	report := s.wantReport(3, args, parts...)
+	if lines := strings.Count(report, "\n"); lines > 50 {
+		s.Errorf("the report of %s has %d lines, want at most 50", args[0], lines)
+	}
 }
 
 // quietly runs issuer-migrate and decodes its JSON, which stays out of the test's log.

@@ -35,9 +35,7 @@ var neededRestarts = map[string][]struct{ name, reason string }{
 // product's own waits, so kubelets renew their tokens by themselves. `make e2e-real-time` runs it.
 func TestRealTime(t *testing.T) {
 	inLab(t, lab.Options{Production: true}, func(s *scenario) {
-		for _, name := range []string{"OWNER", "SETTLE", "SOAK", "WINDOW"} {
-			s.check(os.Unsetenv("ISSUER_MIGRATE_" + name))
-		}
+		s.useDefaults("OWNER", "SETTLE", "SOAK", "WINDOW")
 		s.wantAuditSettings(false)
 
 		args := s.wayThrough(s.dryRun("apply", "--discovery-store", lab.DiscoveryStore))
@@ -57,13 +55,7 @@ func TestRealTime(t *testing.T) {
 		}
 		s.lab.StopChurn()
 
-		switched, opened := clock.times()
-		took := opened.Sub(switched).Round(time.Second)
-		s.step("the gate opened %s after the switch time", took)
-		if switched.IsZero() || opened.IsZero() || took > 65*time.Minute {
-			s.Error("the gate must open within 65 minutes")
-		}
-		s.wantNeededRestarts(r.Stderr, switched)
+		s.wantNeededRestarts(r.Stderr, s.wantGateInTime(clock))
 		s.wantReport(0, []string{"report"})
 		s.wantReplacements(9)
 		s.wantAuditSettings(false)
@@ -71,6 +63,75 @@ func TestRealTime(t *testing.T) {
 		s.wantMigrated()
 		s.wantProductionWorking()
 	})
+}
+
+// usualPolicy leaves out health checks and events, as most published audit policies do.
+const usualPolicy = `
+kubeAPIServer:
+  auditLogPath: /var/log/kube-apiserver-audit.log
+  auditLogMaxSize: 10
+  auditLogMaxBackups: 20
+  auditPolicyFile: /etc/kubernetes/audit/policy.yaml
+fileAssets:
+- name: audit-policy
+  path: /etc/kubernetes/audit/policy.yaml
+  roles: [ControlPlane]
+  content: |
+    apiVersion: audit.k8s.io/v1
+    kind: Policy
+    omitStages: [RequestReceived]
+    rules:
+    - {level: None, nonResourceURLs: ["/healthz*", /version, "/swagger*"]}
+    - {level: None, resources: [{group: "", resources: [events]}]}
+    - {level: None, users: ["system:kube-proxy"], verbs: [watch]}
+    - {level: Metadata}
+`
+
+// Under such a policy the stale-token counter must agree with the logs, and it sees only tokens that are an hour old.
+func TestOwnAuditPolicy(t *testing.T) {
+	inLab(t, lab.Options{SingleControlPlane: true, Spec: usualPolicy}, func(s *scenario) {
+		s.useDefaults("WINDOW")
+		s.kubectl("create", "deployment", "agent", "--namespace", "kube-system", "--image", lab.Image("client"))
+		s.check(s.lab.AwaitCalls(s.Context(), "client"))
+
+		args := []string{"apply", "--discovery-store", lab.DiscoveryStore}
+		f := s.dryRun(args...)
+		if !slices.ContainsFunc(f.Checks, func(c issuer.Check) bool { return c.ID == "audit.coverage" && c.Result == issuer.Pass }) {
+			s.Error("audit.coverage doesn't pass")
+		}
+		clock := &gateClock{log: s.Output()}
+		r := s.awaitApply(clock, s.wayThrough(f))
+		if r.Code != 0 {
+			s.Errorf("apply exited with %d", r.Code)
+		}
+		s.wantGateInTime(clock)
+		restarted := slices.Concat(restartedIn("kube-system", r.Stderr), restartedIn(lab.Namespace, r.Stderr))
+		if !slices.Equal(restarted, []string{"calico-node", "read-once"}) {
+			s.Errorf("restarted %v, want only calico-node and read-once", restarted)
+		}
+		s.wantNoRejections(10000)
+		s.wantText(s.clusterSpec(), "auditPolicyFile: /etc/kubernetes/audit/policy.yaml", "name: audit-policy")
+		s.wantMigrated()
+	})
+}
+
+// useDefaults takes back the lab's values for these flags.
+func (s *scenario) useDefaults(names ...string) {
+	for _, name := range names {
+		s.check(os.Unsetenv("ISSUER_MIGRATE_" + name))
+	}
+}
+
+// wantGateInTime fails unless the gate of the drop opened within 65 minutes of the switch time, which it returns.
+func (s *scenario) wantGateInTime(clock *gateClock) time.Time {
+	s.Helper()
+	switched, opened := clock.times()
+	took := opened.Sub(switched).Round(time.Second)
+	s.step("the gate opened %s after the switch time", took)
+	if switched.IsZero() || opened.IsZero() || took > 65*time.Minute {
+		s.Error("the gate must open within 65 minutes")
+	}
+	return switched
 }
 
 // waivingAllWork returns the arguments of an apply that none of what a dry run finds can stop.

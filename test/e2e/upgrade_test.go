@@ -6,39 +6,49 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"issuer-migrate/test/lab"
 )
 
-const (
-	// firstRelease is the commit of the oldest release, whose records every later one has to open.
-	firstRelease = "392bd9b"
-	// firstReleaseBinary names the variable with the path of its binary.
-	firstReleaseBinary = "FIRST_RELEASE_BINARY"
-)
+// earlierBinary names the variable with the path of an earlier release's binary.
+const earlierBinary = "EARLIER_BINARY"
 
-// The first release goes as far as the switch, and this one finishes from its record alone.
-func TestUpgradeDuringMigration(t *testing.T) {
+// The first release knows a server's group only by the label.
+func TestUpgradeFromFirstRelease(t *testing.T) {
 	long(t)
+	upgradeAtSwitch(t, "392bd9b", lab.Options{GroupLabel: true})
+}
+
+// That release's audit log has another policy than today's, and must be taken out all the same.
+func TestUpgradeFromSecondRelease(t *testing.T) {
+	long(t)
+	upgradeAtSwitch(t, "54b21b6", lab.Options{SingleControlPlane: true}, "--enable-audit")
+}
+
+// upgradeAtSwitch lets the release at a commit go as far as the switch. This one finishes from its record alone.
+func upgradeAtSwitch(t *testing.T, commit string, options lab.Options, flags ...string) {
+	t.Helper()
 	if !lab.Isolated() {
-		t.Setenv(firstReleaseBinary, buildCommit(t, firstRelease))
+		t.Setenv(earlierBinary, buildCommit(t, commit))
 	}
-	// The first release knows a server's group only by the label.
-	inLab(t, lab.Options{GroupLabel: true}, func(s *scenario) {
+	inLab(t, options, func(s *scenario) {
 		s.shortenSoak()
-		oldToken := s.newToken()
-		if code := s.try(os.Getenv(firstReleaseBinary), applyArgs("--until", "switch")...).Code; code != 0 {
-			s.Fatalf("the first release exited with %d", code)
+		oldToken, servers := s.newToken(), len(s.lab.Servers())
+		if code := s.try(os.Getenv(earlierBinary), applyArgs(append(flags, "--until", "switch", "--probe-image", lab.BusyboxImage)...)...).Code; code != 0 {
+			s.Fatalf("the earlier release exited with %d", code)
 		}
 		s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
+		s.wantAuditSettings(slices.Contains(flags, "--enable-audit"))
 		s.wantStage("switch", true)
 
 		s.migrate(0, "apply", "--refresh", "all", "--yes")
 		s.wantMigrated()
-		s.wantReplacements(9)
+		s.wantAuditSettings(false)
+		s.wantReplacements(3 * servers)
 		s.wantAccepted(oldToken, false)
-		s.wantNoRejections(2000)
+		s.wantNoRejections(700 * servers)
 	})
 }
 
