@@ -67,7 +67,7 @@ func TestAWSMoveBetweenBuckets(t *testing.T) {
 
 		s.step("roles that trust only the old issuer block the switch")
 		s.wantText(s.migrate(3, "apply", target, "--yes", "--allow-public-policy").Stdout,
-			"roles.trust", kopsRole, "role "+userRole, "Vault", strings.TrimPrefix(next, "https://")+`:sub":"system:serviceaccount:shop:by-user"`)
+			"roles.trust", kopsRole, "role "+userRole, strings.TrimPrefix(next, "https://")+`:sub":"system:serviceaccount:shop:by-user"`)
 		s.wantIssuers(lab.LegacyIssuer, next)
 		s.wantText(s.migrate(3, "apply", "--yes", "--allow-role-edits", "--until=switch").Stdout, "roles.lifecycle", "IAMRole=ExistsAndWarnIfChanges")
 
@@ -82,7 +82,7 @@ func TestAWSMoveBetweenBuckets(t *testing.T) {
 		s.kubectl("-n", lab.Namespace, "scale", "deployment", kopsCaller, userCaller, "--replicas=2")
 		s.kubectl("-n", lab.Namespace, "rollout", "status", "deployment", kopsCaller, userCaller, "--timeout=2m")
 		m.wantAssumed(kopsCaller, userCaller)
-		s.wantText(s.migrate(0, "verify", "--role-arn", arnOfRole(userRole), "--service-account", "shop/"+userCaller).Stdout, "sts.assume-role")
+		s.wantText(s.migrate(0, "verify", "--verbose", "--role-arn", arnOfRole(userRole), "--service-account", "shop/"+userCaller).Stdout, "pass sts.assume-role")
 		s.wantText(s.migrate(3, "verify", "--role-arn", arnOfRole(kopsRole), "--service-account", "shop/"+userCaller).Stdout, "doesn't trust system:serviceaccount:shop:by-user")
 
 		s.step("the drop")

@@ -12,7 +12,6 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,12 +23,11 @@ import (
 	"issuer-migrate/test/lab"
 )
 
-// A token that is used only from outside can't be found, so the gate opens, and the canary has to undo the drop.
+// Without an audit log, a token that is used only from outside can't be found. So the gate opens, and the canary has to undo the drop.
 func TestCanary(t *testing.T) {
 	long(t)
 	inLab(t, lab.Options{}, func(s *scenario) {
-		s.kubectl("create", "serviceaccount", "outsider")
-		token := strings.TrimSpace(s.kubectl("create", "token", "outsider", "--duration=8760h"))
+		token := s.newOutsideToken()
 
 		s.step("from where the servers' own addresses can't be reached")
 		bastion := s.canaryBastion()
@@ -41,7 +39,7 @@ func TestCanary(t *testing.T) {
 		if !status.Safe || len(status.Servers) != 3 || bastion.refused.Load() < 3 {
 			s.Errorf("got %+v after %d refused connections, want three servers, each asked through its kubelet", status, bastion.refused.Load())
 		}
-		s.migrate(0, "apply", "--yes", "--until", "switch", "--discovery-store", lab.DiscoveryStore)
+		s.migrate(0, "apply", "--yes", "--until", "switch", "--enable-audit=false", "--discovery-store", lab.DiscoveryStore)
 
 		s.step("a client that redials meets the first server that has lost OLD")
 		s.canaryTrips(s.canaryClient(token, false), 1)

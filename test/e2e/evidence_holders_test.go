@@ -41,7 +41,8 @@ func TestEvidenceHolders(t *testing.T) {
 		untouched := s.plantedPods("app in (orphan,legacy-only)")
 
 		s.step("a forecast names the holders before anything has changed")
-		s.wantReport(0, []string{"tokens"}, "reads-once", "subPath", "calico-kubeconfig", "multus.kubeconfig", "may mint")
+		s.wantReport(0, []string{"tokens", "--verbose", "--discovery-store", lab.DiscoveryStore},
+			"reads-once", "subPath", "calico-kubeconfig", "multus.kubeconfig", "can create tokens")
 
 		s.migrate(0, "apply", "--yes", "--until", "switch", "--discovery-store", lab.DiscoveryStore)
 		s.step("replacing the pods that are not part of the experiment")
@@ -49,15 +50,15 @@ func TestEvidenceHolders(t *testing.T) {
 		s.try("issuer-migrate", "refresh", "--yes", "-l", "k8s-app=calico-node")
 
 		holders := []plantedHolder{
-			{[]string{"holders.pods=planted/reads-once"}, 4, "the node probe found the outgoing issuer"},
+			{[]string{"holders.pods=planted/reads-once"}, 4, "its token file is old"},
 			{[]string{"holders.host=" + stalled}, 3, "/etc/cni/net.d/calico-kubeconfig"},
 			{[]string{"holders.host=" + multus, "holders.pods=planted/multus"}, 3, "/etc/cni/net.d/multus.d/multus.kubeconfig"},
-			{[]string{"holders.pods=planted/custom-path"}, 4, "in its token file; no counter shows the use of its 24h token at /vault/jwt"},
+			{[]string{"holders.pods=planted/custom-path"}, 4, "no counter shows the use of its 24h token at /vault/jwt"},
 			{[]string{"holders.pods=planted/sub-path"}, 3, "/jwt with subPath"},
 			{[]string{"holders.secrets=planted/ci", "holders.outside=planted/ci"}, 3, "key kubeconfig"},
-			{[]string{"holders.pods=planted/minter", "holders.outside=planted/app"}, 3, "may mint tokens"},
-			{[]string{"holders.pods=planted/budgeted"}, 4, "the node probe found the outgoing issuer"},
-			{[]string{"holders.pods=planted/bare"}, 4, "it is a bare pod"},
+			{[]string{"holders.pods=planted/minter", "holders.outside=planted/app"}, 3, "can create tokens"},
+			{[]string{"holders.pods=planted/budgeted"}, 4, "its token file is old"},
+			{[]string{"holders.pods=planted/bare"}, 4, "its token file is old"},
 		}
 		s.step("with every planted holder waived the gate is open: nothing else blocks")
 		s.check(s.lab.Settle(s.Context()))
@@ -80,10 +81,17 @@ func TestEvidenceHolders(t *testing.T) {
 		}
 		s.wantReport(3, args, `"minter" called from`)
 
+		s.step("apply names all that needs a person, and until then restarts no application")
+		idle := s.plantedPods("app!=multus")
+		s.wantReport(3, applyArgs(), "planted/ci", "planted/bare", "it is a bare pod", "planted/budgeted", "budget", stalled)
+		s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
+		if now := s.plantedPods("app!=multus"); now != idle {
+			s.Errorf("the pods changed from %s to %s", idle, now)
+		}
+
 		s.step("eviction clears what it can, and names the rest")
 		stuck := s.plantedPods("app=budgeted") + s.plantedPods("!app,!job-name")
-		s.wantReport(3, applyArgs(), "planted/ci", "planted/bare", "planted/budgeted", "budget", stalled)
-		s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
+		s.wantReport(3, []string{"refresh", "--yes", "--namespace", "planted"}, "planted/bare", "planted/budgeted", "budget")
 		if now := s.plantedPods("app=budgeted") + s.plantedPods("!app,!job-name"); now != stuck {
 			s.Errorf("pods that must not be evicted changed from %s to %s", stuck, now)
 		}

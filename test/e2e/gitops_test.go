@@ -60,7 +60,7 @@ func (g gitops) propose(stage string) []string {
 // wantRefusal fails unless next exits with the code, says why, and leaves the file alone.
 func (g gitops) wantRefusal(code int, reasons ...string) {
 	g.Helper()
-	refusal := g.try("issuer-migrate", "next", "-f", gitopsFile, "--yes")
+	refusal := g.try("issuer-migrate", "next", "-f", gitopsFile, "--yes", "--verbose")
 	if g.wantText(refusal.Stdout, reasons...); refusal.Code != code {
 		g.Errorf("next exited with %d, want %d", refusal.Code, code)
 	}
@@ -113,7 +113,7 @@ func (g gitops) runJob() {
 	g.check(err)
 	g.apply(strings.NewReplacer(
 		"localhost/issuer-migrate:local", lab.Image("issuer-migrate"),
-		"--cluster-only,", "--cluster-only, '--probe-image="+lab.BusyboxImage+"',",
+		"--cluster-only,", "--cluster-only, --verbose, '--probe-image="+lab.BusyboxImage+"',",
 	).Replace(string(manifest)))
 	waited := g.try("kubectl", "wait", "--namespace", "issuer-migrate", "job/verify", "--for=jsonpath={.status.conditions[0].status}=True", "--timeout=90s")
 	log := g.try("kubectl", "logs", "--namespace", "issuer-migrate", "job/verify").Stdout

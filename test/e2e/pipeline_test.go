@@ -56,6 +56,7 @@ func TestProductionPipeline(t *testing.T) {
 		g, oldToken := newGitops(s), s.newToken()
 		s.check(os.WriteFile("waivers.yaml", []byte(productionWaivers), 0o600))
 		s.Setenv("ISSUER_MIGRATE_WAIVER_FILE", "waivers.yaml")
+		s.Setenv("REFRESH_FLAGS", "--needed=false") // else the tokens take an hour to clear
 		for _, stage := range []issuer.Stage{issuer.Trust, issuer.Switch, issuer.Drop} {
 			base := s.file("base.yaml", s.run("git", "show", "HEAD:"+gitopsFile))
 			g.awaitProposal(stage)
