@@ -98,7 +98,7 @@ func (s *scenario) outliveTheLog(oldToken string) {
 	}
 	found := s.stoppedBy(applyArgs()...)
 	s.wantInTheWay(slices.DeleteFunc(found, func(c issuer.Check) bool { return !c.Blocks() }), finding)
-	s.wantAccepted(oldToken, true)
+	s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
 
 	s.step("it comes back with a new token")
 	renewed := s.canaryClient(s.newOutsideToken(), false)

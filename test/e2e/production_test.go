@@ -70,11 +70,18 @@ func waitsForChurn(check issuer.Check) bool {
 func TestProductionDefaultRefresh(t *testing.T) {
 	long(t)
 	inLab(t, lab.Options{Production: true, SingleControlPlane: true}, func(s *scenario) {
+		command := s.wayThrough(s.dryRun("apply", "--discovery-store", lab.DiscoveryStore))
+		if s.wantText(strings.Join(command, " "), "refresh.disruption=shop/mesh", "refresh.disruption=shop/operator"); slices.Contains(command, "--until") {
+			s.Errorf("nothing needs a person, but the dry run's command stops half way: %q", command)
+		}
 		s.migrate(0, "apply", "--discovery-store", lab.DiscoveryStore, "--until", "switch", "--yes")
 		caches, agents := s.podsOnFixedNodes("k8s-app=node-local-dns"), s.podsOnFixedNodes("k8s-app=calico-node")
 
-		// The application pods still hold, so this stops before the drop.
-		s.stoppedBy("apply", "--yes")
+		s.step("two lone replicas need a restart, and so consent")
+		s.wantInTheWay(s.stoppedBy("tokens"), "holders.pods=shop/operator", "holders.pods=kube-system/calico-node")
+		s.wantOneScreen([]string{"tokens"}, "shop/mesh", "shop/operator", "kube-system/calico-node")
+		s.wantInTheWay(s.stoppedBy("apply", "--yes"), "refresh.disruption=shop/mesh", "refresh.disruption=shop/operator")
+		s.wantOneScreen([]string{"apply", "--yes"}, "refresh.disruption=shop/mesh", "refresh.disruption=shop/operator")
 		s.wantIssuers(lab.DiscoveryIssuer, lab.DefaultIssuer)
 		if now := s.podsOnFixedNodes("k8s-app=node-local-dns"); !maps.Equal(now, caches) {
 			s.Errorf("node-local-dns was restarted: its pods were %v, and are %v", caches, now)

@@ -106,8 +106,8 @@ func TestOwnAuditPolicy(t *testing.T) {
 		}
 		s.wantGateInTime(clock)
 		restarted := slices.Concat(restartedIn("kube-system", r.Stderr), restartedIn(lab.Namespace, r.Stderr))
-		if !slices.Equal(restarted, []string{"calico-node", "read-once"}) {
-			s.Errorf("restarted %v, want only calico-node and read-once", restarted)
+		if !slices.Equal(restarted, []string{"aws-cloud-controller-manager", "calico-node", "read-once"}) {
+			s.Errorf("restarted %v, want only the two that can create tokens, and read-once", restarted)
 		}
 		s.wantNoRejections(10000)
 		s.wantText(s.clusterSpec(), "auditPolicyFile: /etc/kubernetes/audit/policy.yaml", "name: audit-policy")
