@@ -11,6 +11,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -28,14 +29,19 @@ func applyArgs(more ...string) []string {
 
 func TestMigration(t *testing.T) {
 	inLab(t, lab.Options{AuditLog: true}, func(s *scenario) {
+		// A call with this token would make the test an outside client, which holds up the drop.
 		oldToken := s.newToken()
-		s.wantAccepted(oldToken, true)
+		review, err := s.lab.Client.AuthenticationV1().TokenReviews().Create(s.Context(),
+			&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: oldToken}}, metav1.CreateOptions{})
+		if err != nil || !review.Status.Authenticated {
+			s.Fatalf("the old token is not valid to begin with: %v", err)
+		}
 		s.wantNoGroupLabel()
 		workers, spec := s.lab.Workers(), s.clusterSpec()
 
 		s.wantText(s.migrate(1, "rollback").Stderr, "no migration to roll back")
 		s.wantText(s.migrate(1, "refresh").Stderr, "no migration is under way")
-		plan := s.migrate(0, "plan", "--discovery-store", lab.DiscoveryStore)
+		plan := s.migrate(0, "plan", "--discovery-store", lab.DiscoveryStore, "--verbose")
 		s.wantText(plan.Stdout, "--service-account-issuer="+lab.DefaultIssuer, "--service-account-issuer="+lab.DiscoveryIssuer)
 		s.migrate(0, "apply", "--discovery-store", lab.DiscoveryStore)
 		s.wantReplacements(0)

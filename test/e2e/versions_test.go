@@ -19,7 +19,7 @@ import (
 // The oldest kops that the product supports, with a Kubernetes that it runs.
 func TestOldestKops(t *testing.T) {
 	long(t)
-	migrateIn(t, lab.Options{Kops: "1.28.5", Kubernetes: "1.25.3"})
+	migrateIn(t, lab.Options{Kops: "1.28.5", Kubernetes: "1.25.3", SingleControlPlane: true})
 }
 
 // The other releases are bare API servers, with no lab.
