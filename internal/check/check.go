@@ -1,5 +1,5 @@
 // Package check is the registry of check ids. Each id is defined once, with its
-// traits, and has a section of the same name in docs/checks.md.
+// traits, and has an entry in docs/checks.md.
 package check
 
 import (

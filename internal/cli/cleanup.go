@@ -34,7 +34,7 @@ Once the old issuer is cleaned up, a rollback would cost pods their roles.`,
 			if err != nil {
 				return err
 			}
-			c := report.Conclusion{Summary: "Cleaned up. The warnings say what stays.", Blocks: report.Lines("Done", r.Changes)}
+			c := report.Conclusion{Summary: "Cleaned up.", Blocks: report.Lines("Done", r.Changes)}
 			switch {
 			case len(r.Changes) == 0:
 				c.Summary = "Nothing to remove."

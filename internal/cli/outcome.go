@@ -115,7 +115,7 @@ func (in *invocation) plannedRun(r rollout.Report) ticket.Run {
 	if len(in.files) > 0 {
 		return run
 	}
-	run.Live = &ticket.Live{Servers: f.Servers, RestartTime: f.RestartTime, AWS: f.AWSChanges}
+	run.Live = &ticket.Live{Servers: f.Servers, RestartTime: f.RestartTime, NoOldTokens: f.NoOldTokens, AWS: f.AWSChanges}
 	for _, task := range f.Work {
 		run.Live.Work = append(run.Live.Work, ticket.Task(task))
 	}

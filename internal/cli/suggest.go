@@ -35,6 +35,14 @@ func (in *invocation) cures(checks issuer.Checks, now time.Time) (next []string,
 			c.needsPerson = true
 		}
 	}
+	if c.refresh != "" {
+		// A command that evicts nothing only warns of the consents that its cure will need.
+		for _, check := range checks {
+			if check.Result == issuer.Warn && check.Fix.Action == issuer.Consent && check.Owner != "" {
+				in.addFix(&c, check)
+			}
+		}
+	}
 	when := ""
 	if c.needsPerson {
 		when = " # once you have done the rest"

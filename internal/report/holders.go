@@ -83,11 +83,14 @@ func (d document) holders(holders []issuer.Holder, checks issuer.Checks) {
 				continue
 			}
 			objectKind, name := workloadOf(h)
-			if k := (key{name, h.Remedy}); waived[k] {
-				continue
-			} else if h.Needs != "" {
-				shown[k] = true
+			k := key{name, h.Remedy}
+			if h.Kind == "Node" { // its check goes by the node, not by the workload that wrote the copy
+				k.name = h.Name
 			}
+			if waived[k] {
+				continue
+			}
+			shown[k] = shown[k] || h.Needs != ""
 			f := finding{kind: kindOf(h), item: item{h.Evidence, h.Remedy}, subject: objectKind + " " + name, nameless: true, until: h.ClearsAt}
 			if h.Workload != "" {
 				f.owner, f.subject = f.subject, h.Name

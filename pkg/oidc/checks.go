@@ -7,7 +7,7 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-// The IDs of this package's checks. docs/checks.md has a section for each.
+// The IDs of this package's checks. docs/checks.md has an entry for each.
 var (
 	idPermissions = check.PermissionsAWS
 	idSite        = check.DiscoverySite

@@ -63,8 +63,15 @@ func (c canary) usualRate(ctx context.Context, meanwhile func()) (rate float64, 
 	if err != nil {
 		return rate, noise, err
 	}
+	// A server that has lost the issuer already may be rejecting the very client that the canary is to find.
+	all, lost := len(second), c.servers()
+	tainted := func(r issuer.Counters) bool { return slices.Contains(lost, r.Server) }
+	first, second = slices.DeleteFunc(first, tainted), slices.DeleteFunc(second, tainted)
+	if len(second) == 0 {
+		return 0, noise, nil
+	}
 	rate, noise = rejection.Measure(first, second, c.o.ServerLogs.Read(ctx, second))
-	return rate, noise, nil
+	return rate * float64(all) / float64(len(second)), noise, nil
 }
 
 // watch holds the rate of authentication errors against the usual one, and ends early if it has risen.

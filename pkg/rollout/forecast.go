@@ -25,6 +25,8 @@ type Forecast struct {
 	// Restarts are the pods that would be evicted, as of now, and nil if they could not be listed.
 	Restarts    []Restart
 	RestartTime time.Duration
+	// NoOldTokens is true on a way back on which NEW has never signed, so that nothing is waited for.
+	NoOldTokens bool
 	// LogsClear is true if audit logs will be able to clear pods.
 	LogsClear bool
 	// AWSChanges is what publishing would change, and nil if that could not be told or lies beyond the run.
@@ -127,6 +129,9 @@ func startForecast(ctx context.Context, s *session, g *gate) issuer.Checks {
 	now, f := s.snapshot(), s.forecast
 	f.Cluster, f.Servers, f.Stages = now.Manifest, now.Servers, stagesTo(g.Stage, g.goal)
 	f.LogsClear = s.record.LogsClearPods(now.Manifest, g.Stage.Previous())
+	if f.NoOldTokens = g.goal.Back && (now.neverSigned(s.record.To) || !now.accepted().Accepts(s.record.To)); f.NoOldTokens {
+		f.Restarts = []Restart{}
+	}
 	if !g.goal.Back {
 		f.Plan = s.record.Plan(now.Manifest, g.Stage.Previous())
 		f.Plan.Stage = now.stage()

@@ -73,9 +73,7 @@ func lookAhead(ctx context.Context, g *gate) (all issuer.Checks) {
 
 // foreseeHolders is what the search for holders and the evictions will come to, as far as that can be told without probes.
 func foreseeHolders(ctx context.Context, g *gate) issuer.Checks {
-	now := g.snapshot()
-	if now.neverSigned(g.Removes) || g.Stage == issuer.Initial && !now.accepted().Accepts(g.Removes) {
-		g.forecast.Restarts = []Restart{}
+	if now := g.snapshot(); now.neverSigned(g.Removes) || g.Stage == issuer.Initial && !now.accepted().Accepts(g.Removes) {
 		return nil
 	}
 	g.say("looking for what will stand in the way of removing %s", shortNames(g.record.Migration, g.Removes))

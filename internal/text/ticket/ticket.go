@@ -30,6 +30,8 @@ type Run struct {
 
 // Live is what the cluster and AWS have shown.
 type Live struct {
+	// NoOldTokens is true for a way back on which NEW has never signed.
+	NoOldTokens bool
 	Servers []issuer.Server
 	Work    []Task
 	// Restarts are the pods that the run would evict. It is nil if they could not be listed.
@@ -139,4 +141,6 @@ type writer struct {
 func (w writer) has(stage issuer.Stage) bool { return slices.Contains(w.stages, stage) }
 
 // removes reports whether the run takes an issuer away, and so has to wait for its tokens to go.
-func (w writer) removes() bool { return w.has(issuer.Drop) || w.has(issuer.Initial) }
+func (w writer) removes() bool {
+	return w.has(issuer.Drop) || w.has(issuer.Initial) && (w.Live == nil || !w.Live.NoOldTokens)
+}
