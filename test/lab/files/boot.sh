@@ -45,7 +45,7 @@ supervise containerd --config /etc/containerd/config.toml &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.05; done
 read -r root </etc/lab/kubelet-root
 supervise kubelet --root-dir "$root" --config /etc/kubernetes/kubelet.yaml --kubeconfig /etc/kubernetes/kubelet.kubeconfig \
-  --node-ip "$4" --housekeeping-interval 5m --v 2 &
+  --container-runtime-endpoint unix:///run/containerd/containerd.sock --node-ip "$4" --housekeeping-interval 5m --v 2 &
 
 # Gives the lab's busybox, once kubelet has pulled it, the names of the images that it stands in for.
 read -r images </etc/lab/busybox-names
