@@ -36,6 +36,8 @@ func (l *Lab) swapPrograms(name string, pod *corev1.PodSpec) error {
 			c.Image, c.Command = BusyboxImage, []string{"sh", "-c", script, "sh"}
 			mountHostPath(pod, c, l.tools["coredns"], "/coredns")
 		case "calico-node":
+			// With kOps' 0 the pod is gone before its program, whose last call would be refused whatever the issuer.
+			pod.TerminationGracePeriodSeconds = new(int64(1))
 			setProgram(c, Image("calico"))
 			redirectProbes(c)
 			mountHostPath(pod, c, "/etc/lab", "/host/etc/lab")
