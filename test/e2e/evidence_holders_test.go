@@ -47,7 +47,7 @@ func TestEvidenceHolders(t *testing.T) {
 		s.migrate(0, "apply", "--yes", "--until", "switch", "--discovery-store", lab.DiscoveryStore)
 		s.step("replacing the pods that are not part of the experiment")
 		s.try("issuer-migrate", "refresh", "--yes", "-l", "app in (read-once,reloading,pasted,legacy-beside)")
-		s.try("issuer-migrate", "refresh", "--yes", "-l", "k8s-app=calico-node")
+		s.try("issuer-migrate", "refresh", "--yes", "-l", "k8s-app in (calico-node,aws-cloud-controller-manager)")
 
 		holders := []plantedHolder{
 			{[]string{"holders.pods=planted/reads-once"}, 4, "its token file is old"},
