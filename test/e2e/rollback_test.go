@@ -9,9 +9,9 @@ import (
 	"issuer-migrate/test/lab"
 )
 
-// The cluster has two API servers, one of them in a group of role APIServer.
+// The cluster has two API servers, one of them in a group of role APIServer, which kOps allows only with DNS.
 func TestRollbackWithAPIServerGroup(t *testing.T) {
-	inLab(t, lab.Options{SingleControlPlane: true, APIServerGroup: true}, func(s *scenario) {
+	inLab(t, lab.Options{SingleControlPlane: true, APIServerGroup: true, DNS: true}, func(s *scenario) {
 		s.shortenSoak()
 		original := s.clusterSpec()
 		rollback := []string{"rollback", "--refresh", "all", "--yes"}
