@@ -64,7 +64,8 @@ func readScreen(t *testing.T, command, path string) (draw func(Printer) error, n
 	var c Conclusion
 	decode(&found, &c)
 	for _, check := range found.Checks {
-		if check.Blocks() {
+		// A copy on a node goes by the workload that writes it, which its holder has.
+		if check.Blocks() && (check.ID != "holders.host" || len(found.Holders) == 0) {
 			needAction = append(needAction, findingOf(check).name())
 		}
 	}
