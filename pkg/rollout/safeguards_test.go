@@ -2,10 +2,14 @@ package rollout
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"issuer-migrate/internal/kops"
+	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -105,6 +109,22 @@ var rollTroubles = []trouble{
 		c.outsider = true
 		return c.with(), applying(issuer.Drop)
 	}},
+	{"so it is, with a waiver for an earlier trip", "switch 2 [drop.canary drop.retry]", func(t *testing.T, c *cloud) (*Engine, call) {
+		c.reach(t, issuer.Switch)
+		c.outsider = true
+		return c.with(waiving("drop.retry")), applying(issuer.Drop)
+	}},
+	{"the drop keeps the cluster from validating", "switch 2 [drop.canary drop.retry]", func(t *testing.T, c *cloud) (*Engine, call) {
+		c.reach(t, issuer.Switch)
+		c.outsider = true
+		c.onRoll = func(ctx context.Context, group string) (bool, error) {
+			c.onRoll = nil
+			_, _ = c.world.RollGroup(ctx, group)
+			c.pass(15 * time.Minute)
+			return false, errors.Join(kops.ErrNotValidated, &kops.Error{Err: errPassing})
+		}
+		return c.with(), applying(issuer.Drop)
+	}},
 	{"a system pod fails after the last server", "trust 3 [system.ready]", func(_ *testing.T, c *cloud) (*Engine, call) {
 		c.afterOneServer(func() { c.sick = issuer.Checks{{ID: "system.ready", Result: issuer.Fail}} })
 		return c.with(), applying(issuer.Trust)
@@ -114,4 +134,87 @@ var rollTroubles = []trouble{
 		c.afterOneServer(func() { c.failing = "nodes.sandbox" })
 		return c.with(), applying(issuer.Drop)
 	}},
+}
+
+// at makes something happen at the first line of progress that has a text.
+func at(e *Engine, text string, happen func()) {
+	done := false
+	e.Progress.Out = func(line string) {
+		if !done && strings.Contains(line, text) {
+			done = true
+			happen()
+		}
+	}
+}
+
+func TestTheSafetyRuleIsAskedAgainBeforeEachPointOfNoReturn(t *testing.T) {
+	for moment, never := range map[string]string{"publishing to": "spec", "running kops update": "server"} {
+		o := newFakeCluster()
+		o.expecter(t)(issuer.Trust)(o.with().Apply(t.Context(), issuer.Trust, RefreshAll))
+		e := o.with()
+		o.writes = nil
+		at(e, moment, func() { o.instances[0].issuers = issuer.Issuers{oldIssuer} })
+		if r, err := e.Apply(t.Context(), issuer.Switch, RefreshAll); err != nil || finding(r, "step.unsafe").Result != issuer.Fail || slices.Contains(o.writes, never) {
+			t.Errorf("a server lost NEW at %q: %v %v, after %v", moment, obstacles(r), err, slices.Compact(o.writes))
+		}
+	}
+}
+
+func TestAnEditOfASpecThatWasWrittenEarlierIsNotApplied(t *testing.T) {
+	o := newFakeCluster()
+	o.spec = fieldsOf[issuer.Trust]
+	e := o.with()
+	at(e, "checking that system pods", func() { o.revision++ })
+	if o.expecter(t)(issuer.Initial, "spec.changed")(e.Apply(t.Context(), issuer.Trust, RefreshAll)); slices.Contains(o.writes, "update") {
+		t.Error("kops update was run")
+	}
+}
+
+// A server that nobody saw start, after a write to kOps' state, may have followed one that signed with OLD.
+func TestADropEndsAtOnceWhenItsSwitchTimeBecomesVoid(t *testing.T) {
+	for _, lastMoment := range []bool{false, true} {
+		o, spoiled := newFakeCluster(), false
+		o.expecter(t)(issuer.Switch)(o.with().Apply(t.Context(), issuer.Switch, RefreshAll))
+		spoil := func() {
+			if !spoiled && o.terminations == 7 {
+				spoiled, o.those(o.outdated)[1].id = true, "i-stranger"
+				o.stamp++
+			}
+		}
+		e, lines := o.with(), []string{}
+		e.Progress.Out = func(line string) {
+			if spoiled && !strings.Contains(line, "waiting") && !strings.Contains(line, "switch time") && !strings.Contains(line, "asking kops") {
+				lines = append(lines, line)
+			}
+		}
+		if lastMoment {
+			e.Readers.Kops = onSpec{o, func() {
+				if record, _ := state.Parse(o.record); record.Canary != nil && len(record.Canary.Watched) > 0 {
+					spoil()
+				}
+			}}
+		} else {
+			o.onRoll = func(ctx context.Context, group string) (bool, error) {
+				defer spoil()
+				return o.world.RollGroup(ctx, group)
+			}
+		}
+		o.expecter(t)(issuer.Drop)(e.Apply(t.Context(), issuer.Drop, RefreshAll))
+		if len(lines) == 0 || lines[0] != "switch: checking the gate" {
+			t.Errorf("at the last moment: %t; it went on with %q", lastMoment, lines)
+		}
+	}
+}
+
+func TestDoneTakesALookThatShowsTheGoal(t *testing.T) {
+	now := Snapshot{Servers: []issuer.Server{{Issuers: issuer.Issuers{newIssuer, oldIssuer}}, {Issuers: issuer.Issuers{oldIssuer, newIssuer}}}}
+	now.Record.From, now.Record.To = oldIssuer, newIssuer
+	for goal, shown := range map[Goal]bool{
+		{Stage: issuer.Trust}: true, {Stage: issuer.Switch}: false,
+		{Stage: issuer.Switch, Back: true}: true, {Stage: issuer.Trust, Back: true}: false,
+	} {
+		if err := requireGoal(now, goal); (err == nil) != shown {
+			t.Errorf("%+v: %v", goal, err)
+		}
+	}
 }
