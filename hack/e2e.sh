@@ -12,7 +12,7 @@ fi
 
 binary=$LAB_PROGRAMS/../e2e.test
 go test -c -vet=off -tags e2e -o "$binary" .
-if [ -z "$("$binary" -test.list "${pattern:-.}" | grep ^Test)" ]; then
+if ! grep -q ^Test <<<"$("$binary" -test.list "${pattern:-.}")"; then
   echo "No scenario matches RUN=${LAB_RUN:-}. There are:" >&2
   "$binary" -test.list ^Test >&2
   exit 1

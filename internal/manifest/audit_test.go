@@ -131,13 +131,13 @@ func TestCoverageNamesItsCause(t *testing.T) {
 	for spec, want := range map[string]string{
 		theirPolicy + logs: "",
 		logs:               "no file asset",
-		theirPolicy + logs + "    auditLogFormat: legacy\n":                                                                                                        "names no token",
-		theirPolicy + usesPolicy + "    auditLogPath: '-'\n":                                                                                                       "standard output",
-		theirPolicy + usesPolicy + "    auditLogPath: /var/log/../audit.log\n":                                                                                     "serves only /var/log",
-		theirPolicy + usesPolicy + "    auditWebhookConfigFile: /etc/audit/hook\n":                                                                                 "only to a webhook",
-		theirPolicy + usesPolicy + "    admissionControlConfigFile: /etc/audit/a.yaml\n":                                                                           "would unmount",
-		strings.Replace(theirPolicy, "Policy", "Pod", 1) + logs:                                                                                                    "can't be read",
-		strings.Replace(theirPolicy, "Metadata", "None", 1) + logs:                                                                                                 "policy",
+		theirPolicy + logs + "    auditLogFormat: legacy\n":                              "names no token",
+		theirPolicy + usesPolicy + "    auditLogPath: '-'\n":                             "standard output",
+		theirPolicy + usesPolicy + "    auditLogPath: /var/log/../audit.log\n":           "serves only /var/log",
+		theirPolicy + usesPolicy + "    auditWebhookConfigFile: /etc/audit/hook\n":       "only to a webhook",
+		theirPolicy + usesPolicy + "    admissionControlConfigFile: /etc/audit/a.yaml\n": "would unmount",
+		strings.Replace(theirPolicy, "Policy", "Pod", 1) + logs:                          "can't be read",
+		strings.Replace(theirPolicy, "Metadata", "None", 1) + logs:                       "policy",
 		theirPolicy + logs + groupDoc("a", "", "{role: Master, fileAssets: [{path: /etc/audit/policy.yaml, content: 'a'}]}") + groupDoc("b", "", "{role: Master}"): "the same audit policy",
 	} {
 		plan := planOf(t, mustParse(t, head+spec))

@@ -32,8 +32,8 @@ type Run struct {
 type Live struct {
 	// NoOldTokens is true for a way back on which NEW has never signed.
 	NoOldTokens bool
-	Servers []issuer.Server
-	Work    []Task
+	Servers     []issuer.Server
+	Work        []Task
 	// Restarts are the pods that the run would evict. It is nil if they could not be listed.
 	Restarts    []Restart
 	RestartTime time.Duration
