@@ -9,6 +9,8 @@ type Server struct {
 	Node string `json:"node"`
 	// Issuers is empty if the server could not be asked; Problem says why.
 	Issuers Issuers `json:"issuers"`
+	// Keys are the kids of the keys that it accepts, the signer first. They are empty unless they were asked for.
+	Keys []string `json:"keys,omitempty"`
 	// ID differs between any two instances, even if a node name is used again.
 	ID string `json:"id,omitempty"`
 	// Group is its kOps instance group.
