@@ -210,7 +210,7 @@ func (s switched) testOwnToken(t *testing.T) {
 			if checks.Waive([]issuer.Waiver{{ID: "holders.self"}}).Blocked() != blocks {
 				t.Errorf("%s, a token that must block (%t): %+v", way, blocks, checks)
 			}
-			if way != "added by a proxy" && own.OwnToken(t.Context(), testcluster.Old).Blocked() != blocks {
+			if way != "added by a proxy" && own.OwnToken(t.Context(), Search{Outgoing: testcluster.Old}).Blocked() != blocks {
 				t.Errorf("%s: OwnToken differs", way)
 			}
 		}

@@ -24,6 +24,9 @@ type Search struct {
 	Outgoing string
 	// Incoming is the issuer that takes its place. Only [Cluster.Verifiers] names it.
 	Incoming string
+	// Keys is not nil if a token's name is its key, and not its issuer. Outgoing and
+	// Incoming are then [issuer.OldKey] and [issuer.NewKey], in either order, and Accepted is not used.
+	Keys *KeySearch
 	// Accepted is what any server accepts now. A token of another issuer is
 	// refused already. Empty means not known.
 	Accepted issuer.Issuers
@@ -63,6 +66,14 @@ type Search struct {
 	Probes Probes
 }
 
+// KeySearch names signing keys by their kids.
+type KeySearch struct {
+	// Outgoing are the keys on their way out.
+	Outgoing []string
+	// Accepted is what any server accepts now. Empty means not known.
+	Accepted []string
+}
+
 // Evidence is what [Cluster.Holders] found.
 type Evidence struct {
 	// Holders has a verdict on everything that has a token.
@@ -87,6 +98,9 @@ type Evidence struct {
 func (c *Cluster) Holders(ctx context.Context, s Search) (Evidence, error) {
 	if s.Outgoing == "" && !s.SwitchTime.IsZero() {
 		return Evidence{}, errors.New("a search with a switch time needs the outgoing issuer")
+	}
+	if s.Keys != nil {
+		return Evidence{}, errors.New("tokens can't be searched by their key yet")
 	}
 	if s.Window < 0 {
 		return Evidence{}, errors.New("the stale-token window can't be negative")

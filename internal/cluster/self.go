@@ -75,7 +75,7 @@ func (c *Cluster) self(ctx context.Context) (*holders.Self, error) {
 
 // OwnToken returns the check holders.self if the connection itself has a token of the outgoing
 // issuer, and else none. [Cluster.Holders] includes it; this is for a removal that has begun.
-func (c *Cluster) OwnToken(ctx context.Context, outgoing string) issuer.Checks {
+func (c *Cluster) OwnToken(ctx context.Context, s Search) issuer.Checks {
 	self, err := c.self(ctx)
 	if err != nil {
 		return issuer.Checks{kube.Unknown(check.HoldersSelf, "tell what the kubeconfig's credentials are", err)}
@@ -87,5 +87,5 @@ func (c *Cluster) OwnToken(ctx context.Context, outgoing string) issuer.Checks {
 	if self == nil || self.Issuer == "" { // only the audit logs could date that one, and the gate has asked them
 		return nil
 	}
-	return holders.JudgeSelf(holders.Question{Outgoing: outgoing, SwitchTime: now}, holders.Facts{Now: now, Self: self})
+	return holders.JudgeSelf(holders.Question{Outgoing: s.Outgoing, SwitchTime: now}, holders.Facts{Now: now, Self: self})
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/kube/refresh"
 	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/issuer"
@@ -146,7 +147,7 @@ func TestRefreshNeededLeavesWhatCanClear(t *testing.T) {
 
 type lockedOut struct{ *fakeCluster }
 
-func (lockedOut) OwnToken(context.Context, string) issuer.Checks {
+func (lockedOut) OwnToken(context.Context, cluster.Search) issuer.Checks {
 	return issuer.Checks{{ID: "holders.self", Result: issuer.Fail}}
 }
 

@@ -418,7 +418,7 @@ func (w *world) Verifiers(ctx context.Context, _ cluster.Search, earlier map[str
 	return w.looked(ctx, "verifiers.outside"), nil
 }
 
-func (w *world) OwnToken(ctx context.Context, _ string) issuer.Checks {
+func (w *world) OwnToken(ctx context.Context, _ cluster.Search) issuer.Checks {
 	return w.looked(ctx, "holders.self")
 }
 

@@ -58,7 +58,7 @@ type Readers struct {
 	Tokens interface {
 		Holders(ctx context.Context, search cluster.Search) (cluster.Evidence, error)
 		Verifiers(ctx context.Context, search cluster.Search, earlier map[string]string) (issuer.Checks, map[string]string)
-		OwnToken(ctx context.Context, outgoing string) issuer.Checks
+		OwnToken(ctx context.Context, search cluster.Search) issuer.Checks
 		Sandboxes(ctx context.Context, probes cluster.Probes) issuer.Checks
 		AWSUsers(ctx context.Context) ([]issuer.PodRef, error)
 	}

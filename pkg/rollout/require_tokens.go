@@ -51,7 +51,7 @@ func ownerOf(h issuer.Holder) string {
 
 // ownTokenStays is for a removal that has begun, which may be carried on with another kubeconfig than the gate saw.
 func ownTokenStays(ctx context.Context, g *gate) issuer.Checks {
-	return g.Tokens.OwnToken(ctx, g.Removes)
+	return g.Tokens.OwnToken(ctx, cluster.Search{Outgoing: g.Removes})
 }
 
 // auditPolicy returns the policy at a path if kOps' spec has it, and it has been applied and rolled out.
