@@ -45,7 +45,7 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 		// A pod that could not be evicted may yet end or clear by itself, and so ends no wait.
 		until, _ := checks.Waiting()
 		left := e.giveUp.Sub(s.Clock.Now())
-		if due := until.Sub(s.Clock.Now()); e.evicted && due < shortWait {
+		if due := until.Sub(s.Clock.Now()); !e.lastEviction.IsZero() && due < shortWait {
 			left = max(left, e.lastEviction.Add(shortWait).Sub(s.Clock.Now()))
 		}
 		if checks.Blocked() || e.stopped() || e.inTheWay.Blocked() || left <= 0 {
@@ -78,7 +78,6 @@ type evictor struct {
 	lastRows func() issuer.Checks
 
 	rounds       int
-	evicted      bool
 	lastEviction time.Time
 	findings     issuer.Checks
 	// inTheWay is what kept the last round from evicting application pods.
@@ -129,7 +128,7 @@ func (e *evictor) round(ctx context.Context, checks issuer.Checks) (bool, error)
 		e.tried[pod.UID] = true
 	}
 	if len(replaced) > 0 && s.locked {
-		e.evicted, e.lastEviction = true, s.Clock.Now()
+		e.lastEviction = s.Clock.Now()
 		s.allowToSettle(settlingTime(s.snapshot()))
 		restartWindow(ctx, s, e.Removes)
 	}
