@@ -61,7 +61,7 @@ func mint(ctx context.Context, client kubernetes.Interface, namespace, account s
 }
 
 // CrossCheck has each server mint a token, sees that it names the server's
-// signer, and has every server review it. The check is servers.tokens.
+// signer (and its key, if it has Keys), and has every server review it. The check is servers.tokens.
 func (c *Cluster) CrossCheck(ctx context.Context, servers []issuer.Server) issuer.Checks {
 	id := check.ServersTokens
 	c.announceTokens()
@@ -78,20 +78,24 @@ func (c *Cluster) announceTokens() {
 func crossCheck(ctx context.Context, id string, servers []linked) (findings issuer.Checks) {
 	for _, minter := range servers {
 		token, err := mint(ctx, minter.link.Client, idleNamespace, idleAccount, authenticationv1.TokenRequestSpec{})
-		var signer string
+		var signer, kid string
 		if err == nil {
-			signer, err = issuerOfMinted(token)
+			signer, kid, err = signerOfMinted(token)
 		}
 		if err != nil {
 			findings = append(findings, unasked(id, minter.Node, fmt.Errorf("minting a token for %s/%s: %w", idleNamespace, idleAccount, err)))
 			continue
 		}
+		expected := minter.Issuers.Signer()
+		if len(minter.Keys) > 0 && signer == expected {
+			signer, expected = "the key "+kid, "the key "+minter.Keys[0]
+		}
 		if len(minter.Issuers) == 0 {
 			findings = append(findings, unasked(id, minter.Node, fmt.Errorf("its issuers are not known: %s", minter.Problem)))
-		} else if signer != minter.Issuers.Signer() {
+		} else if signer != expected {
 			findings = append(findings, issuer.Check{
 				ID: id, Result: issuer.Fail, Subject: minter.Node,
-				Message: fmt.Sprintf("the API server on %s minted a token of %s, not of %s", minter.Node, signer, minter.Issuers.Signer()),
+				Message: fmt.Sprintf("the API server on %s minted a token of %s, not of %s", minter.Node, signer, expected),
 				Remedy:  "It has changed in the meantime. Look at `issuer-migrate status`.",
 			})
 		}
@@ -127,12 +131,12 @@ func reviewOnAll(ctx context.Context, servers []linked, token string) []serverVe
 	})
 }
 
-func issuerOfMinted(token string) (string, error) {
+func signerOfMinted(token string) (iss, kid string, err error) {
 	parsed, err := jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.RS256, jose.ES256, jose.ES384, jose.ES512})
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	var claims jwt.Claims
 	err = parsed.UnsafeClaimsWithoutVerification(&claims)
-	return claims.Issuer, err
+	return claims.Issuer, parsed.Headers[0].KeyID, err
 }

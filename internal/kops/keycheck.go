@@ -82,20 +82,20 @@ func (k Keys) checkUnread(b BootKeys, running []string) issuer.Check {
 		WithRemedy("Keep those files as they are until the migration is over.")
 }
 
-func without(kids, others []string) []string {
-	return slices.DeleteFunc(slices.Clone(kids), func(kid string) bool { return slices.Contains(others, kid) })
+func without(names, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(others, name) })
 }
 
 func (k Keys) checkOmitted() issuer.Checks {
 	var checks issuer.Checks
 	for _, key := range trusted(k.Keypairs) {
-		if slices.Contains(strings.Split(key.Subject, ","), "CN=service-account") {
+		if key.published() {
 			continue
 		}
 		found := issuer.Found(check.KeysOmitted, issuer.Fail, "kOps would leave signing key %s out of the published keys, as its certificate is named %q and not service-account", key.ID, key.Subject).
 			WithRemedy("Once no token signed with it is in use, run `kops distrust keypair service-account %s`, update and roll.", key.ID)
 		if key.Primary {
-			found = found.WithRemedy("Rotate the signing key first, starting with `kops create keypair service-account`.")
+			found = found.WithRemedy("Rotate the signing key first, with `issuer-migrate rotate-key`.")
 		}
 		found.Subject = key.ID
 		checks = append(checks, found)

@@ -6,13 +6,10 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/big"
 	"slices"
-	"strings"
 
 	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/yaml"
@@ -28,6 +25,10 @@ type Keys struct {
 	Next []BootKeys
 	// Keypairs is kOps' keyset, oldest first.
 	Keypairs []Keypair
+	// Keyset is the same with the kids. That of a distrusted key is known only until the next `kops update`.
+	Keyset []issuer.Key
+	// Odd has a clause for each thing about the keys that a rotation can't deal with.
+	Odd []string
 }
 
 // BootKeys are the keys of a new instance, each by the kid that Kubernetes gives it.
@@ -35,41 +36,23 @@ type BootKeys struct {
 	Group string
 	// Accepts are kOps' keys and then the user's own.
 	Accepts []string
-	// Signer is "" if it can't be told: the key is in one of Unread, or kOps has distrusted it since.
+	// Signer is "" if it can't be told: the key is in one of Unread, or no longer in the keyset.
 	Signer string
 	// Unread are the user's key files that no file asset provides. Only the instance has them.
 	Unread []string
 }
 
-// Keypair is an item of `kops get keypairs`, which has no key material.
-type Keypair struct {
-	ID         string `json:"id"`
-	Primary    bool   `json:"isPrimary"`
-	Subject    string `json:"subject"`
-	Distrusted string `json:"distrustTimestamp"`
-}
-
-// trusted returns the keypairs that servers get. One without a subject has no certificate.
-func trusted(keypairs []Keypair) []Keypair {
-	return slices.DeleteFunc(slices.Clone(keypairs), func(k Keypair) bool { return k.Distrusted != "" || k.Subject == "" })
-}
-
 // Keys reads the keys from the groups' nodeup configurations, which hold only
 // the public halves. The keyset's own file has the private ones, and is never read.
 func (k *CLI) Keys(ctx context.Context, cluster issuer.Cluster) (Keys, error) {
-	out, err := k.read(ctx, "get", "keypairs", "service-account", "--distrusted", "-o", "json")
+	keypairs, err := k.keypairs(ctx)
 	if err != nil {
 		return Keys{}, err
-	}
-	var keypairs []Keypair
-	if err := json.Unmarshal(out, &keypairs); err != nil {
-		return Keys{}, fmt.Errorf("reading kops' list of service-account keypairs: %w", err)
 	}
 	return readKeys(keypairs, cluster, stateStore(ctx, cluster), func() ([]change, error) { return k.preview(ctx, true) })
 }
 
 func readKeys(keypairs []Keypair, cluster issuer.Cluster, read readFile, preview func() ([]change, error)) (Keys, error) {
-	slices.SortFunc(keypairs, func(a, b Keypair) int { return compareIDs(a.ID, b.ID) })
 	keys, live := Keys{Keypairs: keypairs}, trusted(keypairs)
 	var groups []issuer.Group
 	var applied []keyConfig
@@ -102,6 +85,7 @@ func readKeys(keypairs []Keypair, cluster issuer.Cluster, read readFile, preview
 			return Keys{}, err
 		}
 	}
+	kids := map[string]string{}
 	for i, g := range groups {
 		next, err := applied[i].after(changes, g, read)
 		if err != nil {
@@ -111,24 +95,14 @@ func readKeys(keypairs []Keypair, cluster issuer.Cluster, read readFile, preview
 		if len(next.kops) != len(live) {
 			return Keys{}, fmt.Errorf("kOps trusts %d service-account keypairs, but would give the group %s %d: someone may be changing them", len(live), g.Name, len(next.kops))
 		}
-		kids := map[string]string{}
 		for i, keypair := range live {
 			kids[keypair.ID] = next.kops[i]
 		}
+		applied[i].nameDistrusted(keypairs, kids)
 		keys.Applied, keys.Next = append(keys.Applied, applied[i].boot(g, kids)), append(keys.Next, next.boot(g, kids))
 	}
+	keys.Keyset, keys.Odd = keyset(keypairs, kids), oddities(keypairs, kids, cluster)
 	return keys, nil
-}
-
-// compareIDs follows kOps: IDs are numbers that grow with time, and any other comes first.
-func compareIDs(a, b string) int {
-	number := func(id string) *big.Int {
-		if n, ok := new(big.Int).SetString(id, 10); ok {
-			return n
-		}
-		return big.NewInt(-1)
-	}
-	return cmp.Or(number(a).Cmp(number(b)), strings.Compare(a, b))
 }
 
 // keyConfig is what a nodeup configuration says about keys.
@@ -153,7 +127,54 @@ func (c keyConfig) after(changes []change, g issuer.Group, read readFile) (keyCo
 	return parseKeyConfig(g, text)
 }
 
-// boot takes the kids of the trusted keypairs, by ID.
+// nameDistrusted adds to kids, which has the trusted keypairs by ID, those that were distrusted since
+// this configuration was written. It lists its keys in the order of their IDs, so each one that isn't
+// trusted any more belongs to a distrusted keypair between its trusted neighbours.
+func (c keyConfig) nameDistrusted(keypairs []Keypair, kids map[string]string) {
+	rest := c.kops
+	var between []Keypair
+	name := func(unnamed []string, last bool) {
+		for i, keypair := range c.stillIn(between, len(unnamed), last) {
+			kids[keypair.ID] = unnamed[i]
+		}
+	}
+	for _, keypair := range keypairs {
+		if keypair.Subject == "" {
+			continue
+		}
+		if keypair.Distrusted != "" {
+			between = append(between, keypair)
+		} else if at := slices.Index(rest, kids[keypair.ID]); at >= 0 {
+			name(rest[:at], false)
+			rest, between = rest[at+1:], nil
+		}
+	}
+	name(rest, true)
+}
+
+// stillIn returns the n of these distrusted keypairs that the configuration has, or none if that is in doubt.
+// They are its signer, and those that were distrusted last. After its last trusted key that says
+// nothing, as a keypair there may be newer than the configuration.
+func (c keyConfig) stillIn(distrusted []Keypair, n int, last bool) []Keypair {
+	if n == 0 || len(distrusted) < n {
+		return nil
+	}
+	rank := func(k Keypair) string {
+		if k.ID == c.primary {
+			return "signer" // sorts after any time
+		} else if last {
+			return ""
+		}
+		return k.Distrusted
+	}
+	ranked := slices.SortedFunc(slices.Values(distrusted), func(a, b Keypair) int { return cmp.Compare(rank(b), rank(a)) })
+	if len(ranked) > n && rank(ranked[n-1]) == rank(ranked[n]) {
+		return nil
+	}
+	return slices.SortedFunc(slices.Values(ranked[:n]), oldestFirst)
+}
+
+// boot takes the kids of the keypairs, by ID.
 func (c keyConfig) boot(g issuer.Group, kids map[string]string) BootKeys {
 	keys := BootKeys{Group: g.Name, Accepts: slices.Concat(c.kops, c.own.Accepts), Signer: kids[c.primary], Unread: c.own.Unread}
 	if c.ownSigns {
@@ -184,7 +205,7 @@ func parseKeyConfig(g issuer.Group, text string) (keyConfig, error) {
 	if yaml.Unmarshal([]byte(text), &nodeup) != nil {
 		return keyConfig{}, fmt.Errorf("reading the nodeup configuration of the group %s: %w", g.Name, errNotYAML)
 	}
-	c := keyConfig{kops: keyIDs(nodeup.APIServerConfig.ServiceAccountPublicKeys), primary: nodeup.KeypairIDs["service-account"]}
+	c := keyConfig{kops: keyIDs(nodeup.APIServerConfig.ServiceAccountPublicKeys), primary: nodeup.KeypairIDs[keysetName]}
 	if len(c.kops) == 0 {
 		return keyConfig{}, fmt.Errorf("the nodeup configuration of the group %s has no service-account key", g.Name)
 	}

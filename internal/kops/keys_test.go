@@ -25,6 +25,10 @@ func boot(kids string, unread ...string) []BootKeys {
 	return []BootKeys{{Group: "cp", Accepts: strings.Split(kids, ""), Signer: kids[:1], Unread: unread}}
 }
 
+func keysOf(applied, next []BootKeys, keypairs []Keypair) Keys {
+	return Keys{Applied: applied, Next: next, Keypairs: keypairs}
+}
+
 func served(kids string) (set jose.JSONWebKeySet) {
 	for kid := range strings.SplitSeq(kids, "") {
 		set.Keys = append(set.Keys, jose.JSONWebKey{KeyID: kid})
@@ -42,23 +46,23 @@ func TestANewServerMustGetTheKeysOfTheRunningOnes(t *testing.T) {
 		running string
 		want    issuer.Result
 	}{
-		"the same key":                         {Keys{boot("a"), boot("a"), one}, "a", issuer.Pass},
-		"a rotation that is over":              {Keys{boot("a"), boot("a"), []Keypair{former, first}}, "a", issuer.Pass},
-		"replaced and applied, not rolled":     {Keys{boot("b"), boot("b"), one}, "a", issuer.Fail},
-		"replaced, not applied":                {Keys{boot("a"), boot("b"), one}, "a", issuer.Fail},
-		"applied, and undone in the keyset":    {Keys{boot("b"), boot("a"), one}, "a", issuer.Fail},
-		"added, not rolled":                    {Keys{boot("ab"), boot("ab"), one}, "a", issuer.Fail},
-		"distrusted, not rolled":               {Keys{boot("a"), boot("a"), one}, "ab", issuer.Fail},
-		"promoted, not applied":                {Keys{boot("ab"), boot("ba"), one}, "ab", issuer.Fail},
-		"two keys everywhere":                  {Keys{boot("ab"), boot("ab"), []Keypair{first, second}}, "ba", issuer.Warn},
-		"a second group differs":               {Keys{append(boot("a"), boot("b")...), append(boot("a"), boot("a")...), one}, "a", issuer.Fail},
-		"own keys in a file asset":             {Keys{boot("ax"), boot("ax"), one}, "ax", issuer.Pass},
-		"an own signer that nobody accepts":    {Keys{ownSigner, ownSigner, one}, "a", issuer.Fail},
-		"own keys that can't be read":          {Keys{own, own, one}, "ax", issuer.Warn},
-		"those, or a distrusted key":           {Keys{own, own, []Keypair{former, first}}, "ax", issuer.Unknown},
-		"those, and kOps' key replaced":        {Keys{own, own, one}, "bx", issuer.Fail},
-		"those, and a key about to be removed": {Keys{boot("ab", "/own.pub"), own, one}, "abx", issuer.Fail},
-		"no server answered":                   {Keys{boot("a"), boot("a"), one}, "", issuer.Unknown},
+		"the same key":                         {keysOf(boot("a"), boot("a"), one), "a", issuer.Pass},
+		"a rotation that is over":              {keysOf(boot("a"), boot("a"), []Keypair{former, first}), "a", issuer.Pass},
+		"replaced and applied, not rolled":     {keysOf(boot("b"), boot("b"), one), "a", issuer.Fail},
+		"replaced, not applied":                {keysOf(boot("a"), boot("b"), one), "a", issuer.Fail},
+		"applied, and undone in the keyset":    {keysOf(boot("b"), boot("a"), one), "a", issuer.Fail},
+		"added, not rolled":                    {keysOf(boot("ab"), boot("ab"), one), "a", issuer.Fail},
+		"distrusted, not rolled":               {keysOf(boot("a"), boot("a"), one), "ab", issuer.Fail},
+		"promoted, not applied":                {keysOf(boot("ab"), boot("ba"), one), "ab", issuer.Fail},
+		"two keys everywhere":                  {keysOf(boot("ab"), boot("ab"), []Keypair{first, second}), "ba", issuer.Warn},
+		"a second group differs":               {keysOf(append(boot("a"), boot("b")...), append(boot("a"), boot("a")...), one), "a", issuer.Fail},
+		"own keys in a file asset":             {keysOf(boot("ax"), boot("ax"), one), "ax", issuer.Pass},
+		"an own signer that nobody accepts":    {keysOf(ownSigner, ownSigner, one), "a", issuer.Fail},
+		"own keys that can't be read":          {keysOf(own, own, one), "ax", issuer.Warn},
+		"those, or a distrusted key":           {keysOf(own, own, []Keypair{former, first}), "ax", issuer.Unknown},
+		"those, and kOps' key replaced":        {keysOf(own, own, one), "bx", issuer.Fail},
+		"those, and a key about to be removed": {keysOf(boot("ab", "/own.pub"), own, one), "abx", issuer.Fail},
+		"no server answered":                   {keysOf(boot("a"), boot("a"), one), "", issuer.Unknown},
 		"nothing was read":                     {Keys{}, "a", issuer.Unknown},
 	} {
 		if checks := tc.keys.Check(served(tc.running), false); len(checks) != 1 || checks[0].ID != "keys.rotation" || checks[0].Result != tc.want {
@@ -76,7 +80,7 @@ func TestAKeyThatKopsWouldNotPublishBlocks(t *testing.T) {
 		{Keypair{Subject: "CN=kubernetes-master"}, issuer.Fail},
 		{Keypair{Subject: "CN=kubernetes-master", Distrusted: "2026-01-01T00:00:00Z"}, issuer.Pass},
 	} {
-		checks := Keys{boot("a"), boot("a"), []Keypair{tc.keypair}}.Check(served("a"), true)
+		checks := keysOf(boot("a"), boot("a"), []Keypair{tc.keypair}).Check(served("a"), true)
 		if len(checks) != 2 || checks[1].ID != "keys.omitted" || checks[1].Result != tc.want {
 			t.Errorf("%+v: %+v", tc.keypair, checks)
 		}

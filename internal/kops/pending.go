@@ -16,8 +16,17 @@ type Pending struct {
 	Issuer []string
 	// Unrelated are all others.
 	Unrelated []string
+	// Keys are those of either list that follow from nothing but the keyset and the temporary audit log.
+	Keys []string
 	// Command shows the preview.
 	Command string
+}
+
+// ForRotation returns the changes as a rotation sees them. Issuer then has its
+// own, and a change of issuers is as unrelated as any other.
+func (p Pending) ForRotation() Pending {
+	p.Issuer, p.Unrelated = p.Keys, without(slices.Concat(p.Unrelated, p.Issuer), p.Keys)
+	return p
 }
 
 // ownable are the kinds of task that a cluster may bring along itself: an

@@ -52,6 +52,15 @@ func (l Listing) Unrolled(cluster issuer.Cluster, servers []issuer.Server, appli
 // While it is as it was when no instance needed an update, any that needs one
 // does so because of the migration, or because a person or add-on marked its Node.
 func (k *CLI) BootDigest(ctx context.Context, spec Spec) (string, error) {
+	return issuerValues.digestBesides(ctx, spec)
+}
+
+// BootDigestBesidesKeys is BootDigest for a rotation: it has the issuers, but neither the keys nor the temporary audit log.
+func (k *CLI) BootDigestBesidesKeys(ctx context.Context, spec Spec) (string, error) {
+	return keyValues.digestBesides(ctx, spec)
+}
+
+func (own ownValues) digestBesides(ctx context.Context, spec Spec) (string, error) {
 	files, values := []string{completedSpec}, []any{}
 	for _, g := range spec.Cluster.Groups {
 		if g.APIServer {
@@ -66,7 +75,7 @@ func (k *CLI) BootDigest(ctx context.Context, spec Spec) (string, error) {
 		} else if err != nil {
 			return "", err
 		}
-		cluster, rest, err := splitValues(text)
+		cluster, rest, err := own.split(text)
 		if err != nil {
 			return "", fmt.Errorf("reading %s in kOps' state store: %w", name, err)
 		}

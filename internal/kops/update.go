@@ -1,6 +1,7 @@
 package kops
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -32,13 +33,18 @@ func classify(changes []change, groups []issuer.Group, read readFile) (Pending, 
 		if c.verb == "deferred" || c.onlyReorders() {
 			continue
 		}
-		switch ours, err := c.isOurs(groups, read); {
-		case err != nil:
+		ofIssuers, issuersErr := c.follows(issuerValues, groups, read)
+		ofKeys, keysErr := c.follows(keyValues, groups, read)
+		if err := cmp.Or(issuersErr, keysErr); err != nil {
 			return Pending{}, err
-		case ours:
+		}
+		if ofIssuers || c.publishesIssuer() {
 			p.Issuer = append(p.Issuer, c.task)
-		default:
+		} else {
 			p.Unrelated = append(p.Unrelated, c.task)
+		}
+		if ofKeys {
+			p.Keys = append(p.Keys, c.task)
 		}
 	}
 	return p, nil
@@ -62,22 +68,28 @@ func (c change) onlyReorders() bool {
 // nodeupTask is the task that writes a group's nodeup configuration.
 func nodeupTask(g issuer.Group) string { return "ManagedFile/nodeupconfig-" + g.Name }
 
-// isOurs reports whether a change follows from the fields of a migration. One that isn't recognised doesn't.
-func (c change) isOurs(groups []issuer.Group, read readFile) (bool, error) {
-	switch kind := kindOf(c.task); {
-	case kind == "IAMOIDCProvider", c.task == "ManagedFile/discovery.json", c.task == "ManagedFile/keys.json":
-		return true, nil
-	case kind == "IAMRole":
+// publishesIssuer reports whether a change is one that AWS needs for an issuer.
+func (c change) publishesIssuer() bool {
+	if kindOf(c.task) == "IAMRole" {
 		namesProvider := func(line string) bool { return strings.Contains(line, ":oidc-provider/") }
-		return c.modifiesOnly("RolePolicyDocument") && slices.ContainsFunc(c.changedLines(), namesProvider), nil
-	case c.task == "ManagedFile/"+completedSpec:
-		return c.keepsOtherValues(read, completedSpec)
+		return c.modifiesOnly("RolePolicyDocument") && slices.ContainsFunc(c.changedLines(), namesProvider)
+	}
+	return kindOf(c.task) == "IAMOIDCProvider" || c.task == "ManagedFile/discovery.json"
+}
+
+// follows reports whether a change follows from the values that a move sets. One that isn't recognised doesn't.
+func (c change) follows(own ownValues, groups []issuer.Group, read readFile) (bool, error) {
+	switch c.task {
+	case "ManagedFile/keys.json":
+		return true, nil
+	case "ManagedFile/" + completedSpec:
+		return c.keepsOtherValues(own, read, completedSpec)
 	}
 	for _, g := range groups {
 		switch {
 		case !g.APIServer:
 		case c.task == nodeupTask(g):
-			return c.keepsOtherValues(read, nodeupConfig(g))
+			return c.keepsOtherValues(own, read, nodeupConfig(g))
 		case strings.HasPrefix(c.task, "LaunchTemplate/"+g.Name+"."):
 			isOther := func(line string) bool { return !strings.HasPrefix(line, "NodeupConfigHash:") }
 			return c.modifiesOnly("UserData") && !slices.ContainsFunc(expandUserData(c.changedLines()), isOther), nil
@@ -86,11 +98,11 @@ func (c change) isOurs(groups []issuer.Group, read readFile) (bool, error) {
 	return false, nil
 }
 
-// keepsOtherValues reports whether a file's values stay as they are, but for the fields of a migration.
-func (c change) keepsOtherValues(read readFile, name string) (bool, error) {
+// keepsOtherValues reports whether a file's values stay as they are, but for a move's own.
+func (c change) keepsOtherValues(own ownValues, read readFile, name string) (bool, error) {
 	if !c.modifiesOnly("Contents") || len(c.diff) == 0 {
 		return false, nil
 	}
 	before, after, err := c.contents(read, name)
-	return err == nil && sameBesidesFields(before, after), err
+	return err == nil && own.sameBesides(before, after), err
 }

@@ -47,9 +47,31 @@ func splitValues(text string) (*manifest.Manifest, map[string]any, error) {
 	return m, rest, err
 }
 
-// sameBesidesFields compares two completed specs, or two nodeup configurations. What can't be read differs.
-func sameBesidesFields(a, b string) bool {
-	clusterA, restA, errA := splitValues(a)
-	clusterB, restB, errB := splitValues(b)
+// ownValues are the values that a kind of move sets. Both kinds set the temporary audit log.
+type ownValues int
+
+const (
+	issuerValues ownValues = iota
+	keyValues
+)
+
+// split is splitValues, with the move's own values taken out of the rest.
+// What it has of issuers is put there if they are not the move's own.
+func (own ownValues) split(text string) (*manifest.Manifest, map[string]any, error) {
+	cluster, rest, err := splitValues(text)
+	if err != nil || own == issuerValues {
+		return cluster, rest, err
+	}
+	unstructured.RemoveNestedField(rest, "KeypairIDs", keysetName)
+	unstructured.RemoveNestedField(rest, "APIServerConfig", "ServiceAccountPublicKeys")
+	issuers := cluster.Cluster().Fields
+	issuers.Audit, issuers.AuditValues = false, nil
+	return cluster, map[string]any{"issuers": issuers, "rest": rest}, nil
+}
+
+// sameBesides compares two completed specs, or two nodeup configurations. What can't be read differs.
+func (own ownValues) sameBesides(a, b string) bool {
+	clusterA, restA, errA := own.split(a)
+	clusterB, restB, errB := own.split(b)
 	return errA == nil && errB == nil && manifest.SameBesidesFields(clusterA, clusterB) && reflect.DeepEqual(restA, restB)
 }

@@ -113,12 +113,18 @@ var errNoAnswer = errors.New("no answer")
 
 // fetch returns an issuer's discovery document and the keys that it points at.
 func (c *Prover) fetch(ctx context.Context, issuerURL string) (document []byte, keys jose.JSONWebKeySet, err error) {
+	document, keys, _, err = c.fetchWithHeader(ctx, issuerURL)
+	return document, keys, err
+}
+
+// fetchWithHeader also returns the header that the keys came with.
+func (c *Prover) fetchWithHeader(ctx context.Context, issuerURL string) (document []byte, keys jose.JSONWebKeySet, header http.Header, err error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
 	defer cancel()
 	var d discovery
 	location := strings.TrimSuffix(issuerURL, "/") + "/" + issuer.DiscoveryPath
-	if document, err = c.get(ctx, location, &d); err != nil {
-		return nil, keys, err
+	if document, _, err = c.get(ctx, location, &d); err != nil {
+		return nil, keys, nil, err
 	}
 	switch {
 	case d.Issuer != issuerURL:
@@ -128,34 +134,34 @@ func (c *Prover) fetch(ctx context.Context, issuerURL string) (document []byte, 
 	case len(d.ResponseTypes) == 0 || len(d.SubjectTypes) == 0 || len(d.Algorithms) == 0:
 		err = fmt.Errorf("%s lacks one of response_types_supported, subject_types_supported and id_token_signing_alg_values_supported", location)
 	default:
-		_, err = c.get(ctx, d.JWKSURI, &keys)
+		_, header, err = c.get(ctx, d.JWKSURI, &keys)
 	}
-	return document, keys, err
+	return document, keys, header, err
 }
 
-func (c *Prover) get(ctx context.Context, location string, into any) ([]byte, error) {
+func (c *Prover) get(ctx context.Context, location string, into any) ([]byte, http.Header, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location, nil)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	response, err := c.web.Do(request)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errNoAnswer, err)
+		return nil, nil, fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
 	defer func() { _ = response.Body.Close() }()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxDocument))
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("%w: reading %s: %w", errNoAnswer, location, err)
+		return nil, nil, fmt.Errorf("%w: reading %s: %w", errNoAnswer, location, err)
 	case response.StatusCode >= http.StatusInternalServerError || response.StatusCode == http.StatusTooManyRequests:
-		return nil, fmt.Errorf("%w: %s gives %s", errNoAnswer, location, response.Status)
+		return nil, nil, fmt.Errorf("%w: %s gives %s", errNoAnswer, location, response.Status)
 	case response.StatusCode != http.StatusOK:
-		return nil, fmt.Errorf("an anonymous request for %s gets %s", location, response.Status)
+		return nil, nil, fmt.Errorf("an anonymous request for %s gets %s", location, response.Status)
 	case response.Request != nil && response.Request.Response != nil:
-		return nil, fmt.Errorf("%s redirects to %s, which STS can't be relied on to follow", location, response.Request.URL.Redacted())
+		return nil, nil, fmt.Errorf("%s redirects to %s, which STS can't be relied on to follow", location, response.Request.URL.Redacted())
 	}
 	if err := json.Unmarshal(body, into); err != nil {
-		return nil, fmt.Errorf("%s is not the JSON document expected: %w", location, err)
+		return nil, nil, fmt.Errorf("%s is not the JSON document expected: %w", location, err)
 	}
-	return body, nil
+	return body, response.Header, nil
 }

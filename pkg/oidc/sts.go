@@ -2,6 +2,7 @@ package oidc
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -33,15 +34,34 @@ func (c *Prover) AssumeRole(ctx context.Context, roleARN, token string) issuer.C
 	}
 	var check issuer.Check
 	c.await(ctx, "STS, in case IAM was changed a moment ago", func() bool {
-		_, err := c.sts.AssumeRoleWithWebIdentity(ctx, &sts.AssumeRoleWithWebIdentityInput{
-			RoleArn: &roleARN, WebIdentityToken: &token, RoleSessionName: aws.String("issuer-migrate"), DurationSeconds: aws.Int32(shortestSession),
-		})
 		var final bool
-		check, final = explainSTS(err, roleARN, claims)
+		check, final = explainSTS(c.exchange(ctx, roleARN, token), roleARN, claims)
 		return final
 	})
 	check.Message = strings.ReplaceAll(check.Message, token, "(the token)") // a validation error quotes its input
 	return issuer.Checks{check}
+}
+
+func (c *Prover) exchange(ctx context.Context, roleARN, token string) error {
+	_, err := c.sts.AssumeRoleWithWebIdentity(ctx, &sts.AssumeRoleWithWebIdentityInput{
+		RoleArn: &roleARN, WebIdentityToken: &token, RoleSessionName: aws.String("issuer-migrate"), DurationSeconds: aws.Int32(shortestSession),
+	})
+	return err
+}
+
+// RefusedBySTS reports whether STS refuses the token itself. It is false if only the role refuses.
+// A refusal that says nothing of the token's key, as for its age or its audience, is an error.
+func (c *Prover) RefusedBySTS(ctx context.Context, roleARN, token string) (bool, error) {
+	err := c.exchange(ctx, roleARN, token)
+	code, message := apiError(err)
+	said := func(text string) bool { return strings.Contains(strings.ToLower(message), text) }
+	switch {
+	case err == nil, isDenied(err):
+		return false, nil
+	case code == "InvalidIdentityToken" && (said("verification key") || said("signature") || said("could not be validated")):
+		return true, nil
+	}
+	return false, errors.New(strings.ReplaceAll(failed(awspolicy.WebIdentity, roleARN, err).Error(), token, "(the token)"))
 }
 
 // explainSTS turns STS's answer into a cause and a remedy, and says whether waiting is of no use.
