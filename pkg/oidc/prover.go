@@ -2,7 +2,7 @@ package oidc
 
 import (
 	"context"
-	"encoding/json"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -160,7 +160,8 @@ func (c *Prover) get(ctx context.Context, location string, into any) ([]byte, ht
 	case response.Request != nil && response.Request.Response != nil:
 		return nil, nil, fmt.Errorf("%s redirects to %s, which STS can't be relied on to follow", location, response.Request.URL.Redacted())
 	}
-	if err := json.Unmarshal(body, into); err != nil {
+	// This refuses a repeated name, which STS might read in another way than we do.
+	if err := json.Unmarshal(body, into, json.MatchCaseInsensitiveNames(true)); err != nil {
 		return nil, nil, fmt.Errorf("%s is not the JSON document expected: %w", location, err)
 	}
 	return body, response.Header, nil

@@ -2,11 +2,18 @@ package oidc
 
 import (
 	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-jose/go-jose/v4"
 )
 
 // unstatedLifetime is how long CloudFront's default policy keeps a response that has no cache header.
@@ -14,6 +21,7 @@ const unstatedLifetime = 24 * time.Hour
 
 // Published is what an issuer's URL serves as its keys.
 type Published struct {
+	// KIDs are worked out from the keys themselves.
 	KIDs []string
 	// CacheFor is how long a cache may go on serving a copy from before a change. It is what the
 	// response's headers allow, and a day if they say nothing although the response is Cached.
@@ -34,7 +42,13 @@ func (c *Prover) PublishedKeys(ctx context.Context, issuerURL string) (Published
 	}
 	p := Published{Cached: isCopy(header)}
 	for _, key := range keys.Keys {
-		p.KIDs = append(p.KIDs, key.KeyID)
+		kid := kidOf(key)
+		if !slices.ContainsFunc(keys.Key(kid), func(named jose.JSONWebKey) bool { return sameKey(named, key) }) {
+			return Published{}, fmt.Errorf("%s serves the key %s under the kid %q, by which no token names it", issuerURL, kid, key.KeyID)
+		}
+		if !slices.Contains(p.KIDs, kid) {
+			p.KIDs = append(p.KIDs, kid)
+		}
 	}
 	lifetime, stated := statedLifetime(header)
 	if p.Cached && !stated {
@@ -43,6 +57,16 @@ func (c *Prover) PublishedKeys(ctx context.Context, issuerURL string) (Published
 	// The age of this copy shortens nothing, as others may be newer. It can show that a cache outstays the headers.
 	p.CacheFor = max(lifetime, seconds(header.Get("Age")))
 	return p, nil
+}
+
+// kidOf returns the kid that Kubernetes gives a key, whatever its label says. It is "" for what is no such key.
+func kidOf(key jose.JSONWebKey) string {
+	der, err := x509.MarshalPKIXPublicKey(key.Public().Key)
+	if err != nil {
+		return ""
+	}
+	sum := sha256.Sum256(der)
+	return base64.RawURLEncoding.EncodeToString(sum[:])
 }
 
 // cacheStatus is what the caches on the way say of a response.
