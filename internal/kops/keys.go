@@ -27,7 +27,7 @@ type Keys struct {
 	Keypairs []Keypair
 	// Keyset is the same with the kids. That of a distrusted key is known only until the next `kops update`.
 	Keyset []issuer.Key
-	// Odd has a clause for each thing about the keys that a rotation can't deal with.
+	// Odd has a clause for each trusted keypair that a rotation can't deal with.
 	Odd []string
 }
 

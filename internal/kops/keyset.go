@@ -91,12 +91,6 @@ func keyset(keypairs []Keypair, kids map[string]string) []issuer.Key {
 // oddities takes the kids of the keypairs, by ID.
 func oddities(keypairs []Keypair, kids map[string]string, cluster issuer.Cluster) []string {
 	var odd []string
-	if cluster.SigningKeyFile != "" {
-		odd = append(odd, "the API servers sign with a key of your own, "+cluster.SigningKeyFile+", and not with one of kOps' keyset")
-	}
-	if len(cluster.KeyFiles) > 0 {
-		odd = append(odd, "the API servers also accept keys of your own, in "+strings.Join(cluster.KeyFiles, ", ")+", which kops can't distrust")
-	}
 	seen := map[string]string{}
 	for _, k := range keypairs {
 		if k.Distrusted != "" {

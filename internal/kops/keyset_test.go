@@ -52,14 +52,12 @@ func TestWhatARotationCannotDealWith(t *testing.T) {
 		second  Keypair
 		cluster issuer.Cluster
 	}{
-		"":                    {second: misnamed},
-		"leaves it out":       {misnamed, issuer.Cluster{Fields: issuer.Fields{Discovery: &issuer.Discovery{}}}},
-		"2 has no cert":       {second: Keypair{ID: "2", HasPrivateKey: true}},
-		"2 has no private":    {second: Keypair{ID: "2", Subject: plain.Subject}},
-		"not a number":        {second: Keypair{ID: "legacy", Subject: plain.Subject, HasPrivateKey: true}},
-		"3 is the same key":   {second: Keypair{ID: "3", Subject: plain.Subject, HasPrivateKey: true}},
-		"your own, /own.key":  {Keypair{ID: "2", Distrusted: "2026-01-01T00:00:00Z"}, issuer.Cluster{SigningKeyFile: "/own.key"}},
-		"your own, in /a.pub": {misnamed, issuer.Cluster{KeyFiles: []string{"/a.pub"}}},
+		"":                  {second: misnamed},
+		"leaves it out":     {misnamed, issuer.Cluster{Fields: issuer.Fields{Discovery: &issuer.Discovery{}}}},
+		"2 has no cert":     {second: Keypair{ID: "2", HasPrivateKey: true}},
+		"2 has no private":  {second: Keypair{ID: "2", Subject: plain.Subject}},
+		"not a number":      {second: Keypair{ID: "legacy", Subject: plain.Subject, HasPrivateKey: true}},
+		"3 is the same key": {second: Keypair{ID: "3", Subject: plain.Subject, HasPrivateKey: true}},
 	} {
 		odd := oddities([]Keypair{plain, tc.second}, map[string]string{"1": "a", "2": "b", "3": "a"}, tc.cluster)
 		if len(odd) != min(len(want), 1) || !strings.Contains(strings.Join(odd, ""), want) {

@@ -92,7 +92,11 @@ func stageRows(r history.Report) [][]string {
 }
 
 func entryLine(e history.Entry) string {
-	line := strings.TrimSpace(timestamp(e.At)+" "+string(e.Stage)) + ": " + e.Text
+	when := strings.TrimSpace(timestamp(e.At) + " " + string(e.Stage))
+	if e.Earlier {
+		when += " (of an earlier move)"
+	}
+	line := when + ": " + e.Text
 	switch {
 	case e.Kind == history.Waived && e.Reason == "":
 		return line + ", by " + e.By + ". No reason was given."

@@ -76,6 +76,17 @@ type Entry struct {
 	Searched []string `json:"searched,omitempty"`
 	// Workloads are those that lost most pods to an eviction.
 	Workloads []Workload `json:"workloads,omitempty"`
+	// Earlier is true if it belongs to a move before the one on record.
+	Earlier bool `json:"earlier,omitempty"`
+}
+
+// Closed returns the history for the record of another move, of which its entries prove nothing.
+func (h History) Closed() History {
+	h.Entries = slices.Clone(h.Entries)
+	for i := range h.Entries {
+		h.Entries[i].Earlier = true
+	}
+	return h
 }
 
 // Finding stands for the findings of one check with one result, by the first.

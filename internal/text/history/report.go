@@ -59,7 +59,7 @@ func (h History) Report(cluster string, m issuer.Migration) Report {
 			i, r.Runs = len(r.Runs), append(r.Runs, Operator{Run: e.Run, First: e.At})
 		}
 		r.Runs[i].Last = e.At
-		if e.Kind != Gate && e.Kind != Began && e.Kind != Ended {
+		if e.Earlier || e.Kind != Gate && e.Kind != Began && e.Kind != Ended {
 			continue
 		}
 		if last := len(r.Stages) - 1; last < 0 || r.Stages[last].Stage != e.Stage || !r.Stages[last].Ended.IsZero() {
