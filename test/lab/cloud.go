@@ -40,7 +40,7 @@ func (l *Lab) startCloud(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.Front = awsfront.New(awsfront.Config{Upstream: server.URL})
+	l.Front = awsfront.New(awsfront.Config{Upstream: server.URL, KeyCache: l.options.STSCache})
 	if err := l.listenAndServe(awsAddress, http.HandlerFunc(l.serveAWS)); err != nil {
 		return err
 	}

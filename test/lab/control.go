@@ -83,13 +83,17 @@ func (l *Lab) command(ctx context.Context, output *strings.Builder, args []strin
 // PrintInstances writes Instances as a table.
 func (l *Lab) PrintInstances(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "INSTANCE\tGROUP\tADDRESS\tSTATE\tISSUERS") // Flush reports errors
+	_, _ = fmt.Fprintln(table, "INSTANCE\tGROUP\tADDRESS\tSTATE\tISSUERS\tKEYS") // Flush reports errors
 	for _, i := range l.Instances() {
 		state := "running"
 		if i.Terminated {
 			state = "terminated"
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", i.ID, i.Group, i.IP, state, strings.Join(i.Issuers, ","))
+		var keys []string
+		for _, key := range i.Keys {
+			keys = append(keys, key[:8])
+		}
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", i.ID, i.Group, i.IP, state, strings.Join(i.Issuers, ","), strings.Join(keys, ","))
 	}
 	return table.Flush()
 }

@@ -40,6 +40,7 @@ type Instance struct {
 	Role       Role
 	Zone, IP   string
 	Issuers    []string // what its API server was started with, in flag order
+	Keys       []string // the kids that its API server accepts, the one that it signs with first
 	Launched   time.Time
 	Terminated bool
 
@@ -180,8 +181,11 @@ func (l *Lab) launch(ctx context.Context, instance Instance) error {
 	if config.APIServerConfig != nil {
 		server := config.APIServerConfig.KubeAPIServer
 		m.Issuers = append([]string{*server.ServiceAccountIssuer}, server.AdditionalServiceAccountIssuers...)
+		if m.Keys, err = l.serverKeys(ctx, config); err != nil {
+			return err
+		}
 	}
-	l.log.Printf("%s: booting in %s at %s with issuers %q", m.ID, m.Group, m.IP, m.Issuers)
+	l.log.Printf("%s: booting in %s at %s with issuers %q and keys %.8q", m.ID, m.Group, m.IP, m.Issuers, m.Keys)
 	if err := l.provision(ctx, m, config); err != nil {
 		return err
 	}

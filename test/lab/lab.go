@@ -66,6 +66,8 @@ type Options struct {
 	AuditLog bool
 	// IRSA starts the cluster with LegacyIssuer as its issuer, published by kOps to LegacyStore.
 	IRSA bool
+	// STSCache is how long STS keeps an issuer's keys. A token of an unknown key doesn't make it look again.
+	STSCache time.Duration
 	// GroupLabel puts kops.k8s.io/instancegroup in every group's nodeLabels. `kops create cluster` leaves it out from 1.25 to 1.35.
 	GroupLabel bool
 	// Production adds kOps' own add-ons, a company's workloads, compressed user data, and workers that come and go.

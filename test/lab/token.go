@@ -2,9 +2,6 @@ package lab
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/x509"
-	"encoding/base64"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
@@ -16,14 +13,13 @@ func (l *Lab) Sign(ctx context.Context, claims map[string]any) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	id, err := kid(key.Public())
 	if err != nil {
 		return "", err
 	}
-	id := sha256.Sum256(public)
 	signer, err := jose.NewSigner(jose.SigningKey{
 		Algorithm: jose.RS256,
-		Key:       jose.JSONWebKey{Key: key, KeyID: base64.RawURLEncoding.EncodeToString(id[:])},
+		Key:       jose.JSONWebKey{Key: key, KeyID: id},
 	}, nil)
 	if err != nil {
 		return "", err

@@ -43,6 +43,7 @@ func run(ctx context.Context, args []string) error {
 	flags.BoolVar(&options.KopsPace, "kops-pace", false, "leave kops its default pauses")
 	flags.BoolVar(&options.AuditLog, "audit", false, "keep audit logs, as $LAB_LOGS/*/kube-apiserver-audit*.log")
 	flags.BoolVar(&options.IRSA, "irsa", false, "start with IRSA on, from "+lab.LegacyStore)
+	flags.DurationVar(&options.STSCache, "sts-cache", 0, "how long STS keeps an issuer's keys")
 	flags.BoolVar(&options.GroupLabel, "group-label", false, "put kops.k8s.io/instancegroup in every group's nodeLabels")
 	flags.BoolVar(&options.Production, "production", false, "add kOps' add-ons, a company's workloads, and workers that come and go")
 	flags.BoolVar(&options.NoReadOnce, "no-read-once", false, "leave out the workload that reads its token only once")

@@ -31,6 +31,9 @@ type Config struct {
 	Upstream string
 	// Client fetches issuers' documents for STS. The default is http.DefaultClient.
 	Client *http.Client
+	// KeyCache is how long STS keeps the documents that it has fetched. By default it
+	// keeps none, so documents that stop being served are noticed at once.
+	KeyCache time.Duration
 	// SharedUpstream says that other Fronts use the same moto. IAM then lists only the providers that were made through this one.
 	SharedUpstream bool
 }
@@ -68,6 +71,9 @@ func New(config Config) *Front {
 	}
 	if config.Client == nil {
 		config.Client = http.DefaultClient
+	}
+	if config.KeyCache > 0 {
+		config.Client = &http.Client{Transport: &keyCache{client: config.Client, life: config.KeyCache, entries: map[string]cachedResponse{}}}
 	}
 	transport := &http.Transport{DisableKeepAlives: true, DisableCompression: true}
 	return &Front{

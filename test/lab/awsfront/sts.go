@@ -26,8 +26,6 @@ func invalidToken(message string) *apiError {
 	return &apiError{http.StatusBadRequest, "InvalidIdentityToken", message}
 }
 
-// assumeRoleWithWebIdentity, unlike STS, caches no keys, so
-// documents that stop being served are noticed at once.
 func (f *Front) assumeRoleWithWebIdentity(w http.ResponseWriter, c *call) *apiError {
 	role, err := arn.Parse(c.form.Get("RoleArn"))
 	region := partitionRegions[role.Partition]
