@@ -36,7 +36,7 @@ func (r *run) dryRun(ctx context.Context, workloads []*workload) (Result, error)
 	if err := group.Wait(); err != nil {
 		return Result{}, err
 	}
-	result := Result{Checks: r.report(pass(check.RefreshObstacle, "no pod is at risk of not coming back"))}
+	result := Result{Checks: r.report(issuer.Found(check.RefreshObstacle, issuer.Pass, "no pod is at risk of not coming back"))}
 	if r.isStopped() {
 		return result, nil
 	}

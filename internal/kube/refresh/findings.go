@@ -47,10 +47,6 @@ func obstructed(pod *corev1.Pod, obstacle *kube.Obstacle) issuer.Check {
 	return finding(check.RefreshObstacle, issuer.Fail, pod, "can't be replaced: "+obstacle.Cause, obstacle.Remedy)
 }
 
-func pass(id, message string) issuer.Check {
-	return issuer.Check{ID: id, Result: issuer.Pass, Message: message}
-}
-
 // record keeps a finding, and stops the run if the finding calls for that and is not waived.
 func (r *run) record(check issuer.Check) {
 	stop := stops(check) && !r.isWaived(check)

@@ -99,9 +99,9 @@ func Evict(ctx context.Context, client kubernetes.Interface, pods []issuer.PodRe
 		return Result{Pods: r.replaced, Checks: r.report()}, nil
 	}
 	return Result{Pods: r.replaced, Checks: r.report(
-		pass(check.RefreshObstacle, "no pod was at risk of not coming back"),
-		pass(check.RefreshBudget, "no budget held up an eviction"),
-		pass(check.RefreshReady, fmt.Sprintf("no evicted pod lacks a Ready replacement (%d evicted in all)", len(r.replaced))),
+		issuer.Found(check.RefreshObstacle, issuer.Pass, "no pod was at risk of not coming back"),
+		issuer.Found(check.RefreshBudget, issuer.Pass, "no budget held up an eviction"),
+		issuer.Found(check.RefreshReady, issuer.Pass, "no evicted pod lacks a Ready replacement (%d evicted in all)", len(r.replaced)),
 	)}, nil
 }
 
