@@ -102,7 +102,7 @@ func (c *Cluster) AddServer(t testing.TB, options Options) *Server {
 
 func (c *Cluster) startEtcd(t testing.TB) {
 	t.Helper()
-	c.Etcd = fmt.Sprintf("http://127.0.0.1:%d", freePort(t, "127.0.0.1"))
+	c.Etcd = fmt.Sprintf("http://127.0.0.1:%d", c.reservePort(t, "127.0.0.1"))
 	etcd := run(t, filepath.Join(c.dir, "etcd.log"), "etcd",
 		"--data-dir="+filepath.Join(c.dir, "etcd"),
 		"--listen-client-urls="+c.Etcd, "--advertise-client-urls="+c.Etcd,

@@ -1,10 +1,11 @@
 package testcluster
 
 import (
-	"net"
 	"os"
 	"os/exec"
 	"testing"
+
+	"issuer-migrate/internal/testcluster/port"
 )
 
 // process is a child that writes to a log file.
@@ -48,10 +49,11 @@ func (p *process) tail() string {
 	return string(data[max(0, len(data)-3000):])
 }
 
-func freePort(t testing.TB, address string) int {
+// reservePort returns a port that stays this cluster's, whether or not a server is running on it.
+func (c *Cluster) reservePort(t testing.TB, address string) int {
 	t.Helper()
-	listener, err := net.Listen("tcp", net.JoinHostPort(address, "0"))
+	number, release, err := port.Reserve(address)
 	must(t, err)
-	must(t, listener.Close())
-	return listener.Addr().(*net.TCPAddr).Port
+	c.owner.Cleanup(release)
+	return number
 }

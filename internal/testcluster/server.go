@@ -41,7 +41,7 @@ func (c *Cluster) newServer(t testing.TB) *Server {
 	n := len(c.Servers) + 1
 	s := &Server{cluster: c, Node: fmt.Sprintf("control-plane-%d", n), Address: fmt.Sprintf("127.0.0.%d", n)}
 	s.Pod = "kube-apiserver-" + s.Node
-	s.Port = freePort(t, s.Address)
+	s.Port = c.reservePort(t, s.Address)
 	cert, key := c.authority.client(t, "admin", "system:masters")
 	s.Config = &rest.Config{
 		Host:            fmt.Sprintf("https://%s:%d", s.Address, s.Port),
