@@ -45,6 +45,7 @@ var (
 	SpecApplied    = define("spec.applied", Unwaivable)
 	SpecChanged    = define("spec.changed", Unwaivable)
 	SpecIssuers    = define("spec.issuers", Unwaivable)
+	SpecDue        = define("spec.due", Unwaivable)
 	SpecOwner      = define("spec.owner", Unwaivable)
 )
 
@@ -62,6 +63,11 @@ var (
 	KeysAgree             = define("keys.agree")
 	KeysOmitted           = define("keys.omitted")
 	KeysRotation          = define("keys.rotation")
+	KeysKeyset            = define("keys.keyset", Unwaivable)
+	KeysRestore           = define("keys.restore")
+	KeysServed            = define("keys.served")
+	KeysGone              = define("keys.gone")
+	KeysCompromised       = define("keys.compromised", Unwaivable)
 	NodesSandbox          = define("nodes.sandbox")
 )
 

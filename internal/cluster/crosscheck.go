@@ -49,10 +49,21 @@ func (c *Cluster) TokenFrom(ctx context.Context, server issuer.Server, namespace
 	return mintFor(ctx, minter.link.Client, namespace, account, audience)
 }
 
+// LastingTokenFrom is TokenFrom for a token that must still be valid after three rolls.
+func (c *Cluster) LastingTokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string) (string, error) {
+	minter := c.connect(ctx, []issuer.Server{server})[0]
+	if minter.err != nil {
+		return "", fmt.Errorf("asking the API server on %s: %w", server.Node, minter.err)
+	}
+	return mint(ctx, minter.link.Client, namespace, account, authenticationv1.TokenRequestSpec{Audiences: []string{audience}, ExpirationSeconds: new(int64(12 * 60 * 60))})
+}
+
 func mint(ctx context.Context, client kubernetes.Interface, namespace, account string, spec authenticationv1.TokenRequestSpec) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	spec.ExpirationSeconds = new(int64(600))
+	if spec.ExpirationSeconds == nil {
+		spec.ExpirationSeconds = new(int64(600))
+	}
 	request, err := client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
 	if err != nil {
 		return "", err

@@ -20,10 +20,15 @@ func (m Migration) WithAudit(t Target) Migration {
 // auditsAt reports whether a stage has the temporary audit log. The log comes
 // and goes only with a change of issuers, so that it never costs a roll.
 func (m Migration) auditsAt(stage Stage, c Cluster) bool {
+	return m.auditsFrom(m.StageOf(c.Issuers()), stage, c)
+}
+
+// auditsFrom is auditsAt for a spec that is at the stage written.
+func (m Migration) auditsFrom(written, stage Stage, c Cluster) bool {
 	switch {
 	case stage != Trust && stage != Switch:
 		return false
-	case stage == m.StageOf(c.Issuers()):
+	case stage == written:
 		return c.Fields.Audit
 	case c.Fields.Audit:
 		return !m.AuditDeclined

@@ -4,7 +4,7 @@ import (
 	"slices"
 )
 
-// Migration is a move from one issuer to another.
+// Migration is a move from one issuer to another or, with a Rotation, from one signing key to another.
 type Migration struct {
 	// From is OLD. It equals To where there is nothing to move.
 	From string `json:"from"`
@@ -22,7 +22,28 @@ type Migration struct {
 	Audit bool `json:"audit,omitempty"`
 	// AuditDeclined is true once the user has turned that log off. A record of an earlier release may have neither.
 	AuditDeclined bool `json:"auditDeclined,omitempty"`
+	// Rotation is nil unless the key changes. From and To are then OldKey and NewKey.
+	Rotation *Rotation `json:"rotation,omitempty"`
 }
+
+// Noun is the word for what the move changes.
+func (m Migration) Noun() string {
+	if m.Rotation != nil {
+		return "key"
+	}
+	return "issuer"
+}
+
+// Command is the one that takes the move forward.
+func (m Migration) Command() string {
+	if m.Rotation != nil {
+		return "rotate-key"
+	}
+	return "apply"
+}
+
+// Leaked reports whether the move is away from a compromised key.
+func (m Migration) Leaked() bool { return m.Rotation != nil && m.Rotation.Compromised }
 
 // StageOf returns the stage that a list of issuers belongs to, or Mixed if a
 // third issuer signs.
@@ -50,6 +71,9 @@ func (m Migration) Issuers(stage Stage, c Cluster) Issuers {
 		Trust:   {m.From, m.To},
 		Switch:  {m.To, m.From},
 		Drop:    {m.To},
+	}
+	if m.Rotation != nil {
+		return ours[stage]
 	}
 	return union(ours[stage], Issuers(c.Fields.Additional).without(m.From, m.To))
 }

@@ -8,9 +8,13 @@ import (
 	"time"
 )
 
-// recordVersion is the format that this release writes. Every release opens
-// the formats of all earlier ones.
-const recordVersion = 1
+// Every release opens the formats of all earlier ones. A rotation has a format of its own, so
+// that a release which would take its keys for issuers leaves it alone.
+const (
+	migrationVersion = 1
+	rotationVersion  = 2
+	recordVersion    = rotationVersion
+)
 
 // Record is what a migration keeps in the cluster: only what can't be observed.
 type Record struct {
@@ -61,7 +65,10 @@ type Canary struct {
 
 // NewRecord starts the record of a migration.
 func NewRecord(cluster string, m Migration) *Record {
-	return &Record{Version: recordVersion, Cluster: cluster, Migration: m}
+	if m.Rotation != nil {
+		return &Record{Version: rotationVersion, Cluster: cluster, Migration: m}
+	}
+	return &Record{Version: migrationVersion, Cluster: cluster, Migration: m}
 }
 
 // ErrNewerRecord is returned for a record that a later release wrote.
@@ -87,6 +94,9 @@ func ParseRecord(data []byte) (*Record, error) {
 	}
 	if r.Version < 1 || r.From == "" || r.To == "" {
 		return nil, errors.New("it lacks its version, from or to")
+	}
+	if (r.Version == rotationVersion) != (r.Rotation != nil && len(r.Rotation.Outgoing) > 0) {
+		return nil, errors.New("its version doesn't go with its keys")
 	}
 	return &r, nil
 }

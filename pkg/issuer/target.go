@@ -23,6 +23,9 @@ type Target struct {
 	NoAudit, InsistOnAudit bool
 }
 
+// Given reports whether the user has named an issuer or a store.
+func (t Target) Given() bool { return t.From != "" || t.To != "" || t.Store != "" }
+
 // ErrNoTarget is returned where neither the Target nor the manifest names NEW.
 var ErrNoTarget = errors.New("no target issuer: give --discovery-store s3://BUCKET/PREFIX to turn on IRSA, or --to URL for a plain rename")
 

@@ -38,6 +38,9 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 		} else if evicted {
 			continue
 		}
+		if s.record.Leaked() {
+			return whatBreaks(refresh.Merge(checks, g.waive(e.findings))), nil
+		}
 		if checks.Open() && !e.stopped() {
 			// What could not be replaced has turned out not to matter.
 			return append(checks, asWarnings(g.waive(e.findings))...), nil
@@ -72,7 +75,7 @@ var evictHolders = &action{wanted: always, take: func(ctx context.Context, s *se
 type evictor struct {
 	chooser
 	s *session
-	// narrowed is true if the user has picked the pods, and so wants them replaced whatever else is in the way.
+	// narrowed is true if pods are replaced whatever else is in the way: the user has picked them, or their key has leaked.
 	narrowed bool
 	// lastRows asks the rows that come after the holders', and is nil once they have been open.
 	lastRows func() issuer.Checks
@@ -100,7 +103,7 @@ const (
 func newEvictor(s *session, g *gate, scope refresh.Options) *evictor {
 	return &evictor{
 		chooser: newChooser(g, scope), s: s, refused: map[string]bool{},
-		narrowed: len(scope.Namespaces) > 0 || scope.Selector != "",
+		narrowed: len(scope.Namespaces) > 0 || scope.Selector != "" || g.record.Leaked(),
 	}
 }
 

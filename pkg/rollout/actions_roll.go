@@ -131,7 +131,8 @@ func watchRemoval(ctx context.Context, s *session, g *gate, span time.Duration) 
 		}
 		return nil
 	}
-	if len(c.servers()) == 0 {
+	// Tokens of a leaked key are meant to be rejected.
+	if len(c.servers()) == 0 || now.Record.Leaked() {
 		return nil
 	}
 	checks, err := c.watch(ctx, span)
@@ -180,7 +181,7 @@ func (r *roller) replace(ctx context.Context, s *session, g *gate, old issuer.Se
 		}
 		// A surge instance can stem from a run that was killed, and be older than the spec.
 		if r.strays++; old.ControlPlane || r.strays > 1 {
-			return stop(issuer.Found(check.ServersReplaced, issuer.Fail, "the new server on %s has the issuers %s, not %s", server.Node, server.Issuers, g.Issuers).
+			return stop(issuer.Found(check.ServersReplaced, issuer.Fail, "the new server on %s has %s, not %s", server.Node, s.describe(server.Issuers), g.Issuers).
 				WithRemedy("No other was replaced. Something overrides the spec: look at the group's launch template, hooks and image."))
 		}
 	}
@@ -193,7 +194,8 @@ func terminate(ctx context.Context, s *session, g *gate, old issuer.Server) erro
 	ctx, cancel := context.WithTimeoutCause(ctx, limit,
 		fmt.Errorf("kops did not finish replacing %s within %s, twice --timeout; run the same command again to carry on", old.Node, limit))
 	defer cancel()
-	if g.Repair {
+	// Pods that have lost their tokens would fail kOps' validation, and a leaked key must go all the same.
+	if g.Repair || s.record.Leaked() && g.Stage == issuer.Drop && s.Cluster.Health(ctx).Blocked() {
 		_, err := s.write.Kops.DeleteInstanceToRepair(ctx, old.Node)
 		return err
 	}

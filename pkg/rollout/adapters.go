@@ -51,10 +51,18 @@ type stateStore struct {
 }
 
 func (s stateStore) StateVersion(ctx context.Context, configBase issuer.Store) (string, error) {
+	return kops.StateVersion(ctx, s.aws, s.located(ctx, configBase))
+}
+
+func (s stateStore) KeysVersion(ctx context.Context, configBase issuer.Store, groups []issuer.Group) (string, error) {
+	return kops.KeysVersion(ctx, s.aws, s.located(ctx, configBase), groups)
+}
+
+func (s stateStore) located(ctx context.Context, configBase issuer.Store) issuer.Store {
 	// A store outside AWS has no region to find; any will do to sign with.
 	region, _ := s.buckets.BucketRegion(ctx, configBase.Bucket)
 	configBase.Region = cmp.Or(region, s.aws.Region, "us-east-1")
-	return kops.StateVersion(ctx, s.aws, configBase)
+	return configBase
 }
 
 // discoveryStore is the parts of AWS that hold and serve the documents.

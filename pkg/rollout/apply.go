@@ -14,10 +14,7 @@ import (
 // Apply runs the stages that are left, up to until. Without Yes it runs the preflight and says what it would do.
 func (e *Engine) Apply(ctx context.Context, until issuer.Stage, which Refresh) (Report, error) {
 	return e.run(ctx, func(s *session) error {
-		ctx, err := openToDrive(ctx, s, func(now Snapshot) bool {
-			low, _ := now.span()
-			return low == issuer.Drop && now.Phase() == Resting
-		})
+		ctx, err := openToDrive(ctx, s, issuersOnly, Snapshot.finished)
 		if err != nil {
 			return err
 		}
@@ -29,12 +26,15 @@ func (e *Engine) Apply(ctx context.Context, until issuer.Stage, which Refresh) (
 // Rollback goes back to a stage, or with "" to the one before the furthest that any server has reached.
 func (e *Engine) Rollback(ctx context.Context, to issuer.Stage, which Refresh) (Report, error) {
 	return e.run(ctx, func(s *session) error {
-		ctx, err := openToDrive(ctx, s, func(now Snapshot) bool {
+		ctx, err := openToDrive(ctx, s, recordedMove, func(now Snapshot) bool {
 			_, high := now.span()
-			return now.Record.From == now.Record.To || high == issuer.Initial && now.headedBackTo() == "" && now.Phase() == Resting
+			return now.Record.From == now.Record.To || now.Record.Leaked() || high == issuer.Initial && now.headedBackTo() == "" && now.Phase() == Resting
 		})
 		if err != nil {
 			return err
+		}
+		if s.record.Leaked() {
+			return stop(staysGone())
 		}
 		if s.record.From == s.record.To {
 			return errors.New("no earlier issuer is on record: give --from with the issuer to go back to, which for most clusters is https://api.internal.NAME")
@@ -45,7 +45,7 @@ func (e *Engine) Rollback(ctx context.Context, to issuer.Stage, which Refresh) (
 			to = cmp.Or(to, unfinished)
 		}
 		if to = cmp.Or(to, now.oneBack()); high != issuer.Mixed && high.Before(to) {
-			return fmt.Errorf("no server is past %s, so %s is not a step back: use `issuer-migrate apply --until %s`", high, to, to)
+			return fmt.Errorf("no server is past %s, so %s is not a step back: use `issuer-migrate %s --until %s`", high, to, s.record.Command(), to)
 		}
 		return reach(ctx, s, Goal{Stage: to, Back: true, Drives: true}, which)
 	})
@@ -73,9 +73,9 @@ func reach(ctx context.Context, s *session, goal Goal, which Refresh) error {
 	} else if s.awaitsCDN() {
 		s.changed("create a CloudFront distribution in front of %s, and take its URL as NEW", s.record.Store)
 	}
-	s.say("OLD is %s", s.record.From)
-	s.say("NEW is %s", s.record.To)
-	if !goal.Back {
+	s.say("OLD is %s", spelledOut(s.record.Migration, s.record.From))
+	s.say("NEW is %s", spelledOut(s.record.Migration, s.record.To))
+	if !goal.Back && !s.record.Leaked() {
 		noteAudit(s, t.Stage)
 	}
 	if !s.locked {
@@ -86,6 +86,9 @@ func reach(ctx context.Context, s *session, goal Goal, which Refresh) error {
 	if !t.Repair {
 		for _, c := range lookAhead(ctx, first) {
 			s.say("this will stop a later stage, %s: %s", c.ID, c.Message)
+		}
+		for _, c := range s.forecast.Breaks {
+			s.say("this will break: %s", c.Message)
 		}
 	}
 	err := drive(ctx, s, goal, which)
@@ -119,11 +122,11 @@ func nothingToDo(ctx context.Context, s *session, goal Goal) error {
 	now := s.snapshot()
 	health := s.Cluster.Health(ctx)
 	for i := range health {
-		if health[i].Blocks() && now.stage() == issuer.Drop && !now.Record.GateOpened(s.record.From) {
+		if health[i].Blocks() && now.stage() == issuer.Drop && !now.Record.GateOpened(s.record.From) && s.record.Rotation == nil {
 			health[i].Remedy += " If this began when the issuer changed, `issuer-migrate rollback --from OLD` makes the servers accept the old one again."
 		}
 	}
-	checks := slices.Concat(s.opening, issuer.Checks{checkKnown(now), checkSafe(now)}, health)
+	checks := slices.Concat(s.opening, issuer.Checks{checkKnown(now), checkSafe(now)}, health, checkEndedRows(ctx, s.observer))
 	if now.lacks(now.removedBy(now.stage())) {
 		checks = append(checks, checkRetry(now, now.stage())...) // a pipeline's canary has tripped
 	}
@@ -131,6 +134,12 @@ func nothingToDo(ctx context.Context, s *session, goal Goal) error {
 		checks = append(checks, checkLifecycle(s.observer)...)
 	}
 	return cmp.Or(s.require(now.stage(), checks...), requireGoal(now, goal))
+}
+
+// checkEndedRows asks the rows that must hold once every server is at a stage.
+func checkEndedRows(ctx context.Context, o *observer) issuer.Checks {
+	g := &gate{observer: o, Transition: Transition{Stage: o.snapshot().stage()}}
+	return g.ask(ctx, inTier(ended))
 }
 
 // sumUp adds to the report what the user must know about where the run has ended.

@@ -149,8 +149,8 @@ func (c canary) watchOnce(ctx context.Context) (checks issuer.Checks, watched bo
 	st := now.switchTime(name)
 	// A server without NEW says nothing unless NEW has signed, and one without OLD is what a revert is about to replace.
 	unused := c.stage == issuer.Initial && (st == nil || st.At.IsZero())
-	reverting := now.Specs.Stored && now.Specs.Spec.Issuers().Accepts(name)
-	if len(canaries) == 0 || now.Record.To == "" || now.signs(name) || unused || reverting {
+	reverting := now.Specs.Stored && now.Specs.Written.Accepts(name)
+	if len(canaries) == 0 || now.Record.To == "" || now.signs(name) || unused || reverting || now.Record.Leaked() {
 		return nil, false
 	}
 	if len(canaries) == len(now.known()) {

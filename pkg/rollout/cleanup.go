@@ -22,7 +22,7 @@ func (e *Engine) Cleanup(ctx context.Context, beforeDeleting func(history.Report
 		}
 		now := s.snapshot()
 		g := &gate{observer: s.observer, Transition: Transition{Stage: now.stage()}}
-		if err := s.require(g.Stage, slices.Concat(s.opening, issuer.Checks{checkKnown(now)}, checkEnded(now))...); err != nil {
+		if err := s.require(g.Stage, slices.Concat(s.opening, issuer.Checks{checkKnown(now)}, checkEnded(now), checkEndedRows(ctx, s.observer))...); err != nil {
 			return err
 		}
 		if s.config.Yes && !s.locked && s.saved != nil {
@@ -44,9 +44,9 @@ func checkEnded(s Snapshot) issuer.Checks {
 	case r.To == "" || r.From == r.To:
 		return nil
 	case low != high || low != issuer.Initial && low != issuer.Drop || s.Phase() != Resting || s.unsettled() != "":
-		return issuer.Checks{issuer.Found(check.CleanupStage, issuer.Fail, "the migration from %s to %s has not ended, so both issuers may be needed", r.From, r.To).
-			WithRemedy("Finish it with `issuer-migrate apply`, or end it with `issuer-migrate rollback --to-stage initial`. `issuer-migrate status` shows where it stands.")}
-	case low == issuer.Drop && !s.Record.GateOpened(r.From):
+		return issuer.Checks{issuer.Found(check.CleanupStage, issuer.Fail, "the move from %s to %s has not ended, so both %ss may be needed", r.From, r.To, r.Noun()).
+			WithRemedy("Finish it with `issuer-migrate %s`, or end it with `issuer-migrate rollback --to-stage initial`. `issuer-migrate status` shows where it stands.", r.Command())}
+	case low == issuer.Drop && r.Rotation == nil && !s.Record.GateOpened(r.From):
 		return issuer.Checks{issuer.Found(check.HoldersUnproven, issuer.Unknown, "no gate before the drop is on record, so pods may still take tokens of %s to AWS", r.From).
 			WithRemedy("Waive this once every pod that uses a role has been restarted, or a day has passed, since the last server signed with it.")}
 	}
@@ -56,7 +56,7 @@ func checkEnded(s Snapshot) issuer.Checks {
 // issuersOf returns all that a record has had to do with in AWS.
 func issuersOf(r state.Record) []state.Leftover {
 	all := slices.Clone(r.Leftovers)
-	if r.From == r.To {
+	if r.From == r.To || r.Rotation != nil {
 		return all
 	}
 	all = append(all, state.Leftover{Issuer: r.From, Store: r.OldStore()})
@@ -68,9 +68,6 @@ func issuersOf(r state.Record) []state.Leftover {
 
 // inherit keeps in a new record what an earlier one would have cleaned up.
 func inherit(r, earlier *state.Record) {
-	if earlier == nil {
-		return
-	}
 	r.Leftovers = slices.DeleteFunc(issuersOf(*earlier), func(l state.Leftover) bool {
 		return l.Issuer == r.From || l.Issuer == r.To || l.Store == nil && !earlier.ServesOld() && l.Issuer == earlier.From
 	})
@@ -78,6 +75,8 @@ func inherit(r, earlier *state.Record) {
 
 // retired returns the issuers on record that nothing in the cluster uses. A store that the spec has now is taken off them.
 func (s Snapshot) retired() (gone []state.Leftover) {
+	s.Specs.Bootable = nil
+	issuerMove{}.name(&s) // whichever move is on record, these are issuers
 	for _, l := range issuersOf(s.Record) {
 		if s.anywhere(func(list issuer.Issuers) bool { return list.Accepts(l.Issuer) }) || slices.Contains(s.Specs.Spec.Authenticators, l.Issuer) {
 			continue
@@ -92,7 +91,7 @@ func (s Snapshot) retired() (gone []state.Leftover) {
 }
 
 func retire(ctx context.Context, s *session, g *gate, gone []state.Leftover) error {
-	keys, checks := s.API.Keys(ctx, s.snapshot().known())
+	keys, checks := s.API.Keys(ctx, Snapshot{Servers: s.servers}.known())
 	if err := s.require(g.Stage, g.waivePreflight(append(checks, inClusterAccount(ctx, g)...))...); err != nil {
 		return err
 	}

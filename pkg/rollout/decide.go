@@ -34,8 +34,8 @@ func nextStage(s Snapshot, goal Goal) (issuer.Stage, bool) {
 	case low == issuer.Drop:
 		return issuer.Drop, goal.Drives && goal.Stage == issuer.Drop && s.Phase() != Resting
 	case !goal.Drives:
-	case low == issuer.Switch && high == issuer.Drop && s.Phase() != Removing:
-		// A drop that no gate of ours has let through is undone first.
+	case low == issuer.Switch && high == issuer.Drop && s.Phase() != Removing && !s.Record.Leaked():
+		// A drop that no gate of ours has let through is undone first, unless that would restore a leaked key.
 		stage = issuer.Switch
 	case low == high && issuer.Initial.Before(low) && (s.unfinished() || low == goal.Stage && s.unconfirmed(low)):
 		stage = low

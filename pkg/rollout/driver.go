@@ -26,6 +26,8 @@ type kopsDriver struct {
 	spec    kops.Spec
 	applied issuer.Cluster
 	groups  kops.Groups
+	// keys are read only in a rotation.
+	keys kops.Keys
 	// pending is kops' preview of the spec with this revision.
 	pending         kops.Pending
 	pendingRevision string
@@ -33,7 +35,7 @@ type kopsDriver struct {
 }
 
 func (d *kopsDriver) look(ctx context.Context) error {
-	return retry(ctx, d.o, "read the cluster's spec", func(ctx context.Context) error {
+	err := retry(ctx, d.o, "read the cluster's spec", func(ctx context.Context) error {
 		spec, err := d.o.Kops.Spec(ctx)
 		if err != nil {
 			return err
@@ -48,10 +50,53 @@ func (d *kopsDriver) look(ctx context.Context) error {
 		d.assignGroups(ctx, d.o.servers)
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	return d.lookAtKeys(ctx)
+}
+
+// lookAtKeys reads the keys anew, in a rotation.
+func (d *kopsDriver) lookAtKeys(ctx context.Context) error {
+	r := d.o.record.Rotation
+	if r == nil {
+		return nil
+	}
+	err := d.readKeys(ctx)
+	r.Learn(d.keys.Keyset)
+	return err
+}
+
+func (d *kopsDriver) readKeys(ctx context.Context) error {
+	keys, err := fetch(ctx, d.o, "read kOps' signing keys", func(ctx context.Context) (kops.Keys, error) { return d.o.Boot.Keys(ctx, d.spec.Cluster) })
+	if err != nil {
+		return err
+	}
+	if !sameKeyset(keys.Keyset, d.keys.Keyset) {
+		d.pendingAt = time.Time{}
+	}
+	d.keys = keys
+	return nil
+}
+
+func sameKeyset(a, b []issuer.Key) bool {
+	return slices.EqualFunc(a, b, func(a, b issuer.Key) bool {
+		return a.ID == b.ID && a.Primary == b.Primary && a.Distrusted == b.Distrusted
+	})
+}
+
+// unchanged reports whether kOps' state is still the one in hand.
+func (d *kopsDriver) unchanged(ctx context.Context) (bool, error) {
+	now, err := d.o.Kops.Spec(ctx)
+	if err != nil || now.Revision != d.spec.Revision || d.o.record.Rotation == nil {
+		return now.Revision == d.spec.Revision, err
+	}
+	keyset, err := d.o.Boot.Keypairs(ctx)
+	return sameKeyset(keyset, d.keys.Keyset), err
 }
 
 func (d *kopsDriver) specs(servers []issuer.Server) Specs {
-	return Specs{Stored: true, Spec: d.spec.Cluster, Applied: d.applied, Bootable: d.o.move.bootable(d), Ungrouped: d.groups.Unassigned(servers)}
+	return Specs{Stored: true, Spec: d.spec.Cluster, Applied: d.applied, Keys: d.keys, Ungrouped: d.groups.Unassigned(servers)}
 }
 
 func (d *kopsDriver) assignGroups(ctx context.Context, servers []issuer.Server) {
@@ -59,7 +104,7 @@ func (d *kopsDriver) assignGroups(ctx context.Context, servers []issuer.Server) 
 }
 
 func (d *kopsDriver) fullyApplied(ctx context.Context) bool {
-	if now, err := d.o.Kops.Spec(ctx); err != nil || now.Revision != d.spec.Revision {
+	if same, err := d.unchanged(ctx); err != nil || !same {
 		return false
 	}
 	pending, err := d.preview(ctx)
@@ -71,6 +116,9 @@ const previewLife = 2 * time.Minute
 
 // preview returns what `kops update` would change, asking kops unless that is known.
 func (d *kopsDriver) preview(ctx context.Context) (kops.Pending, error) {
+	if d.o.owner() == OwnerTerraform {
+		return kops.Pending{}, nil // nothing is pending for us to apply
+	}
 	if d.pendingRevision == d.spec.Revision && d.o.Clock.Now().Sub(d.pendingAt) < previewLife {
 		return d.pending, nil
 	}
@@ -79,7 +127,7 @@ func (d *kopsDriver) preview(ctx context.Context) (kops.Pending, error) {
 	pending, err := fetch(ctx, d.o, "preview `kops update`", func(ctx context.Context) (kops.Pending, error) {
 		return d.o.Kops.Pending(ctx, c, d.o.snapshot().keepsRoles(m.StageOf(c.Issuers())))
 	})
-	if err == nil {
+	if pending = d.o.move().sortPending(pending); err == nil {
 		d.remember(pending)
 	}
 	return pending, err

@@ -47,8 +47,8 @@ type Config struct {
 
 	// Yes allows changes.
 	Yes bool
-	// Owner must be "kops" the first time the spec is to be changed: the user's
-	// word that no Terraform or Git pipeline will rewrite it.
+	// Owner must be OwnerKops the first time the spec is to be changed: the user's word
+	// that no Terraform or Git pipeline will rewrite it. A rotation takes the other two as well.
 	Owner   string
 	Waivers []issuer.Waiver
 	// CreateBucket, AllowPublicPolicy and AllowRoleEdits each allow one kind of change in AWS.
@@ -62,6 +62,11 @@ type Config struct {
 	// Exclude names what is never evicted, besides what the record names: NAMESPACE/NAME of a
 	// workload or a pod, NAMESPACE/*, or ExcludeNone. The drop still waits for their tokens.
 	Exclude []string
+
+	// LeadTime is how long a key is served before it signs, unless caches ask for more.
+	LeadTime time.Duration
+	// Compromised is true if every key that the cluster has may have leaked.
+	Compromised bool
 
 	// Search says where to look for tokens. The engine fills in which.
 	Search cluster.Search
@@ -92,6 +97,13 @@ type Kops struct {
 	StateACL, S3Endpoint, S3Region string
 }
 
+// The values of Config.Owner. Only under OwnerKops is the spec written, and under OwnerTerraform `kops update` isn't run either.
+const (
+	OwnerKops      = "kops"
+	OwnerGit       = "git"
+	OwnerTerraform = "terraform"
+)
+
 // ExcludeNone in Config.Exclude forgets the exclusions that are on record.
 const ExcludeNone = "none"
 
@@ -100,6 +112,8 @@ const (
 	DefaultTimeout = 30 * time.Minute
 	DefaultSettle  = 2 * time.Minute
 	DefaultSoak    = 10 * time.Minute
+	// DefaultLeadTime is how long Kubernetes tells clients to cache its keys. AWS doesn't say how long STS does.
+	DefaultLeadTime = time.Hour
 )
 
 // Limit is a time by which work must have ended. The zero value is no limit.

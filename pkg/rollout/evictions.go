@@ -36,6 +36,9 @@ type chooser struct {
 }
 
 func newChooser(g *gate, scope refresh.Options) chooser {
+	if g.record.Leaked() && g.refresh == RefreshNeeded {
+		g.refresh = RefreshAll // nothing gets the time to clear by itself
+	}
 	return chooser{gate: g, scope: scope, giveUp: g.Clock.Now().Add(g.config.Wait), tried: map[string]bool{}}
 }
 

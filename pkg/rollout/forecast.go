@@ -29,6 +29,10 @@ type Forecast struct {
 	NoOldTokens bool
 	// LogsClear is true if audit logs will be able to clear pods.
 	LogsClear bool
+	// Breaks is what will lose its access with a compromised key, which is not waited for.
+	Breaks issuer.Checks
+	// LeadTime is how long a key must have been served before it signs, and zero if none is to take over.
+	LeadTime time.Duration
 	// AWSChanges is what publishing would change, and nil if that could not be told or lies beyond the run.
 	AWSChanges []string
 	// The same run with Flags added goes through as far as Until, which is before its goal where a person must act on the way.
@@ -58,7 +62,7 @@ const suggestedWait = "3h"
 // Plan forecasts a run of Apply. Only the preflight decides its outcome: what will hold up a gate is a warning.
 func (e *Engine) Plan(ctx context.Context, until issuer.Stage, which Refresh) (Report, error) {
 	r, err := e.run(ctx, func(s *session) error {
-		ctx, err := open(ctx, s, opening{kops: kopsRequired})
+		ctx, err := open(ctx, s, opening{kind: issuersOnly, kops: kopsRequired})
 		if err != nil {
 			return err
 		}
@@ -99,7 +103,11 @@ func dryRun(ctx context.Context, s *session, g *gate) error {
 		if stage == g.Stage {
 			count = len(now.queue(wanted))
 		}
-		s.changed("%s: set the issuers to %s, and replace %s", stage, shortNames(s.record.Migration, wanted...), english.Plural(count, "API server"))
+		change := "set the issuers to " + shortNames(s.record.Migration, wanted...)
+		if s.record.Rotation != nil {
+			change = keyChangeTo(now, stage, g.goal.Back)
+		}
+		s.changed("%s: %s, and replace %s", stage, change, english.Plural(count, "API server"))
 	}
 	checks := startForecast(ctx, s, g)
 	checks = append(checks, g.foresee(ctx, func(r row) bool { return r.tier == evidence || r.tier == removal })...)
@@ -133,7 +141,9 @@ func startForecast(ctx context.Context, s *session, g *gate) issuer.Checks {
 		f.Restarts = []Restart{}
 	}
 	if !g.goal.Back {
-		f.Plan = s.record.Plan(now.Manifest, g.Stage.Previous())
+		if f.Plan = (issuer.Plan{Cluster: now.Manifest.Name, From: s.record.From, To: s.record.To}); s.record.Rotation == nil {
+			f.Plan = s.record.Plan(now.Manifest, g.Stage.Previous())
+		}
 		f.Plan.Stage = now.stage()
 	}
 	checks := append(g.waivePreflight(s.opening), g.ask(ctx, inTier(preflight))...)

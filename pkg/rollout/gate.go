@@ -23,7 +23,7 @@ var sharedRows = []row{
 	{tier: preflight, when: startsDriving, require: permitted},
 	{tier: preflight, when: excludes, require: exclusionsExist},
 	{tier: preflight, when: startsChanging, require: drainsHarmless},
-	{tier: preflight, when: drives, require: nothingElsePending, again: true},
+	{tier: preflight, when: runsUpdate, require: nothingElsePending, again: true},
 	{tier: preflight, when: changesWithKops, require: nothingUnrolled, again: true},
 	{tier: preflight, when: changes, require: healthy},
 
@@ -49,6 +49,7 @@ func always(*gate) bool            { return true }
 func changes(g *gate) bool         { return g.Changes }
 func changesWithKops(g *gate) bool { return g.Changes && g.snapshot().Specs.Stored }
 func drives(g *gate) bool          { return g.goal.Drives }
+func runsUpdate(g *gate) bool      { return g.goal.Drives && g.owner() != OwnerTerraform }
 func startsDriving(g *gate) bool   { return g.goal.Drives && !g.underWay }
 func editsSpec(g *gate) bool       { return startsDriving(g) && !g.planning }
 func startsChanging(g *gate) bool  { return g.Changes && !g.underWay }
@@ -118,6 +119,8 @@ const (
 	removal
 	// rolling rows are no part of the gate. They are asked between two servers, by apply and by a pipeline's verify.
 	rolling
+	// ended rows are asked once every server is at the stage, before the move counts as done.
+	ended
 )
 
 // A requirement only looks: a gate has no way to write. If it could not look, it says `unknown` under its own id.
@@ -167,7 +170,7 @@ func (g *gate) warnIfRepairing(checks issuer.Checks) issuer.Checks {
 
 // ask returns the findings of the rows that match and apply, with waivers applied. It takes no action.
 func (g *gate) ask(ctx context.Context, match func(row) bool) (all issuer.Checks) {
-	for _, r := range g.table {
+	for _, r := range g.table() {
 		if match(r) && r.when(g) {
 			all = append(all, g.waivers.apply(g.record.Waivers, g.Stage, r.tier == preflight, r.require(ctx, g))...)
 		}
@@ -188,8 +191,8 @@ func (g *gate) evaluate(ctx context.Context, opening issuer.Checks, act actor) (
 	if !all.Open() {
 		return all, nil
 	}
-	for _, r := range g.table {
-		if r.tier == preflight || r.tier == rolling || !r.when(g) {
+	for _, r := range g.table() {
+		if r.tier != evidence && r.tier != removal || !r.when(g) {
 			continue
 		}
 		checks, taken, err := act(ctx, r, all.Open())

@@ -97,6 +97,9 @@ func (e *Engine) Guard(ctx context.Context, file issuer.Cluster) (Report, error)
 		inferMigration(ctx, s.observer, file)
 		t := s.snapshot().transitionInto(file)
 		s.report.Toward = t.Stage
+		if !t.Changes {
+			s.opening = except(s.opening, check.RecordTarget) // a key rotation holds up only a change of issuers
+		}
 		return s.pass(ctx, &gate{observer: s.observer, Transition: t, goal: Goal{Stage: t.Stage}})
 	})
 }
@@ -143,7 +146,7 @@ func (e *Engine) Record(ctx context.Context) (Report, error) {
 // followRoll notes a stage that someone else has begun to roll out.
 func followRoll(ctx context.Context, s *session) {
 	now := s.snapshot()
-	list := now.Specs.Spec.Issuers()
+	list := now.Specs.Written
 	stage := s.record.StageOf(list)
 	if s.locked && now.Specs.Stored && stage != issuer.Mixed && len(now.queue(list)) > 0 && s.journal().start(stage) {
 		s.log(began(stage))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -15,7 +16,7 @@ const maxTransitions = 12
 // errLookAgain says that the cluster has changed under a transition, and that the next must be chosen anew.
 var errLookAgain = errors.New("the cluster has changed")
 
-// drive is the whole sequence of apply and rollback: observe, decide, gate, act.
+// drive is the whole sequence of apply, rotate-key and rollback: observe, decide, gate, act.
 func drive(ctx context.Context, s *session, goal Goal, which Refresh) error {
 	rolls := &roller{}
 	for n := range maxTransitions {
@@ -51,7 +52,7 @@ func drive(ctx context.Context, s *session, goal Goal, which Refresh) error {
 
 func passGate(ctx context.Context, s *session, g *gate) error {
 	s.say("checking the gate")
-	err := s.pass(ctx, g, evictHolders, publish, editRoles)
+	err := s.pass(ctx, g, evictHolders, publish, editRoles, awaitLeadTime)
 	if err == nil && !g.underWay {
 		// The report comes at the end, too late to act on a warning.
 		for _, c := range s.report.Checks {
@@ -68,7 +69,7 @@ func begin(ctx context.Context, s *session, g *gate) error {
 	if err := prepareWatch(ctx, s, g, func() { _, _ = s.stored.preview(ctx) }); err != nil {
 		return err
 	}
-	s.record.Owner, s.proof = "kops", nil
+	s.record.Owner, s.proof = s.owner(), nil
 	if g.goal.Back {
 		s.journal().headBackTo(g.goal.Stage)
 	}
@@ -83,7 +84,9 @@ func begin(ctx context.Context, s *session, g *gate) error {
 
 // prepareWatch records how the cluster behaves before a transition whose gate has opened.
 func prepareWatch(ctx context.Context, s *session, g *gate, meanwhile func()) error {
-	if startsRemoving(g) && !s.snapshot().neverSigned(g.Removes) {
+	if startsRemoving(g) && s.record.Leaked() {
+		s.journal().arm(g.Stage, 0, rejection.Noise{}) // no canary will ask for the rate
+	} else if startsRemoving(g) && !s.snapshot().neverSigned(g.Removes) {
 		s.say("the gate is open")
 		rate, noise, err := canary{s.observer, g.Stage}.usualRate(ctx, meanwhile)
 		if err != nil {
@@ -91,7 +94,7 @@ func prepareWatch(ctx context.Context, s *session, g *gate, meanwhile func()) er
 		}
 		s.journal().arm(g.Stage, rate, noise)
 	}
-	if g.Fields.Equal(g.Before.Fields) || g.Repair {
+	if g.Fields.Equal(g.Before.Fields) && s.snapshot().Specs.Written.Equivalent(g.Issuers) || g.Repair {
 		return nil
 	}
 	baseline, err := fetch(ctx, s.observer, "take the system pods' baseline", func(ctx context.Context) (issuer.Baseline, error) {
@@ -116,7 +119,7 @@ func confirm(ctx context.Context, s *session, g *gate) error {
 		if s.snapshot().Phase() == Removing {
 			checks = append(checks, podsStart(ctx, g)...)
 		}
-		if err := s.require(g.Stage, checks...); err != nil {
+		if err := s.require(g.Stage, append(checks, g.ask(ctx, inTier(ended))...)...); err != nil {
 			return err
 		}
 		s.reported("finish the stage %s", g.Stage)

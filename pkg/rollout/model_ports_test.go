@@ -33,7 +33,7 @@ func (w *world) engine(config Config) *Engine {
 	return &Engine{
 		Config: config, Progress: &Progress{},
 		Readers: Readers{Kops: w, Boot: boot{w}, API: w, ServerLogs: serverLogs(nil), Cluster: w, Tokens: w, Objects: w, Store: w, Proof: w, IAM: w, Clock: clock{w}},
-		Writers: Writers{Kops: w, Publisher: w, IAM: w, Evictions: w, Probes: w, Records: w, Lock: lock{w}},
+		Writers: Writers{Kops: w, Keyset: w, Publisher: w, IAM: w, Evictions: w, Probes: w, Records: w, Lock: lock{w}},
 	}
 }
 
@@ -125,6 +125,9 @@ func (w *world) Pending(ctx context.Context, _ issuer.Cluster, _ bool) (kops.Pen
 	if !w.spec.Equal(w.completed) || !w.spec.Equal(w.template) {
 		pending.Issuer = []string{"LaunchTemplate/cp"}
 	}
+	if w.keys != nil && (len(pending.Issuer) > 0 || !slices.Equal(w.keys.next(), w.keys.applied)) {
+		pending.Issuer, pending.Keys = []string{"LaunchTemplate/cp"}, []string{"LaunchTemplate/cp"}
+	}
 	return pending, w.call(ctx)
 }
 
@@ -140,7 +143,11 @@ func (w *world) Update(ctx context.Context, _ bool) error {
 			if w.setTemplate(w.spec); w.spec.Issuer == newIssuer && !w.published {
 				w.fail("NEW signs before it is published")
 			}
+			w.applyKeys()
 		},
+	}
+	if w.keys != nil {
+		writes = append(writes, w.publishKeys)
 	}
 	if w.chance(0.5) {
 		slices.Reverse(writes)
@@ -149,7 +156,7 @@ func (w *world) Update(ctx context.Context, _ bool) error {
 }
 
 func (w *world) outdated(i *instance) bool {
-	return !slices.Equal(i.issuers, w.describe(w.template).Issuers())
+	return !slices.Equal(i.issuers, w.booting())
 }
 
 // Instances leaves out those that are terminating, and knows groups by the cloud's names.
@@ -254,6 +261,10 @@ func (k boot) StateVersion(ctx context.Context, _ issuer.Store) (string, error) 
 type boot struct{ w *world }
 
 func (k boot) Keys(ctx context.Context, _ issuer.Cluster) (kops.Keys, error) {
+	if k.w.keys != nil {
+		err := k.w.call(ctx)
+		return k.w.keys.read(), err
+	}
 	id := cmp.Or(k.w.bootKey, "1")
 	keys := []kops.BootKeys{{Group: "cp", Accepts: []string{id}, Signer: id}}
 	return kops.Keys{Applied: keys, Next: keys}, k.w.call(ctx)
@@ -279,6 +290,9 @@ func (w *world) Servers(ctx context.Context) ([]issuer.Server, error) {
 		switch {
 		case w.up(i):
 			s.Issuers, s.Ready, s.Serving = w.shown(i.issuers), !i.unready && (!w.broken || i.issuers.Accepts(oldIssuer)), true
+			if w.keys != nil {
+				s.Issuers = w.describe(w.spec).Issuers()
+			}
 		case w.time.Before(i.goneAt):
 			s.Leaving = true
 		default:
@@ -350,6 +364,13 @@ func (w *world) Holders(ctx context.Context, search cluster.Search) (cluster.Evi
 		Outgoing: search.Outgoing, Accepted: search.Accepted, SwitchTime: search.SwitchTime,
 		Outlook: search.Outlook, Strict: search.Strict, Window: search.Window, NodeProbe: search.NodeProbe, ScanSecrets: search.ScanSecrets,
 	}
+	nameOf := func(token string) string { return token }
+	if search.Keys != nil {
+		// Claims have no kid here, so a key goes by the name of its side.
+		nameOf = func(kid string) string {
+			return map[bool]string{true: search.Outgoing, false: "another key"}[slices.Contains(search.Keys.Outgoing, kid)]
+		}
+	}
 	node := &holders.Node{Name: "node"}
 	if search.NodeProbe {
 		node.Reading = &probe.Reading{Pods: map[string][]claims.Claims{}}
@@ -364,7 +385,7 @@ func (w *world) Holders(ctx context.Context, search cluster.Search) (cluster.Evi
 			Born: p.created, System: p.system, Tokens: []holders.Token{{Path: "/token", Life: audit.StaleAfter}},
 		})
 		if search.NodeProbe {
-			node.Reading.Pods[p.name] = []claims.Claims{{Issuer: p.file, Account: "ns/default", PodUID: p.name}}
+			node.Reading.Pods[p.name] = []claims.Claims{{Issuer: nameOf(p.file), Account: "ns/default", PodUID: p.name}}
 		}
 	}
 	if !search.SwitchTime.IsZero() && !w.time.Before(q.WindowOpens()) {
@@ -447,6 +468,9 @@ func (w *world) RemoveProbes(ctx context.Context, _ cluster.Probes) error {
 }
 
 func (w *world) TokenFrom(ctx context.Context, server issuer.Server, _, _, _ string) (string, error) {
+	if len(server.Keys) > 0 {
+		return server.Keys[0], w.call(ctx)
+	}
 	return server.Issuers.Signer(), w.call(ctx)
 }
 

@@ -30,6 +30,10 @@ type user struct {
 	// original is the spec without the migration, with the user's edits.
 	original  issuer.Fields
 	nodeProbe bool
+	// handDropped is true once the user has distrusted the old keys with plain kops.
+	handDropped bool
+	// configure, if it is set, changes the flags of each command.
+	configure func(*Config)
 }
 
 // command runs one call of the engine, from a machine that knows nothing but the flags.
@@ -37,14 +41,18 @@ func (s *user) command(name string, call func(context.Context, *Engine) (Report,
 	ctx, kill := context.WithCancelCause(context.Background())
 	defer kill(nil)
 	s.kill = kill
-	e := s.engine(s.config())
+	config := s.config()
+	if s.configure != nil {
+		s.configure(&config)
+	}
+	e := s.engine(config)
 	if s.log != nil {
 		s.log("$ " + name)
 		e.Progress.Out = func(line string) { s.log(s.time.Format(time.TimeOnly) + " " + line) }
 	}
 	report, err := call(ctx, e)
 	if s.log != nil {
-		s.log(fmt.Sprintf("-> %s, %v, %v; spec %v", report.Stage, err, obstacles(report), s.describe(s.spec).Issuers()))
+		s.log(fmt.Sprintf("-> %s, %v, %v; spec %v, booting %v", report.Stage, err, obstacles(report), s.describe(s.spec).Issuers(), s.booting()))
 	}
 	s.pass(s.seconds(0, 300))
 	return report, err
@@ -195,10 +203,18 @@ func (s *user) expect(report Report, err error, only string) {
 }
 
 func TestNoTokenIsRejectedAndEveryRunCanFinish(t *testing.T) {
+	playSeeds(t, *modelRuns, func(seed uint64, log func(string)) string {
+		s := &user{world: newWorld(seed), log: log}
+		s.play()
+		return s.failure
+	})
+}
+
+// playSeeds reports the first seeds for which play returns a failure.
+func playSeeds(t *testing.T, runs uint64, play func(seed uint64, log func(string)) string) {
 	if *modelSeed != 0 {
-		s := &user{world: newWorld(*modelSeed), log: func(line string) { t.Log(line) }}
-		if s.play(); s.failure != "" {
-			t.Fatal(s.failure)
+		if failure := play(*modelSeed, func(line string) { t.Log(line) }); failure != "" {
+			t.Fatal(failure)
 		}
 		return
 	}
@@ -207,11 +223,10 @@ func TestNoTokenIsRejectedAndEveryRunCanFinish(t *testing.T) {
 		t.Run(fmt.Sprint(shard), func(t *testing.T) {
 			t.Parallel()
 			failures := 0
-			for seed := 1 + shard; seed <= *modelRuns && failures < 3; seed += shards {
-				s := &user{world: newWorld(seed)}
-				if s.play(); s.failure != "" {
+			for seed := 1 + shard; seed <= runs && failures < 3; seed += shards {
+				if failure := play(seed, nil); failure != "" {
 					failures++
-					t.Errorf("-model.seed=%d: %s", seed, s.failure)
+					t.Errorf("-model.seed=%d: %s", seed, failure)
 				}
 			}
 		})

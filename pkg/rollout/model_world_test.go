@@ -39,6 +39,9 @@ type world struct {
 	published                 bool
 	serial                    int
 
+	// keys is nil unless the key is rotated. The lists of issuers, and the pods' issuers, then have kids.
+	keys *keyring
+
 	// templates counts the versions of the launch template, and foreignChanges those that are somebody else's.
 	templates, foreignChanges int
 	// bootKey is the signing key that a new instance would get, if it is not the servers'.
@@ -157,11 +160,27 @@ func (w *world) describe(f issuer.Fields) issuer.Cluster {
 	return c
 }
 
+// booting is what a new instance signs with and accepts.
+func (w *world) booting() issuer.Issuers {
+	if w.keys != nil {
+		return w.keys.applied
+	}
+	return w.describe(w.template).Issuers()
+}
+
+// old is what the cluster signed with at first.
+func (w *world) old() string {
+	if w.keys != nil {
+		return firstKID
+	}
+	return oldIssuer
+}
+
 func (w *world) launch(group string, controlPlane bool) *instance {
 	w.serial++
 	i := &instance{
 		id: fmt.Sprint("i-", w.serial), group: group, controlPlane: controlPlane,
-		issuers: w.describe(w.template).Issuers(), plain: w.plain(), audits: w.template.Audit, templates: w.templates, upAt: w.time.Add(w.seconds(70, 200)),
+		issuers: w.booting(), plain: w.plain(), audits: w.template.Audit, templates: w.templates, upAt: w.time.Add(w.seconds(70, 200)),
 	}
 	w.instances = append(w.instances, i)
 	return i
@@ -242,7 +261,7 @@ func (w *world) pass(d time.Duration) {
 			continue
 		}
 		i.attempts += 20 * d.Seconds()
-		if w.outsider && !slices.Contains(i.issuers, oldIssuer) {
+		if w.outsider && !slices.Contains(i.issuers, w.old()) {
 			i.errors += 2 * d.Seconds()
 		}
 	}
@@ -265,7 +284,7 @@ func (w *world) judge() {
 	rejected := ""
 	reject := func(who string, list issuer.Issuers) {
 		for _, p := range w.pods {
-			if !slices.Contains(list, p.issuer) {
+			if !slices.Contains(list, p.issuer) && !w.keys.lostWithTheLeak(p.issuer) {
 				rejected = fmt.Sprintf("%s rejects the token of %s, of %s", who, p.name, p.issuer)
 			}
 		}
@@ -278,7 +297,10 @@ func (w *world) judge() {
 	for _, i := range w.instances {
 		reject(i.id, i.issuers)
 	}
-	reject("the launch template", w.describe(w.template).Issuers())
+	reject("the launch template", w.booting())
+	if w.keys != nil && w.keys.irsa {
+		reject("STS", w.keys.cachedBySTS(w.time))
+	}
 	w.broken = w.broken && (rejected != "" || w.plain())
 	// What a server rejects that was booted the plain way is not the engine's doing.
 	if rejected != "" && !w.broken && len(w.those(func(i *instance) bool { return i.plain })) == 0 {
@@ -341,7 +363,9 @@ func (w *world) steps(ctx context.Context, what string, steps ...func()) error {
 }
 
 // plain reports whether instances boot with IRSA turned on the plain way.
-func (w *world) plain() bool { return w.template.Discovery != nil && w.template.Issuer == "" }
+func (w *world) plain() bool {
+	return w.keys == nil && w.template.Discovery != nil && w.template.Issuer == ""
+}
 
 // breakIt turns on IRSA the plain way, and replaces the first server.
 func (w *world) breakIt() {

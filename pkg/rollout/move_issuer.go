@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"context"
-	"errors"
 
 	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/kops"
@@ -67,7 +66,7 @@ func leavesUpdatesToTheUser(g *gate) bool {
 
 func serversLeft(g *gate) bool {
 	now := g.snapshot()
-	return now.Specs.Stored && len(now.queue(now.Specs.Spec.Issuers())) > 0
+	return now.Specs.Stored && len(now.queue(now.Specs.Written)) > 0
 }
 
 // `kops update` takes over the documents and the provider, so our own roll proves them before its first server.
@@ -84,22 +83,27 @@ func stsUnproven(g *gate) bool {
 		return g.Stage == issuer.Switch && !g.goal.Back && !g.stsTried
 	}
 	now := g.snapshot()
-	return g.record.StageOf(now.Specs.Spec.Issuers()) == issuer.Switch && now.accepted().Accepts(g.record.From)
+	return g.record.StageOf(now.Specs.Written) == issuer.Switch && now.accepted().Accepts(g.record.From)
 }
 
 func (issuerMove) servers(ctx context.Context, o *observer) ([]issuer.Server, error) {
 	return o.API.Servers(ctx)
 }
 
-// The spec counts too: an update that was cut short may have applied it in part.
-func (issuerMove) bootable(d *kopsDriver) []issuer.Acceptor {
-	applied, spec := d.applied.Issuers(), d.spec.Cluster.Issuers()
-	all := []issuer.Acceptor{{Name: "a server that boots from the applied spec", Issuers: applied}}
-	if !spec.Equivalent(applied) {
-		all = append(all, issuer.Acceptor{Name: "a server that boots after the next `kops update`", Issuers: spec})
-	}
-	return all
+func (issuerMove) name(s *Snapshot) {
+	s.Servers = s.Live
+	s.Specs.setNames(s.Specs.Spec.Issuers(), s.Specs.Applied.Issuers())
 }
+
+func (issuerMove) bootDigest(ctx context.Context, o *observer) (string, error) {
+	return o.Boot.BootDigest(ctx, o.stored.spec)
+}
+
+func (issuerMove) stateVersion(ctx context.Context, o *observer, configBase issuer.Store, _ []issuer.Group) (string, error) {
+	return o.Boot.StateVersion(ctx, configBase)
+}
+
+func (issuerMove) sortPending(p kops.Pending) kops.Pending { return p }
 
 func (issuerMove) transition(s Snapshot, stage issuer.Stage) Transition {
 	fields := fieldsFor(s.Record.Migration, stage, s.Manifest)
@@ -116,23 +120,11 @@ func (issuerMove) written(g *gate) bool { return g.Fields.Equal(g.stored.spec.Cl
 
 func (issuerMove) write(ctx context.Context, s *session, g *gate) error {
 	s.say("setting the issuers to %s", shortNames(s.record.Migration, g.Issuers...))
-	written, err := fetch(ctx, s.observer, "write the spec", func(ctx context.Context) (kops.Spec, error) {
-		return s.write.Kops.Write(ctx, s.stored.spec, g.Fields)
-	})
-	if errors.Is(err, kops.ErrChanged) {
-		return stop(specChanged())
-	}
-	if err != nil {
-		return err
-	}
-	s.locate(ctx, &written.Cluster)
-	s.stored.spec = written
-	s.changed("set the spec to the stage %s", g.Stage)
-	return nil
+	return writeSpec(ctx, s, g)
 }
 
 // Legacy Secret tokens have an issuer of their own, and so are none of these.
-func (issuerMove) tokensOf(search cluster.Search, name string) cluster.Search {
-	search.Outgoing = name
+func (issuerMove) tokensOf(s Snapshot, search cluster.Search, name string) cluster.Search {
+	search.Outgoing, search.Accepted = name, s.accepted()
 	return search
 }

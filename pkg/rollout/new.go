@@ -28,6 +28,7 @@ func New(config Config) (*Engine, error) {
 	k := &config.Kops
 	k.StateACL, k.S3Endpoint, k.S3Region = strings.TrimSpace(os.Getenv("KOPS_STATE_S3_ACL")), os.Getenv("S3_ENDPOINT"), os.Getenv("S3_REGION")
 	config.Timeout, config.Settle, config.Soak = cmp.Or(config.Timeout, DefaultTimeout), cmp.Or(config.Settle, DefaultSettle), cmp.Or(config.Soak, DefaultSoak)
+	config.LeadTime = cmp.Or(config.LeadTime, DefaultLeadTime)
 	config.Deadline = config.Deadline.earlier(credentialsExpiry(config.Kube))
 	if err := cmp.Or(kops.CheckRollArgs(k.RollArgs), kops.CheckUpdateArgs(k.UpdateArgs)); err != nil {
 		return nil, err
@@ -58,7 +59,7 @@ func New(config Config) (*Engine, error) {
 			Clock: sleep.Clock{},
 		},
 		Writers: Writers{
-			Kops: cli, Publisher: cloud.Publisher, IAM: cloud.IAM, Evictions: objects{client}, Probes: live,
+			Kops: cli, Keyset: cli, Publisher: cloud.Publisher, IAM: cloud.IAM, Evictions: objects{client}, Probes: live,
 			Records: &state.ConfigMap{Client: client}, Lock: state.NewLock(client, live.Now, progress.Say),
 		},
 	}, nil

@@ -17,8 +17,7 @@ type observer struct {
 	config   Config
 	progress *Progress
 	waivers  *waivers
-	move     move
-	table    []row
+	tables   map[move][]row
 	// forecast collects what a dry run, or a look ahead, finds.
 	forecast *Forecast
 
@@ -35,17 +34,31 @@ type observer struct {
 	// suspects are the holders that the last search let pass without proof.
 	suspects []string
 
+	// leakProof is a token of a compromised key that STS once took. It is never written anywhere.
+	leakProof *roleToken
+
 	regions map[string]string
 	// settleDeadline is when the pods that this run has disturbed should have settled.
 	settleDeadline time.Time
 }
 
 func (o *observer) snapshot() Snapshot {
-	s := Snapshot{Servers: o.servers, Specs: o.driver.specs(o.servers), Record: *o.record, move: o.move}
+	s := Snapshot{Live: o.servers, Specs: o.driver.specs(o.servers), Record: *o.record}
+	o.move().name(&s)
 	if s.Manifest = s.Specs.Spec; o.file != nil {
 		s.Manifest = *o.file
 	}
 	return s
+}
+
+func (o *observer) table() []row { return o.tables[o.move()] }
+
+// describe writes a list of the move's names for a sentence.
+func (o *observer) describe(names issuer.Issuers) string {
+	if o.record.Rotation != nil {
+		return names.String()
+	}
+	return "the issuers " + names.String()
 }
 
 func (o *observer) say(format string, args ...any) {
@@ -60,7 +73,7 @@ func (o *observer) applyWaivers(stage issuer.Stage, checks issuer.Checks) issuer
 }
 
 func (o *observer) lookAtServers(ctx context.Context) error {
-	servers, err := o.move.servers(ctx, o)
+	servers, err := o.move().servers(ctx, o)
 	if err == nil {
 		o.driver.assignGroups(ctx, servers)
 		o.servers = servers

@@ -21,8 +21,19 @@ const (
 	kopsUnused
 )
 
+// kind says which kind of move a command works on.
+type kind int
+
+const (
+	recordedMove kind = iota // whichever is on record
+	observedMove             // the same or, if none is under way, a rotation that was begun by hand
+	issuersOnly
+	keysOnly
+)
+
 // opening says how a command starts.
 type opening struct {
+	kind kind
 	kops kopsUse
 	// file is the manifest that a GitOps command was given.
 	file *issuer.Cluster
@@ -37,7 +48,8 @@ func anyState(Snapshot) bool { return true }
 // open takes the first look: at the API servers, kOps' state and the record.
 // The context that it returns ends if the lock is lost.
 func open(ctx context.Context, s *session, how opening) (context.Context, error) {
-	if s.file = how.file; s.file != nil {
+	if s.kind, s.file = how.kind, how.file; s.file != nil {
+		s.kind = issuersOnly // a manifest has no keys
 		s.locate(ctx, s.file)
 	}
 	if err := s.findServers(ctx); err != nil {
@@ -64,10 +76,10 @@ func open(ctx context.Context, s *session, how opening) (context.Context, error)
 	return ctx, trackSwitchTime(ctx, s)
 }
 
-// openToDrive is the start of Apply and Rollback. It takes no lock if idle says
+// openToDrive is the start of Apply, RotateKey and Rollback. It takes no lock if idle says
 // that there is nothing to do, and lets a replacement finish that an earlier run began.
-func openToDrive(ctx context.Context, s *session, idle func(Snapshot) bool) (context.Context, error) {
-	ctx, err := open(ctx, s, opening{kops: kopsRequired, noWait: true, writes: func(now Snapshot) bool {
+func openToDrive(ctx context.Context, s *session, of kind, idle func(Snapshot) bool) (context.Context, error) {
+	ctx, err := open(ctx, s, opening{kind: of, kops: kopsRequired, noWait: true, writes: func(now Snapshot) bool {
 		return !idle(now) && !checkOwner(s.observer).Blocked()
 	}})
 	if err != nil {

@@ -43,7 +43,7 @@ func gatesAhead(g *gate) (gates []*gate) {
 // foresee asks the rows that match as a dry run does, and adds what a person must do to the forecast.
 // It uses up no waiver, since the stage that one belongs to has not come.
 func (g *gate) foresee(ctx context.Context, match func(row) bool) (all issuer.Checks) {
-	for _, r := range g.table {
+	for _, r := range g.table() {
 		if match(r) && r.when(g) {
 			all = append(all, g.peek(r.foreseen(ctx, g))...)
 		}
@@ -82,6 +82,9 @@ func foreseeHolders(ctx context.Context, g *gate) issuer.Checks {
 		return unknown(check.HoldersUnproven, "look for tokens", err)
 	}
 
+	if g.record.Leaked() {
+		return foreseeBreakage(ctx, g)
+	}
 	c := newChooser(g, refresh.Options{})
 	sure := c.pods(c.takes)
 	expected := c.pods(func(h issuer.Holder) bool { return c.takes(h) || c.refresh == RefreshNeeded && h.RestartIfSilent })
@@ -178,7 +181,8 @@ func (f *Forecast) wayThrough(o *observer, which Refresh) {
 		for _, c := range due {
 			add(flagsFor(c)...)
 		}
-		if removal && o.config.Wait == 0 && which != RefreshAll && !o.snapshot().neverSigned(o.snapshot().removedBy(stage)) {
+		waits := removal && which != RefreshAll && !o.snapshot().neverSigned(o.snapshot().removedBy(stage)) || f.LeadTime > 0
+		if waits && o.config.Wait == 0 && !o.record.Leaked() {
 			add("--wait", suggestedWait)
 		}
 		f.Until = stage

@@ -133,7 +133,7 @@ func (j journal) endStaleAttempt() {
 	strayed := slices.ContainsFunc(s.known(), func(server issuer.Server) bool {
 		return j.StageOf(server.Issuers) != a.Stage && !slices.Contains(a.Servers, server.ID)
 	})
-	reverted := a.Started && s.Specs.Stored && j.StageOf(s.Specs.Spec.Issuers()) != a.Stage
+	reverted := a.Started && s.Specs.Stored && j.StageOf(s.Specs.Written) != a.Stage
 	if strayed || reverted || j.now().Sub(a.Since) > attemptLife {
 		j.endAttempt()
 	}
@@ -212,6 +212,9 @@ func (j journal) rolled() { j.Repair, j.Replacing = false, "" }
 
 // finish notes that a stage is reached and confirmed.
 func (j journal) finish(stage issuer.Stage) {
+	if j.Rotation != nil && stage == issuer.Drop {
+		j.Rotation.Ended = j.now().UTC().Truncate(time.Second)
+	}
 	if j.endAttempt(); j.RollbackTo == stage {
 		j.RollbackTo = ""
 	}

@@ -30,18 +30,27 @@ type Readers struct {
 	// Boot is what new instances would boot with.
 	Boot interface {
 		Keys(ctx context.Context, c issuer.Cluster) (kops.Keys, error)
+		// Keypairs is a quick look at the keyset, which has no kids.
+		Keypairs(ctx context.Context) ([]issuer.Key, error)
 		BootDigest(ctx context.Context, spec kops.Spec) (string, error)
 		// StateVersion changes whenever kOps' state is written.
 		StateVersion(ctx context.Context, configBase issuer.Store) (string, error)
+		// These are the last two for a rotation, whose own changes are those of the keys.
+		BootDigestBesidesKeys(ctx context.Context, spec kops.Spec) (string, error)
+		KeysVersion(ctx context.Context, configBase issuer.Store, groups []issuer.Group) (string, error)
 	}
 
 	API interface {
 		Now(ctx context.Context) (time.Time, error)
 		Servers(ctx context.Context) ([]issuer.Server, error)
+		// ServerKeys fills in the servers' Keys.
+		ServerKeys(ctx context.Context, servers []issuer.Server) []issuer.Server
 		CrossCheck(ctx context.Context, servers []issuer.Server) issuer.Checks
 		Keys(ctx context.Context, servers []issuer.Server) (jose.JSONWebKeySet, issuer.Checks)
 		Token(ctx context.Context, namespace, account, audience string) (string, error)
 		TokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string) (string, error)
+		// LastingTokenFrom is TokenFrom for a token that outlasts three rolls.
+		LastingTokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string) (string, error)
 		Counters(ctx context.Context, servers []issuer.Server) ([]issuer.Counters, error)
 	}
 	// ServerLogs has what the servers of a reading have logged about their authentication errors, where that can be read.
@@ -84,6 +93,8 @@ type Readers struct {
 		Prove(ctx context.Context, site oidc.Site, token string) issuer.Checks
 		Served(ctx context.Context, issuerURL string, keys jose.JSONWebKeySet) issuer.Checks
 		AssumeRole(ctx context.Context, roleARN, token string) issuer.Checks
+		PublishedKeys(ctx context.Context, issuerURL string) (oidc.Published, error)
+		RefusedBySTS(ctx context.Context, roleARN, token string) (bool, error)
 	}
 	IAM interface {
 		CheckAccount(ctx context.Context, cluster, region string, instances []string) issuer.Checks
@@ -107,6 +118,13 @@ type Writers struct {
 		RollGroup(ctx context.Context, group string) (bool, error)
 		DeleteInstance(ctx context.Context, node string, surge bool) (bool, error)
 		DeleteInstanceToRepair(ctx context.Context, node string) (bool, error)
+	}
+	Keyset interface {
+		// CreateKey makes another key each time.
+		CreateKey(ctx context.Context) error
+		TrustKey(ctx context.Context, id string) error
+		PromoteKey(ctx context.Context, id string) error
+		DistrustKey(ctx context.Context, id string) error
 	}
 	Publisher interface {
 		Publish(ctx context.Context, site oidc.Site, dryRun bool) ([]string, issuer.Checks, error)

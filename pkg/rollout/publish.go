@@ -40,7 +40,7 @@ func (e *Engine) Publish(ctx context.Context) (Report, error) {
 				return err
 			}
 		}
-		if s.record.Owner != "kops" {
+		if s.record.Owner != OwnerKops {
 			offerImport(ctx, s)
 		}
 		return s.require(g.Stage, checks...)
@@ -71,7 +71,7 @@ func openToPublish(ctx context.Context, s *session) (context.Context, *gate, err
 	if s.config.ClusterOnly {
 		return nil, nil, errors.New("publishing takes AWS, which --cluster-only leaves alone")
 	}
-	ctx, err := open(ctx, s, opening{kops: kopsChecked, writes: anyState})
+	ctx, err := open(ctx, s, opening{kind: issuersOnly, kops: kopsChecked, writes: anyState})
 	if err == nil {
 		err = requireTarget(s)
 	}

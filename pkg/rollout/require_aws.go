@@ -135,7 +135,7 @@ func oldStillServed(ctx context.Context, g *gate) issuer.Checks {
 // hasRoles reports whether IAM roles may trust the issuer that stops signing.
 func hasRoles(g *gate) bool {
 	onAWS := g.snapshot().Manifest.Cloud == "aws" && g.record.Store != nil
-	return !g.config.ClusterOnly && (g.record.ServesOld() || onAWS && !oldTakesOver(g))
+	return !g.config.ClusterOnly && (oldGaveAccess(g) || onAWS && !oldTakesOver(g))
 }
 
 // rolesTrustSigner is the safety rule for IAM: every role that trusts the signer must trust the next one.

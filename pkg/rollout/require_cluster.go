@@ -63,10 +63,10 @@ func checkSafe(s Snapshot) issuer.Check {
 		reasons = append(reasons, v.String())
 	}
 	if reasons == nil {
-		return issuer.Found(check.IssuersSafe, issuer.Pass, "every server accepts every issuer that any server signs with")
+		return issuer.Found(check.IssuersSafe, issuer.Pass, "every server accepts every %s that any server signs with", s.Record.Noun())
 	}
 	return issuer.Found(check.IssuersSafe, issuer.Fail, "%s", strings.Join(reasons, "; ")).
-		WithRemedy("Replace no instance by hand. `issuer-migrate apply` repairs this on the way to the new issuer, and `issuer-migrate rollback` on the way back.")
+		WithRemedy("Replace no instance by hand. `issuer-migrate %s` repairs this on the way to the new %s, and `issuer-migrate rollback` on the way back.", s.Record.Command(), s.Record.Noun())
 }
 
 func validManifest(_ context.Context, g *gate) issuer.Checks {
@@ -128,7 +128,7 @@ func permitted(ctx context.Context, g *gate) issuer.Checks {
 
 // healthy only warns where the ill health is what the transition repairs.
 func healthy(ctx context.Context, g *gate) issuer.Checks {
-	if g.Repair {
+	if g.Repair || g.record.Leaked() && g.snapshot().Phase() == Removing {
 		return asWarnings(append(g.Cluster.Health(ctx), checkSafe(g.snapshot())))
 	}
 	if g.underWay {

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 
 	"issuer-migrate/internal/check"
@@ -10,10 +11,25 @@ import (
 
 func ownsSpec(_ context.Context, g *gate) issuer.Checks { return checkOwner(g.observer) }
 
+// owner is who writes the spec, by the user's word. Only a rotation can do with another than kops.
+func (o *observer) owner() string {
+	owner := cmp.Or(o.config.Owner, o.record.Owner)
+	if owner == OwnerKops || o.record.Rotation != nil && (owner == OwnerGit || owner == OwnerTerraform) {
+		return owner
+	}
+	return ""
+}
+
 // checkOwner asks for the user's word that the spec is ours to edit.
 func checkOwner(o *observer) issuer.Checks {
-	if o.config.Owner == "kops" || o.config.Owner == "" && o.record.Owner == "kops" {
+	switch owner := o.owner(); {
+	case owner == OwnerKops:
 		return issuer.Checks{issuer.Found(check.SpecOwner, issuer.Pass, "the spec is edited in kOps' state store, by your word")}
+	case owner != "":
+		return issuer.Checks{issuer.Found(check.SpecOwner, issuer.Pass, "the spec is left to %s", owner)}
+	case o.record.Rotation != nil:
+		return issuer.Checks{issuer.Found(check.SpecOwner, issuer.Fail, "this runs `kops update` and adds an audit log to the spec, which Git or Terraform may own").
+			WithRemedy("If nothing else writes the spec, add --owner kops. If a pipeline does, add --owner git, or --owner terraform if `kops update` runs with --target=terraform.").WithFlag("--owner kops")}
 	}
 	return issuer.Checks{issuer.Found(check.SpecOwner, issuer.Fail, "this edits the spec in kOps' state store, and a Git pipeline or Terraform that owns the spec would revert that half way").
 		WithRemedy("If nothing else writes the spec, add --owner kops. If Git or Terraform does (--target=terraform, or the kOps provider), edit the manifest with `issuer-migrate next -f FILE`, publish with `issuer-migrate publish`, and import the IAM provider with the block that it prints: see docs/gitops.md.").WithFlag("--owner kops")}
@@ -63,20 +79,20 @@ func nothingUnrolled(ctx context.Context, g *gate) issuer.Checks {
 	listing, err := fetch(ctx, g.observer, "list the instances", g.Kops.Instances)
 	var digest string
 	if err == nil {
-		digest, err = fetch(ctx, g.observer, "read what instances boot with", func(ctx context.Context) (string, error) { return g.Boot.BootDigest(ctx, g.stored.spec) })
+		digest, err = fetch(ctx, g.observer, "read what instances boot with", func(ctx context.Context) (string, error) { return g.move().bootDigest(ctx, g.observer) })
 	}
 	var checks issuer.Checks
 	if err != nil {
 		checks = unknown(id, what, err)
 	}
-	for _, in := range listing.Unrolled(now.Specs.Spec, now.Servers, now.Specs.Applied.Issuers()) {
+	for _, in := range listing.Unrolled(now.Specs.Spec, now.Servers, now.Specs.Booting) {
 		if err != nil || digest == g.record.BootDigest {
 			break
 		}
 		found := issuer.Found(id, issuer.Fail, "group %s needs an update already, so replacing its instances also rolls out somebody's earlier change", in.Group).
 			WithRemedy("Roll that out by itself first, with `kops rolling-update cluster --instance-group %s --yes`, or waive this to have it go along.", in.Group).WithFix(issuer.Consent)
 		if g.record.BootDigest == "" && (in.OtherIssuers || len(now.Specs.Bootable) > 1) {
-			found.Result, found.Message = issuer.Warn, "group "+in.Group+" needs an update for its issuers, which would hide any other change that is waiting"
+			found.Result, found.Message = issuer.Warn, "group "+in.Group+" needs an update for its "+g.record.Noun()+"s, which would hide any other change that is waiting"
 			found.Remedy, found.Fix = "", issuer.Fix{}
 		}
 		found.Subject = in.Group

@@ -30,15 +30,23 @@ func stsAccepts(ctx context.Context, g *gate) issuer.Checks {
 	if hasRoles(g) {
 		checks = append(checks, tryRolesInUse(ctx, g)...)
 	}
-	if len(checks) == 0 && g.record.ServesOld() {
+	if len(checks) == 0 && oldGaveAccess(g) {
 		return issuer.Checks{stsUntried()}
+	}
+	if g.record.Leaked() {
+		return asWarnings(checks) // STS had no lead time, and there is no way back
 	}
 	for i := range checks {
 		if checks[i].Blocks() {
-			checks[i].Remedy += " Until then, pods that get a token of the new issuer are refused: `issuer-migrate rollback` makes the old one sign again."
+			checks[i].Remedy += " Until then, pods that get a token of the new " + g.record.Noun() + " are refused: `issuer-migrate rollback` makes the old one sign again."
 		}
 	}
 	return checks
+}
+
+// oldGaveAccess reports whether pods may have had roles through OLD.
+func oldGaveAccess(g *gate) bool {
+	return g.record.ServesOld() || g.record.Rotation != nil && g.snapshot().Manifest.PublishesKeys()
 }
 
 func tryRolesInUse(ctx context.Context, g *gate) issuer.Checks {
@@ -67,11 +75,11 @@ func tryRolesInUse(ctx context.Context, g *gate) issuer.Checks {
 		switch c := &checks[i]; {
 		case !c.Blocks():
 		case control != nil && control[i].Result == issuer.Pass:
-			c.Message += "; it does take a token of the old issuer"
+			c.Message += "; it does take a token of the old " + g.record.Noun()
 		case control != nil && control[i].Result == issuer.Fail:
-			c.Result, c.Message = issuer.Warn, c.Message+"; it refuses a token of the old issuer too, so this proves nothing"
-		case control == nil && someWork || !g.record.ServesOld():
-			c.Result, c.Message = issuer.Warn, c.Message+"; whether it ever took the old issuer can't be told"
+			c.Result, c.Message = issuer.Warn, c.Message+"; it refuses a token of the old "+g.record.Noun()+" too, so this proves nothing"
+		case control == nil && someWork || !oldGaveAccess(g):
+			c.Result, c.Message = issuer.Warn, c.Message+"; whether it ever took the old "+g.record.Noun()+" can't be told"
 		}
 	}
 	return checks
@@ -85,7 +93,7 @@ func assumeAs(ctx context.Context, g *gate, signer string, uses []inventory.Role
 	for i, use := range uses {
 		g.say("assuming %s as %s/%s, with a token from %s", use.Role, use.Namespace, use.Account, server.Node)
 		token, err := fetch(ctx, g.observer, fmt.Sprintf("get a token for %s/%s", use.Namespace, use.Account), func(ctx context.Context) (string, error) {
-			return g.API.TokenFrom(ctx, server, use.Namespace, use.Account, use.Audience)
+			return g.API.TokenFrom(ctx, g.snapshot().answered(server), use.Namespace, use.Account, use.Audience)
 		})
 		if err != nil {
 			checks[i] = issuer.Found(check.STSAssumeRole, issuer.Unknown, "%v", err).WithRemedy("See that the account exists, and that you may create tokens for it.")

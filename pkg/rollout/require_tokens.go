@@ -51,7 +51,7 @@ func ownerOf(h issuer.Holder) string {
 
 // ownTokenStays is for a removal that has begun, which may be carried on with another kubeconfig than the gate saw.
 func ownTokenStays(ctx context.Context, g *gate) issuer.Checks {
-	return g.Tokens.OwnToken(ctx, cluster.Search{Outgoing: g.Removes})
+	return g.Tokens.OwnToken(ctx, g.move().tokensOf(g.snapshot(), cluster.Search{}, g.Removes))
 }
 
 // auditPolicy returns the policy at a path if kOps' spec has it, and it has been applied and rolled out.
@@ -88,7 +88,7 @@ func runningPolicies(ctx context.Context, o *observer) map[string]string {
 		return nil
 	}
 	listing, err := fetch(ctx, o, "list the instances", o.Kops.Instances)
-	if err != nil || len(listing.Unrolled(spec, now.Servers, applied.Issuers())) > 0 {
+	if err != nil || len(listing.Unrolled(spec, now.Live, applied.Issuers())) > 0 {
 		return nil
 	}
 	return policies
@@ -107,8 +107,8 @@ const (
 // query is the search for the tokens of an issuer: since its switch time if there is one, else as a forecast.
 func query(o *observer, outgoing string) cluster.Search {
 	now := o.snapshot()
-	q := o.move.tokensOf(o.config.Search, outgoing)
-	q.Accepted, q.Servers, q.Seen, q.AuditPolicy = now.accepted(), now.Servers, o.record.Seen, auditPolicy(o)
+	q := o.move().tokensOf(now, o.config.Search, outgoing)
+	q.Servers, q.Seen, q.AuditPolicy = now.Live, o.record.Seen, auditPolicy(o)
 	if st := now.switchTime(outgoing); st != nil {
 		q.SwitchTime, q.Stale = st.At, st.Stale
 	}
@@ -172,7 +172,7 @@ func checkRetry(s Snapshot, stage issuer.Stage) issuer.Checks {
 	const outside = "Something that can't be seen from inside holds an old token: a CI system, a kubeconfig from `kubectl create token`, another cluster. `issuer-migrate tokens` names the callers that an audit log shows. Once it has a new token, run again with --waive drop.retry."
 	if s.lacks(name) {
 		return issuer.Checks{issuer.Found(check.DropRetry, issuer.Fail, "removing %s got tokens rejected, and it is not back on every server: %s", name, why).
-			WithRemedy("Put it back first: revert the change and roll it out, or let apply do so. " + outside)}
+			WithRemedy("Put it back first: revert the change and roll it out, or let %s do so. %s", s.Record.Command(), outside)}
 	}
 	return issuer.Checks{issuer.Found(check.DropRetry, issuer.Fail, "the last removal of %s was undone, and it is accepted again: %s", name, why).WithRemedy(outside)}
 }

@@ -14,22 +14,41 @@ import (
 	"issuer-migrate/pkg/oidc"
 )
 
-// resolve settles which migration this is: the recorded one, or one worked out
-// from the flags, the manifest and the servers. Without a target, To stays empty.
+// resolve settles which move this is. There is one record, so a migration and a rotation exclude each other.
 func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
-	s.record = untargeted(s.snapshot())
+	keysSeen := s.record.Rotation != nil
+	s.forgetMove()
 	stored, checks, err := loadRecord(ctx, s)
-	if err != nil || checks.Blocked() {
+	switch {
+	case err != nil || checks.Blocked():
 		return checks, err
+	case stored != nil && stored.Rotation != nil:
+		return resolveRecordedRotation(ctx, s, stored, keysSeen)
+	case s.kind == keysOnly:
+		return resolveNewRotation(ctx, s, stored, keysSeen)
 	}
+	checks, err = resolveMigration(ctx, s, stored)
+	if err == nil && !checks.Blocked() && s.kind == observedMove {
+		err = adoptRotation(ctx, s, stored, keysSeen)
+	}
+	return checks, err
+}
+
+// forgetMove leaves the session with a record that has no target.
+func (s *session) forgetMove() {
+	s.record = &state.Record{}
+	s.record = untargeted(s.snapshot())
+}
+
+// resolveMigration takes the recorded migration, or works one out from the flags,
+// the manifest and the servers. Without a target, To stays empty.
+func resolveMigration(ctx context.Context, s *session, stored *state.Record) (issuer.Checks, error) {
 	target, err := targetOf(ctx, s.observer)
 	if err != nil {
 		return nil, err
 	}
-	if stored != nil {
-		if s.record = stored; slices.Contains(s.config.Exclude, ExcludeNone) {
-			stored.Exclude = nil
-		}
+	if stored != nil && stored.Rotation == nil {
+		s.record = stored
 		s.journal().endStaleAttempt()
 		now := s.snapshot()
 		low, high := now.serverSpan()
@@ -66,12 +85,20 @@ func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
 		stored.Migration = m
 		return checks, nil
 	}
-	earlier := s.record
-	s.record = &state.Record{Record: *issuer.NewRecord(s.snapshot().Manifest.Name, m)}
-	s.record.Owner, s.record.History, s.record.Exclude = earlier.Owner, earlier.History, earlier.Exclude
-	s.record.BootDigest = earlier.BootDigest
-	inherit(s.record, stored)
+	s.startRecord(m, stored)
 	return append(checks, checkFrom(s.snapshot(), false)...), nil
+}
+
+// startRecord begins the record of a move, with what outlasts the earlier one if there is one.
+func (s *session) startRecord(m issuer.Migration, earlier *state.Record) {
+	s.record = &state.Record{Record: *issuer.NewRecord(s.snapshot().Manifest.Name, m)}
+	if earlier != nil {
+		s.record.Owner, s.record.History, s.record.Exclude = earlier.Owner, earlier.History, earlier.Exclude
+		if earlier.Version == s.record.Version { // each kind of move leaves its own fields out of the digest
+			s.record.BootDigest = earlier.BootDigest
+		}
+		inherit(s.record, earlier)
+	}
 }
 
 // untargeted is a record with no target. From is what the servers sign with.
@@ -93,6 +120,9 @@ func loadRecord(ctx context.Context, s *session) (record *state.Record, checks i
 		err = fmt.Errorf("it belongs to the cluster %s", record.Cluster)
 	}
 	if err == nil {
+		if slices.Contains(s.config.Exclude, ExcludeNone) {
+			record.Exclude = nil
+		}
 		return record, nil, nil
 	}
 	unusable := issuer.Found(check.RecordReadable, issuer.Fail, "the record in %s can't be used: %v", state.Location, err)

@@ -20,6 +20,8 @@ type session struct {
 	report Report
 	// opening has the checks that say whether the first look can be trusted.
 	opening issuer.Checks
+	// kind is the kind of move that the command works on.
+	kind kind
 	// gatesAsked has the stages whose gate has been asked beyond the preflight.
 	gatesAsked map[issuer.Stage]bool
 	// proof has the last results of the checks that were made since the stage began to be rolled out.
@@ -38,10 +40,13 @@ func (e *Engine) run(ctx context.Context, body func(*session) error) (Report, er
 	o := &observer{
 		Readers: e.Readers, config: e.Config, progress: e.Progress, record: &state.Record{}, regions: map[string]string{},
 		waivers: &waivers{given: slices.Clone(e.Config.Waivers), usedFor: map[issuer.Waiver]issuer.Stage{}},
-		move:    issuerMove{}, table: e.table, forecast: &Forecast{},
+		tables:  map[move][]row{}, forecast: &Forecast{},
 	}
-	if o.driver = (serverDriver{o}); o.table == nil {
-		o.table = tableOf(o.move)
+	o.driver = serverDriver{o}
+	for _, m := range []move{issuerMove{}, keyMove{}} {
+		if o.tables[m] = e.table; e.table == nil {
+			o.tables[m] = tableOf(m)
+		}
 	}
 	s := &session{observer: o, write: e.Writers, release: func() {}, gatesAsked: map[issuer.Stage]bool{}}
 	defer func() {
@@ -181,12 +186,12 @@ func (s *session) finish(ctx context.Context, stage issuer.Stage) error {
 	s.waivers.expire()
 	s.log(history.Finished(stage, s.proof))
 	s.proof = nil
-	s.write.Records.Event(ctx, false, "StageCompleted", fmt.Sprintf("Stage %s: every API server has the issuers %s", stage, s.record.Issuers(stage, s.snapshot().Manifest)))
+	s.write.Records.Event(ctx, false, "StageCompleted", fmt.Sprintf("Stage %s: every API server has %s", stage, s.describe(s.record.Issuers(stage, s.snapshot().Manifest))))
 	return s.save(ctx)
 }
 
 func (s *session) announceStart(ctx context.Context, stage issuer.Stage) {
-	s.write.Records.Event(ctx, false, "StageStarted", fmt.Sprintf("Stage %s: API servers are to get the issuers %s", stage, s.record.Issuers(stage, s.snapshot().Manifest)))
+	s.write.Records.Event(ctx, false, "StageStarted", fmt.Sprintf("Stage %s: API servers are to get %s", stage, s.describe(s.record.Issuers(stage, s.snapshot().Manifest))))
 }
 
 // announceBlock leaves an Event if a run under the lock ends blocked.

@@ -5,14 +5,16 @@ import (
 	"fmt"
 	"slices"
 
+	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/issuer"
 )
 
 // Snapshot is one look at the cluster. Its methods are pure.
 type Snapshot struct {
-	Servers []issuer.Server
-	Specs   Specs
+	// Live are the API servers as they answered. In Servers, their Issuers are the move's names.
+	Live, Servers []issuer.Server
+	Specs         Specs
 	// Manifest is the Cluster that the next edit starts from: the user's file if there is one, else the spec.
 	Manifest issuer.Cluster
 	Record   state.Record
@@ -20,8 +22,6 @@ type Snapshot struct {
 	HalfApplied bool
 	// Unhealthy is true if the cluster was asked, and fails kOps' validation.
 	Unhealthy bool
-
-	move move
 }
 
 // Specs is what kOps' state says, or what can be told without it.
@@ -30,10 +30,31 @@ type Specs struct {
 	Stored bool
 	// Spec need not have been applied. Applied is what the last `kops update` wrote out.
 	Spec, Applied issuer.Cluster
+	// Keys are read only in a rotation.
+	Keys kops.Keys
+	// Written are the names that the next `kops update` would apply, and Booting those that the last one has.
+	Written, Booting issuer.Issuers
 	// Bootable has what a new server could boot with.
 	Bootable []issuer.Acceptor
 	// Ungrouped says why a server counts for no instance group, as a clause.
 	Ungrouped string
+}
+
+// setNames takes the written names, and the applied ones of each group. The written ones
+// can be booted with too: an update that was cut short may have applied them in part.
+func (s *Specs) setNames(written issuer.Issuers, applied ...issuer.Issuers) {
+	s.Written, s.Booting = written, written
+	add := func(name string, list issuer.Issuers) {
+		if s.Stored && !slices.ContainsFunc(s.Bootable, func(a issuer.Acceptor) bool { return a.Issuers.Equivalent(list) }) {
+			s.Bootable = append(s.Bootable, issuer.Acceptor{Name: name, Issuers: list})
+		}
+	}
+	for _, list := range applied {
+		if add("a server that boots from the applied spec", list); !list.Equivalent(written) {
+			s.Booting = list
+		}
+	}
+	add("a server that boots after the next `kops update`", written)
 }
 
 // known returns the servers whose issuers are known.
@@ -215,6 +236,12 @@ func (s Snapshot) idle() bool {
 	return s.Record.To == "" || low == high && (low == issuer.Initial || low == issuer.Drop) && s.Phase() == Resting
 }
 
+// finished reports whether the drop is over.
+func (s Snapshot) finished() bool {
+	low, _ := s.span()
+	return low == issuer.Drop && s.Phase() == Resting
+}
+
 // shows reports whether every server, and whatever could boot, has reached a goal.
 func (s Snapshot) shows(goal Goal) bool {
 	low, high := s.span()
@@ -225,6 +252,11 @@ func (s Snapshot) shows(goal Goal) bool {
 		return !goal.Stage.Before(high)
 	}
 	return !low.Before(goal.Stage)
+}
+
+// answered returns a server as it answered, for the adapters.
+func (s Snapshot) answered(server issuer.Server) issuer.Server {
+	return s.Live[slices.IndexFunc(s.Live, func(live issuer.Server) bool { return live.ID == server.ID && live.Node == server.Node })]
 }
 
 // nodes returns the nodes of the servers whose issuers are known.

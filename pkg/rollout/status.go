@@ -10,7 +10,7 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-// Status says where the migration stands. It starts no pod and mints no token, and is done whenever it could look.
+// Status says where the migration stands. It starts no pod, and is done whenever it could look.
 // With Yes it first records what the cluster shows, and is held up if it can't.
 func (e *Engine) Status(ctx context.Context) (status issuer.Status, report Report, err error) {
 	if e.Config.Yes {
@@ -28,13 +28,14 @@ func (e *Engine) Status(ctx context.Context) (status issuer.Status, report Repor
 		health := s.Cluster.Health(ctx)
 		status = issuer.Status{
 			Cluster: now.Manifest.Name, From: s.record.From, To: s.record.To,
-			Stage: now.stage(), Servers: now.Servers, Explanation: explain(now), Safe: !sound.Blocked(),
+			Stage: now.stage(), Servers: now.Live, Rotation: s.record.Rotation, Explanation: explain(now), Safe: !sound.Blocked(),
 		}
+		describeKeys(ctx, s.observer, &status)
 		if !now.Specs.Stored && !s.config.ClusterOnly {
 			status.Explanation = append(status.Explanation, "kOps' state was not read, so only the running servers are judged.")
 		}
 		// Servers that agree can still have left every pod's token behind.
-		if status.Stage == issuer.Drop && !now.Record.GateOpened(s.record.From) && (s.record.From != s.record.To || !health.Open()) {
+		if status.Stage == issuer.Drop && s.record.Rotation == nil && !now.Record.GateOpened(s.record.From) && (s.record.From != s.record.To || !health.Open()) {
 			status.Safe = status.Safe && health.Open()
 			status.Explanation = append(status.Explanation, "Every server has this issuer alone, and no gate is on record. If it replaced another in one step, pods may hold tokens that are now rejected: `issuer-migrate verify` looks for that, and `issuer-migrate rollback --from OLD` makes the servers accept them again.")
 		}
@@ -50,10 +51,10 @@ func (e *Engine) Status(ctx context.Context) (status issuer.Status, report Repor
 
 // checkWatched warns of a removal that was left half way, or before the end of its soak.
 func checkWatched(ctx context.Context, s *session) issuer.Checks {
-	now := s.snapshot()
-	what := map[Phase]string{Removing: "the removal of the outgoing issuer is not finished", Restoring: "the canary has tripped, the issuer is not back on every server"}[now.Phase()]
+	now, noun := s.snapshot(), s.record.Noun()
+	what := map[Phase]string{Removing: "the removal of the outgoing " + noun + " is not finished", Restoring: "the canary has tripped, the " + noun + " is not back on every server"}[now.Phase()]
 	if low, high := now.span(); what == "" && low == issuer.Switch && high == issuer.Drop {
-		what = "some servers are without the old issuer, or would boot so"
+		what = "some servers are without the old " + noun + ", or would boot so"
 	}
 	if what == "" {
 		return nil
@@ -62,7 +63,7 @@ func checkWatched(ctx context.Context, s *session) issuer.Checks {
 		return nil
 	}
 	return issuer.Checks{issuer.Found(check.DropCanary, issuer.Warn, "%s, and no run is watching for rejected tokens", what).
-		WithRemedy("Run the apply or rollback that began it again. If a pipeline rolls it, run `issuer-migrate verify --yes`.")}
+		WithRemedy("Run the %s or rollback that began it again. If a pipeline rolls it, run `issuer-migrate verify --yes`.", s.record.Command())}
 }
 
 // checkFloors returns the version floors that the cluster fails. Their remedies are the way out by hand.
@@ -110,6 +111,8 @@ func countHolders(ctx context.Context, o *observer, status *issuer.Status) issue
 func explain(s Snapshot) (lines []string) {
 	low, high := s.serverSpan()
 	switch {
+	case s.rejecting() && s.Record.Rotation != nil:
+		lines = append(lines, "The servers reject each other's tokens. `issuer-migrate rotate-key` first makes every server accept both keys, and goes on to the new one.")
 	case s.rejecting():
 		var signers []string
 		for _, server := range s.known() {
@@ -121,7 +124,13 @@ func explain(s Snapshot) (lines []string) {
 	case low != high:
 		lines = append(lines, fmt.Sprintf("A roll is half way: some servers are at %s and some at %s. They accept each other's tokens.", low, high))
 	}
-	if spec, applied := s.Specs.Spec.Issuers(), s.Specs.Applied.Issuers(); !spec.Equivalent(applied) {
+	if spec, applied := s.Specs.Written, s.Specs.Booting; s.Record.Rotation != nil {
+		if written := s.Record.StageOf(spec); !spec.Equivalent(applied) {
+			lines = append(lines, fmt.Sprintf("The keyset is at %s, which anybody's next `kops update` applies.", written))
+		} else if s.Specs.Stored && low == high && low != written && len(s.known()) > 0 {
+			lines = append(lines, fmt.Sprintf("The keys of %s are applied: any instance that is replaced boots with them.", written))
+		}
+	} else if !spec.Equivalent(applied) {
 		lines = append(lines, fmt.Sprintf("The spec has the issuers %s, which `kops update` has not applied yet.", spec))
 	} else if s.Specs.Stored && low == high && len(s.known()) > 0 && !applied.Equivalent(s.known()[0].Issuers) {
 		lines = append(lines, fmt.Sprintf("The issuers %s are applied: any instance that is replaced boots with them.", applied))

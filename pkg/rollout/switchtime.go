@@ -14,7 +14,7 @@ import (
 // forgets one that is void and, under the lock, records one that can be recorded.
 func trackSwitchTime(ctx context.Context, s *session) error {
 	version := sync.OnceValue(func() string { return stateVersion(ctx, s.observer) })
-	if st := s.record.SwitchTime; st != nil && (s.snapshot().signs(st.Issuer) || st.Void(s.servers, version)) {
+	if st, now := s.record.SwitchTime, s.snapshot(); st != nil && (now.signs(st.Issuer) || st.Void(now.Servers, version)) {
 		s.journal().voidSwitchTime()
 	}
 	now := s.snapshot()
@@ -68,7 +68,9 @@ func stateVersion(ctx context.Context, o *observer) string {
 		return ""
 	}
 	// Retried, so that a passing error doesn't void the switch time.
-	version, err := fetch(ctx, o, "look at kOps' state store", func(ctx context.Context) (string, error) { return o.Boot.StateVersion(ctx, configBase) })
+	version, err := fetch(ctx, o, "look at kOps' state store", func(ctx context.Context) (string, error) {
+		return o.move().stateVersion(ctx, o, configBase, specs.Spec.Groups)
+	})
 	if err != nil {
 		return ""
 	}

@@ -6,7 +6,7 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-// Transition is a change of the cluster's issuers, described by what it does.
+// Transition is a change of the cluster's issuers or keys, described by what it does.
 // The gate goes by this description, whoever wrote the manifest.
 type Transition struct {
 	Stage issuer.Stage
@@ -30,11 +30,17 @@ type Transition struct {
 }
 
 // transitionTo returns the change that takes the cluster to a stage.
-func (s Snapshot) transitionTo(stage issuer.Stage) Transition { return s.move.transition(s, stage) }
+func (s Snapshot) transitionTo(stage issuer.Stage) Transition {
+	return moveOf(s.Record.Migration).transition(s, stage)
+}
 
 // transitionInto describes applying a manifest.
 func (s Snapshot) transitionInto(after issuer.Cluster) Transition {
-	list := after.Issuers()
+	return s.transitionOf(after, after.Issuers())
+}
+
+// transitionOf describes giving the servers a manifest, and with it a list of the move's names.
+func (s Snapshot) transitionOf(after issuer.Cluster, list issuer.Issuers) Transition {
 	t := Transition{Stage: s.Record.StageOf(list), Before: after, After: after, Fields: after.Fields, Issuers: list}
 	t.Before.Fields, t.Before.StoreRegion = s.Specs.Spec.Fields, s.Specs.Spec.StoreRegion
 	t.Changes = s.anywhere(func(l issuer.Issuers) bool { return !l.Equivalent(list) })

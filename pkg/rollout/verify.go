@@ -24,11 +24,14 @@ func (e *Engine) Verify(ctx context.Context, o VerifyOptions) (Report, error) {
 		return Report{}, errors.New("a role takes AWS, which --cluster-only leaves alone")
 	}
 	return e.run(ctx, func(s *session) error {
-		ctx, err := open(ctx, s, opening{kops: kopsChecked, writes: anyState})
+		withGate, how := o.Gate || o.Stage != "", opening{kops: kopsChecked, writes: anyState}
+		if withGate {
+			how.kind = observedMove
+		}
+		ctx, err := open(ctx, s, how)
 		if err != nil {
 			return err
 		}
-		withGate := o.Gate || o.Stage != ""
 		if withGate {
 			if err := requireTarget(s); err != nil {
 				return err
@@ -76,7 +79,7 @@ func verifyCluster(ctx context.Context, s *session, stage issuer.Stage) (issuer.
 		}
 	}
 
-	checks = append(checks, g.ask(ctx, inTier(rolling))...)
+	checks = append(checks, slices.Concat(g.ask(ctx, inTier(rolling)), checkEndedRows(ctx, s.observer))...)
 	switch role := s.config.Role; {
 	case role.Role != "" && !g.stsTried:
 		checks = append(checks, assumeRole(ctx, s.observer, role)...)
@@ -100,7 +103,7 @@ func verifyGate(ctx context.Context, s *session, asked issuer.Stage) error {
 	case asked == "" && now.stage() == issuer.Mixed:
 		return stop(issuer.Found(check.StageRolled, issuer.Fail, "the API servers are half way to %s, so no next stage can begin", t.Stage).
 			WithRemedy("Finish the roll. To ask whether it may go on, add --stage %s.", t.Stage))
-	case !more && s.saved == nil && checkFrom(now, true) != nil:
+	case !more && s.saved == nil && s.record.Rotation == nil && checkFrom(now, true) != nil:
 		return s.require(t.Stage, checkFrom(now, true)...)
 	case !more:
 		return s.require(t.Stage, issuer.Found(check.StageRolled, issuer.Pass, "every API server is at drop, so no gate was left to judge"))
