@@ -18,6 +18,9 @@ const (
 	repairDrainTimeout = 5 * time.Minute
 )
 
+// deregistrationDelay is how long the load balancer that kOps makes takes to let go of a server.
+const deregistrationDelay = 30 * time.Second
+
 // DeleteInstance drains and terminates the instance of one node. For a
 // control-plane instance kops validates nothing, before or after; any other
 // gets a surge instance first, if surge is set. It returns false if kops doesn't
@@ -76,10 +79,11 @@ func (k *CLI) deleteInstance(ctx context.Context, d *drain, surge bool) (bool, e
 	return err == nil, withValidation(err)
 }
 
-// drainAndTerminate picks the command. `kops delete instance` leaves a
-// control-plane instance in the API's load balancer, which goes on sending it
-// connections until its health checks fail. A rolling update takes it out first,
-// and one of a group with no other instance takes no other.
+// drainAndTerminate picks the command. `kops delete instance` leaves an API server
+// in the load balancer, which goes on sending it connections until its health checks
+// fail. So a control-plane group, which kOps limits to one instance, gets a rolling
+// update, which takes it out first. An APIServer group's instance is detached by a
+// surge, and AWS then takes it out.
 func (k *CLI) drainAndTerminate(ctx context.Context, d *drain, listing Listing, in Instance, surge bool) error {
 	group, controlPlane := strings.CutSuffix(in.CloudGroup, ".masters."+k.Name)
 	shared := slices.ContainsFunc(listing.Instances, func(other Instance) bool { return other.CloudGroup == in.CloudGroup && other.ID != in.ID })
@@ -102,7 +106,16 @@ func (k *CLI) drainAndTerminate(ctx context.Context, d *drain, listing Listing, 
 			return err
 		}
 	}
-	return k.runDrain(ctx, d, append([]string{"delete", "instance", in.ID, "--yes", fmt.Sprintf("--surge=%t", surge)}, flags...), k.relay)
+	deletion := []string{"delete", "instance", in.ID, "--yes"}
+	if d.repair && strings.HasSuffix(in.CloudGroup, ".apiservers."+k.Name) {
+		// With no validation, kops doesn't wait for the surge instance. So nothing else gives the load balancer time.
+		detach := slices.Concat(deletion, []string{"--surge=true", "--post-drain-delay=" + deregistrationDelay.String()}, flags, []string{"--validate-count=0"})
+		if err := k.runDrain(ctx, d, detach, k.relay); !strings.Contains(outputOf(err), "failed to detach instance") {
+			return err
+		}
+		k.say("kops could not detach %s, so it stays in the load balancer until it is terminated", d.node)
+	}
+	return k.runDrain(ctx, d, slices.Concat(deletion, []string{fmt.Sprintf("--surge=%t", surge)}, flags), k.relay)
 }
 
 // runDrain runs a kops command that drains the node, and stops it if the drain won't end.
