@@ -5,6 +5,11 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,10 +21,43 @@ import (
 	"issuer-migrate/test/lab"
 )
 
-// The oldest kops that the product supports, with a Kubernetes that it runs.
-func TestOldestKops(t *testing.T) {
+// kubernetesOf has, for each minor release of kops, the newest Kubernetes that it runs and conda-forge has.
+var kubernetesOf = map[string]string{
+	"1.28": "1.25.3", "1.29": "1.29.4", "1.30": "1.30.3", "1.31": "1.31.4", "1.32": "1.32.3",
+	"1.33": "1.33.4", "1.34": "1.34.3", "1.35": "1.34.3", "1.36": "1.34.3", "1.37": "1.34.3",
+}
+
+// The kops binary in LAB_KOPS, or else the oldest that the product supports, with a Kubernetes of its time.
+func TestOlderKops(t *testing.T) {
 	long(t)
-	migrateIn(t, lab.Options{Kops: "1.28.5", Kubernetes: "1.25.3", SingleControlPlane: true})
+	release := "1.28.5"
+	if binary := os.Getenv("LAB_KOPS"); binary != "" {
+		release = adoptKops(t, binary)
+	}
+	minor := regexp.MustCompile(`^\d+\.\d+`).FindString(release)
+	if kubernetesOf[minor] == "" {
+		t.Fatalf("kops says that it is version %q, and the lab knows a Kubernetes only for %s", release, slices.Sorted(maps.Keys(kubernetesOf)))
+	}
+	t.Logf("kops %s with Kubernetes %s", release, kubernetesOf[minor])
+	migrateIn(t, lab.Options{Kops: release, Kubernetes: kubernetesOf[minor], SingleControlPlane: true})
+}
+
+// adoptKops puts a copy of a binary on PATH in the way that hack/tools.sh does, and returns its version.
+// The lab puts the binary's folder first on PATH, so that folder must hold nothing else.
+func adoptKops(t *testing.T, binary string) (release string) {
+	t.Helper()
+	s := &scenario{TB: t}
+	release = strings.TrimSpace(s.run(binary, "version", "--short"))
+	if lab.Isolated() {
+		return release
+	}
+	program, err := os.ReadFile(binary)
+	s.check(err)
+	links, copied := t.TempDir(), filepath.Join(t.TempDir(), "kops")
+	s.check(os.WriteFile(copied, program, 0o700))
+	s.check(os.Symlink(copied, filepath.Join(links, "kops-"+release)))
+	t.Setenv("PATH", links+string(os.PathListSeparator)+os.Getenv("PATH"))
+	return release
 }
 
 // The other releases are bare API servers, with no lab.
