@@ -127,6 +127,12 @@ older_kops() {
   link "$TOOLS/kops-$1/kops" "kops-$1"
 }
 
+# conda-forge's prometheus lacks promtool, and from Debian 13 it is a package of its own.
+rule_tester() {
+  fits 'promtool, version' promtool --version && return
+  if apt-cache show promtool >/dev/null 2>&1; then from_debian promtool promtool; else from_debian prometheus promtool; fi
+}
+
 cluster_tools() {
   kubernetes kube-apiserver kubectl
   from_conda etcd etcd 3.4.16 'etcd Version: 3\.[4-6]\.' --version
@@ -198,6 +204,7 @@ for group; do
     from_conda check-jsonschema check-jsonschema 0.35.0 'version 0\.(3[5-9]|[4-9][0-9])' --version
     shell_linter
     from_conda actionlint actionlint 1.7.12 '^v?1\.7\.' --version
+    [ "$(uname -s)" != Linux ] || rule_tester
     ;;
   lab) lab_tools ;;
   lint) lint_tools ;;
