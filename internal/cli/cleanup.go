@@ -23,7 +23,8 @@ The summary of its report is printed first (on stderr, with JSON or JUnit), and
 with --verbose all of it.
 
 Nothing is removed that another cluster or a role still uses, and no bucket is.
-Once the old issuer is cleaned up, a rollback would cost pods their roles.`,
+Once the old issuer is cleaned up, a rollback would cost pods their roles.
+After a rotation it removes the record, so that the next one can begin.`,
 		Example: `  issuer-migrate cleanup --allow-role-edits
   issuer-migrate cleanup --allow-role-edits --yes`,
 		Annotations: chosen("allow-role-edits waive name"),

@@ -31,7 +31,9 @@ func (in *invocation) live(call func(context.Context, *rollout.Engine) (rollout.
 	if err != nil {
 		return rollout.Report{}, err
 	}
-	return call(ctx, engine)
+	r, err := call(ctx, engine)
+	in.move = r.Migration
+	return r, err
 }
 
 // connect loads the kubeconfig and AWS' settings. Neither makes a request.

@@ -16,7 +16,7 @@ const variablePrefix = "ISSUER_MIGRATE_"
 
 // isTypedOnly is true of consents, which in the environment would outlive the decision, and of flags that replace the command.
 func isTypedOnly(flag string) bool {
-	return slices.Contains([]string{"yes", "record", "waive", "reason", "help", "help-all", "version"}, flag) || strings.HasPrefix(flag, "allow-")
+	return slices.Contains([]string{"yes", "record", "waive", "reason", "compromised", "help", "help-all", "version"}, flag) || strings.HasPrefix(flag, "allow-")
 }
 
 // readEnvironment fills in the flags that weren't typed. A variable is passed over in silence

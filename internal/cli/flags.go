@@ -80,7 +80,7 @@ func (s *settings) addRoleEdits(f *pflag.FlagSet) {
 }
 
 func (s *settings) addRole(f *pflag.FlagSet) {
-	f.StringVar(&s.config.Role.Role, "role-arn", "", "prove IRSA by assuming the role with this `ARN`, once a server signs with the new issuer")
+	f.StringVar(&s.config.Role.Role, "role-arn", "", "prove IRSA by assuming the role with this `ARN`, once a server signs with the new issuer or key")
 	f.StringVar(&s.account, "service-account", "", "the `NAMESPACE/NAME` to assume it as; alone, verify prints what gives that account a role")
 }
 
@@ -115,12 +115,12 @@ func (s *settings) addCounting(f *pflag.FlagSet) {
 
 // addRecording adds what a command needs that takes the lock and records the switch time.
 func (s *settings) addRecording(f *pflag.FlagSet) {
-	f.Var(duration{&s.config.Wait, true}, "wait", "how long to stay for the lock or, in apply and rollback, for old tokens to clear")
+	f.Var(duration{&s.config.Wait, true}, "wait", "how long to stay for the lock or, in apply, rotate-key and rollback, for old tokens to clear and for a lead time")
 	f.Var(positive(&s.config.Settle), "settle", "how long a terminated instance may go on signing")
 }
 
 func (s *settings) addSoak(f *pflag.FlagSet) {
-	f.Var(positive(&s.config.Soak), "soak", "how long to watch for rejected tokens once an issuer is gone; next and verify take at most 1m")
+	f.Var(positive(&s.config.Soak), "soak", "how long to watch for rejected tokens once an issuer or key is gone; next and verify take at most 1m")
 }
 
 func (s *settings) addKopsArgs(f *pflag.FlagSet) {
@@ -138,11 +138,10 @@ func (s *settings) addWaive(f *pflag.FlagSet) {
 	f.StringVar(&s.waiverFile, "waiver-file", "", "a YAML `file` of waivers, each with its reason")
 }
 
-// addRolling adds what apply and rollback share.
+// addRolling adds what apply, rotate-key and rollback share.
 func (s *settings) addRolling(cmd *cobra.Command) {
 	f := cmd.Flags()
-	s.addTarget(f)
-	f.StringVar(&s.config.Owner, "owner", "", "`kops`: your word that no Terraform or Git pipeline rewrites the spec; needed once")
+	f.StringVar(&s.config.Owner, "owner", "", "`who` writes the spec, needed once: kops is your word that no Terraform or Git pipeline does; a rotation also takes git or terraform")
 	f.StringVar(&s.refresh, "refresh", s.refresh, "which `pods` with old tokens to replace: needed, system, all or none")
 	f.StringVar(&s.deadline, "deadline", "", "start no replacement that would not end by this `time`: RFC 3339, or a duration from now")
 	s.addRecording(f)
@@ -152,18 +151,25 @@ func (s *settings) addRolling(cmd *cobra.Command) {
 	s.addTimeout(f)
 	s.addSoak(f)
 	s.addCluster(f)
-	complete(cmd, "owner", "kops")
+	complete(cmd, "owner", rollout.OwnerKops, rollout.OwnerGit, rollout.OwnerTerraform)
 	complete(cmd, "refresh", "needed", "system", "all", "none")
 }
 
 // addApplying adds the flags of apply, which a plan has too.
 func (s *settings) addApplying(cmd *cobra.Command) {
 	f := cmd.Flags()
+	s.addTarget(f)
 	s.addRolling(cmd)
-	f.StringVar(&s.until, "until", s.until, "the last `stage` to run: trust, switch or drop")
-	s.addEnableAudit(f)
+	s.addStages(cmd)
 	s.addAWS(f)
 	s.addRole(f)
+}
+
+// addStages adds what the commands share that go forward through the stages.
+func (s *settings) addStages(cmd *cobra.Command) {
+	f := cmd.Flags()
+	f.StringVar(&s.until, "until", s.until, "the last `stage` to run: trust, switch or drop")
+	s.addEnableAudit(f)
 	s.addDetailed(f)
 	complete(cmd, "until", "trust", "switch", "drop")
 }

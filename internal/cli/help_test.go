@@ -117,7 +117,7 @@ func flagRow(f *pflag.Flag) string {
 // TestAdvisedFlagsExist reads every string of the product. A command of ours that one
 // spells out must have its flags, and the flag of a fix must be one of apply's.
 func TestAdvisedFlagsExist(t *testing.T) {
-	command, flag := regexp.MustCompile("(?:`|  )issuer-migrate ([a-z]+)((?:[^`\n\\\\]|\\\\\n)*)"), regexp.MustCompile(` --([a-z-]+)`)
+	command, flag := regexp.MustCompile("(?:`|  )issuer-migrate ([a-z][a-z-]*)((?:[^`\n\\\\]|\\\\\n)*)"), regexp.MustCompile(` --([a-z-]+)`)
 	root, advised := newRoot(), 0
 	inspect := func(path, text string) {
 		for _, advice := range command.FindAllStringSubmatch(text, -1) {

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/report"
 	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
@@ -40,10 +42,21 @@ func (in *invocation) finish(r rollout.Report, c report.Conclusion, pending bool
 			in.wayThrough(&c, r, in.cmd.Name())
 		}
 	}
-	if err := in.printer.Checks(in.cmd.Name(), r.Stage, r.Checks, forecast, c); err != nil {
-		return err
+	var err error
+	if forecast != nil && in.wantsTicket() {
+		plan := issuer.Plan{Cluster: r.Forecast.Cluster.Name, Stage: r.Stage, Checks: r.Checks}
+		plan, k := in.plannedRun(r).WriteRotation(plan, r.Forecast.Stages)
+		err = in.printer.Plan(plan, k, c)
+	} else {
+		err = in.printer.Checks(in.cmd.Name(), r.Stage, r.Checks, forecast, c)
 	}
-	return exitFor(r.Outcome, pending && in.detailed)
+	return cmp.Or(err, exitFor(r.Outcome, pending && in.detailed))
+}
+
+// wantsTicket reports whether a dry run is printed as a change ticket. A migration has plan for that.
+func (in *invocation) wantsTicket() bool {
+	p := in.printer
+	return in.cmd.Name() == rotateKey && (p.Format == report.Markdown || p.Format == report.Text && p.Verbose)
 }
 
 // dryRun prints the report of a command that would have changed something.
@@ -70,12 +83,19 @@ func (in *invocation) conclude(r rollout.Report, c report.Conclusion) report.Con
 		c.Summary = "Blocked by " + blockers(r.Checks) + ". This needs a person."
 	case r.Outcome == rollout.Blocked:
 		c.Summary = "Blocked by " + blockers(r.Checks) + "."
+	case awaitsOwner(r.Checks):
+		c.Summary = "Waiting for a step in your Git or Terraform pipeline: nothing is wrong."
 	case until.IsZero():
 		c.Summary = "Waiting: nothing is wrong."
 	default:
 		c.Summary = "Waiting: nothing is wrong. Come back at " + until.UTC().Format(time.RFC3339) + "."
 	}
 	return c
+}
+
+// awaitsOwner reports whether whoever owns the spec must act, which no length of time replaces.
+func awaitsOwner(checks issuer.Checks) bool {
+	return slices.ContainsFunc(checks, func(c issuer.Check) bool { return c.ID == check.SpecDue && c.Result == issuer.Waiting })
 }
 
 func blockers(checks issuer.Checks) string {
@@ -88,17 +108,21 @@ func blockers(checks issuer.Checks) string {
 	return strings.Join(ids, ", ")
 }
 
-// describe names a stage's issuers in a sentence.
+// describe names a stage's issuers, or keys, in a sentence.
 func describe(stage issuer.Stage, m issuer.Migration) string {
+	forGood := " The cluster can stay like this for good."
+	if m.Rotation != nil {
+		forGood = " Whoever has the old key can still make tokens."
+	}
 	switch stage {
 	case issuer.Initial:
-		return fmt.Sprintf("Every API server signs with %s, and accepts no new issuer.", m.From)
+		return fmt.Sprintf("Every API server signs with %s, and accepts no new %s.", m.From, m.Noun())
 	case issuer.Trust:
 		return fmt.Sprintf("Every API server signs with %s, and accepts %s too.", m.From, m.To)
 	case issuer.Switch:
-		return fmt.Sprintf("Every API server signs with %s, and still accepts %s. The cluster can stay like this for good.", m.To, m.From)
+		return fmt.Sprintf("Every API server signs with %s, and still accepts %s.", m.To, m.From) + forGood
 	case issuer.Drop:
-		return fmt.Sprintf("Every API server signs with %s, and accepts no old issuer.", m.To)
+		return fmt.Sprintf("Every API server signs with %s, and accepts no old %s.", m.To, m.Noun())
 	}
 	return "The API servers are not all at one stage."
 }
@@ -111,6 +135,7 @@ func (in *invocation) plannedRun(r rollout.Report) ticket.Run {
 		CreateBucket: c.CreateBucket, CreateCDN: in.createCDN, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
 		NodeProbe: c.Search.NodeProbe, ScanSecrets: c.Search.ScanSecrets, ProbeNamespace: c.Search.Probes.Namespace,
 		Settle: c.Settle, Soak: c.Soak, Window: c.Search.Window, Wait: c.Wait,
+		LeadTime: f.LeadTime, Terraform: c.Owner == rollout.OwnerTerraform,
 	}
 	if len(in.files) > 0 {
 		return run

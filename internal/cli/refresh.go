@@ -21,12 +21,12 @@ func newRefresh(in *invocation) *cobra.Command {
 	var back, needed bool
 	cmd := &cobra.Command{
 		Use:   "refresh",
-		Short: "Replace the pods that hold a token of the old issuer",
-		Long: `Replace the pods that hold a token of the outgoing issuer, by eviction: the CNI
-first, and as many at once as their disruption budget allows. It stops when a
-Ready pod gets no Ready replacement. No pod template changes, so GitOps sees no
-drift. A pod that would not come back as it is, is named and left alone. One
-with local data, or with --needed a lone replica, waits for your consent.
+		Short: "Replace the pods that hold a token of the old issuer or key",
+		Long: `Replace the pods that hold a token of the outgoing issuer or key, by eviction:
+the CNI first, and as many at once as their disruption budget allows. It stops
+when a Ready pod gets no Ready replacement. No pod template changes, so GitOps
+sees no drift. A pod that would not come back as it is, is named and left alone.
+One with local data, or with --needed a lone replica, waits for your consent.
 
 Without --yes it lists the pods. With --yes it also records the switch time.`,
 		Example: `  issuer-migrate refresh --needed --yes

@@ -22,7 +22,9 @@ under the same safety rule. From trust to initial it needs proof that no token
 of the new issuer is left, is watched by the canary, and restores the spec.
 
 What was published in AWS stays, for cleanup to remove. It is blocked while
-workloads or kOps' add-ons get their AWS access through the new issuer.`,
+workloads or kOps' add-ons get their AWS access through the new issuer.
+
+In a rotation it does the same for the keys, but never restores a leaked one.`,
 		Example: `  # One stage back
   issuer-migrate rollback --yes
 
@@ -59,6 +61,7 @@ workloads or kOps' add-ons get their AWS access through the new issuer.`,
 	in.addYes(f, "make the changes")
 	f.StringVar(&toStage, "to-stage", "", "the `stage` to go back to: initial, trust or switch (default: one stage)")
 	complete(cmd, "to-stage", "initial", "trust", "switch")
+	in.addTarget(f)
 	in.addRolling(cmd)
 	in.addRoleEdits(f)
 	return cmd

@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"issuer-migrate/internal/report"
+	"issuer-migrate/pkg/issuer"
 )
 
 // The exit codes. Where several apply, the order is 1, 3, 4, 2.
@@ -73,10 +74,11 @@ func newRoot() *cobra.Command {
 running kOps cluster without a rejected token. It goes in three stages: every
 API server first accepts the new issuer (trust), then signs with it (switch),
 and loses the old one only when nothing holds a token of it (drop).
+rotate-key replaces the signing key in the same way.
 
 Without --yes nothing changes, but tokens, verify, next and guard start
 short-lived probe pods, some as root. Every flag but --yes, --record, --waive,
---reason and --allow-... can also be set in the environment, as
+--reason, --compromised and --allow-... can also be set in the environment, as
 ISSUER_MIGRATE_<FLAG>. A run with --yes refuses a variable that names no flag.
 
 Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
@@ -97,7 +99,7 @@ Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 		title    string
 		commands []func(*invocation) *cobra.Command
 	}{
-		{"Migrate:", []func(*invocation) *cobra.Command{newPlan, newApply, newRollback, newCleanup}},
+		{"Migrate:", []func(*invocation) *cobra.Command{newPlan, newApply, newRotateKey, newRollback, newCleanup}},
 		{"Look:", []func(*invocation) *cobra.Command{newStatus, newVerify, newTokens, newReport}},
 		{"Migrate from Git, step by step:", []func(*invocation) *cobra.Command{newNext, newGuard, newPublish, newRefresh}},
 	} {
@@ -127,6 +129,8 @@ type invocation struct {
 	progress *report.Progress
 	// typed has the words of each flag that was on the command line, not in the environment.
 	typed [][]string
+	// move is the migration or rotation that the engine has reported on.
+	move issuer.Migration
 }
 
 func newCommand(build func(*invocation) *cobra.Command) *cobra.Command {

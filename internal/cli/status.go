@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -13,9 +14,10 @@ import (
 func newStatus(in *invocation) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show the stage, and each API server's issuers",
+		Short: "Show the stage, each API server's issuers, and the signing keys",
 		Long: `Show the stage, what each API server signs with and accepts, how many holders
-of old tokens are left, and when the drop can be due.
+of old tokens are left, and when the drop can be due. It also shows each
+signing key's id and age, and which one signs.
 
 It starts no pod, and exits 0 whenever it could look.
 
@@ -37,7 +39,7 @@ outgoing issuer. It exits 3 or 4 if it could not.`,
 			if r.Outcome != rollout.Done {
 				return in.finish(r, report.Conclusion{}, false)
 			}
-			return in.printer.Status(status, in.statusOf(status, r))
+			return in.printer.Status(status, time.Now(), in.statusOf(status, r))
 		},
 	}
 	f := cmd.Flags()
@@ -51,17 +53,24 @@ outgoing issuer. It exits 3 or 4 if it could not.`,
 }
 
 func (in *invocation) statusOf(status issuer.Status, r rollout.Report) report.Conclusion {
-	c := report.Conclusion{Idle: r.Idle, Summary: "Safe: every API server accepts every issuer in use."}
+	c := report.Conclusion{Idle: r.Idle, Summary: "Safe: every API server accepts every " + r.Migration.Noun() + " in use."}
 	if !status.Safe {
 		c.Summary = "NOT SAFE, or not proven: tokens may be rejected."
 	}
 	switch {
 	case r.Idle && status.Safe:
-		c.Summary += " No migration is under way."
+		c.Summary += " " + noMove(r.Migration) + "."
 	case status.Stage == issuer.Drop || status.To == "":
 		c.Next = []string{in.command("verify")}
 	default:
-		c.Next = []string{in.command("apply")}
+		c.Next = []string{in.command(r.Migration.Command())}
 	}
 	return c
+}
+
+func noMove(m issuer.Migration) string {
+	if m.Rotation != nil {
+		return "No rotation is under way"
+	}
+	return "No migration is under way"
 }

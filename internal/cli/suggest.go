@@ -66,6 +66,8 @@ func (in *invocation) cures(checks issuer.Checks, now time.Time) (next []string,
 	case len(flags) > 0:
 		next = append(next, in.again(flags...)+when)
 	case checks.Blocked() || !waiting:
+	case awaitsOwner(checks):
+		next = append(next, in.again()+" # once that is done")
 	case rolls && in.config.Yes && until.After(now):
 		next = append(next, in.again("--wait", fmt.Sprintf("%dh", int(until.Sub(now).Hours())+2))+" # stays until then")
 	default:
@@ -113,6 +115,9 @@ func (in *invocation) addFix(c *cure, check issuer.Check) bool {
 	case issuer.Publish:
 		return (in.cmd.Name() != "publish" || !in.config.Yes) && add(&c.first, "publish", "--yes")
 	case issuer.RunWithYes:
+		if in.move.Rotation != nil { // this also starts the lead time, and takes up a rotation that was begun by hand
+			return !in.config.Yes && add(&c.first, "verify", "--gate", "--yes")
+		}
 		return !in.config.Yes && add(&c.first, "status", "--record")
 	}
 	return false
@@ -133,6 +138,13 @@ func (in *invocation) evicts(which rollout.Refresh) bool {
 }
 
 func (in *invocation) has(flag string) bool { return in.cmd.Flag(flag) != nil }
+
+func (in *invocation) wasTyped(flag string) bool {
+	return slices.ContainsFunc(in.typed, func(words []string) bool {
+		name, _ := splitFlag(words)
+		return name == flag
+	})
+}
 
 // wayThrough makes the one command that will go through the conclusion's next, and says how far it goes.
 func (in *invocation) wayThrough(c *report.Conclusion, r rollout.Report, name string) {
@@ -174,7 +186,7 @@ func (in *invocation) sameRun(name string, flags ...string) string {
 func (in *invocation) command(name string, flags ...string) string {
 	return in.line(name, func(flag string) bool {
 		if flag == "waive" || flag == "reason" {
-			return name == "refresh" || name == "apply"
+			return name == "refresh" || name == "apply" || name == rotateKey
 		}
 		return !slices.Contains(printing, flag) && !slices.Contains(errand, flag)
 	}, flags)

@@ -21,7 +21,7 @@ func invoke(t *testing.T, out *strings.Builder, args ...string) (in *invocation)
 	t.Helper()
 	build := map[string]func(*invocation) *cobra.Command{
 		"apply": newApply, "rollback": newRollback, "plan": newPlan, "verify": newVerify, "tokens": newTokens,
-		"refresh": newRefresh, "publish": newPublish, "next": newNext, "status": newStatus,
+		"refresh": newRefresh, "publish": newPublish, "next": newNext, "status": newStatus, rotateKey: newRotateKey,
 	}[args[0]]
 	cmd := newCommand(func(fresh *invocation) *cobra.Command {
 		in = fresh
@@ -150,7 +150,7 @@ func TestAClusterWithoutAMigrationLooksHealthy(t *testing.T) {
 	var out strings.Builder
 	r := rollout.Report{Outcome: rollout.Done, Idle: true, Stage: issuer.Initial, Holders: []issuer.Holder{{Kind: "Pod", Name: "a", Verdict: issuer.Holds, Needs: issuer.NeedsPerson}}}
 	tokens, status := invoke(t, &out, "tokens"), issuer.Status{Cluster: "a", Stage: issuer.Initial, Safe: true}
-	if err := errors.Join(tokens.printer.Holders(r.Holders, nil, tokens.tokensOf(r, false)), tokens.printer.Status(status, tokens.statusOf(status, r))); err != nil {
+	if err := errors.Join(tokens.printer.Holders(r.Holders, nil, tokens.tokensOf(r, false)), tokens.printer.Status(status, noon, tokens.statusOf(status, r))); err != nil {
 		t.Fatal(err)
 	}
 	if got := strings.Join(strings.Fields(out.String()), " "); strings.Count(got, "No migration is under way") != 2 || strings.Contains(got, "person") || strings.Contains(got, "Next") {

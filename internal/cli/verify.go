@@ -21,6 +21,9 @@ func newVerify(in *invocation) *cobra.Command {
 tokens, the CNI and the other system pods authenticate, a new pod starts on
 every node and, from the switch on, the new issuer's documents are served.
 
+In a key rotation, also one by hand, --gate says whether it is safe to promote
+the new key (before switch) or to distrust the old one (before drop).
+
 It uses probes, which are short-lived pods and tokens, and changes nothing else.`,
 		Example: `  # Could the next stage begin?
   issuer-migrate verify --gate
@@ -50,7 +53,7 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
 			}
 			c := report.Conclusion{Summary: "No check stands in the way. " + describe(r.Stage, r.Migration), Next: []string{in.command("status")}}
 			if r.Toward != "" && r.Stage != issuer.Drop {
-				c.Summary = fmt.Sprintf("The gate before %s is open.", r.Toward)
+				c.Summary = fmt.Sprintf("The gate before %s is open.", r.Toward) + safeKeyStep(r)
 			}
 			return in.finish(r, c, false)
 		},
@@ -69,4 +72,18 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
 	in.addCluster(f)
 	in.addClusterOnly(f)
 	return cmd
+}
+
+// safeKeyStep says what an open gate allows, for somebody who rotates by hand.
+func safeKeyStep(r rollout.Report) string {
+	old, incoming := r.Migration.Spelled()
+	switch {
+	case r.Migration.Rotation == nil || r.Migration.Leaked() || r.Back:
+		return ""
+	case r.Toward == issuer.Switch:
+		return " It is safe to promote " + incoming + "."
+	case r.Toward == issuer.Drop:
+		return " It is safe to distrust " + old + "."
+	}
+	return ""
 }

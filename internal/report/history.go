@@ -20,10 +20,10 @@ func (p Printer) History(r history.Report, brief bool) error {
 		Conclusion
 	}{currentSchema, r, c}
 	return p.print(content{command: "report", title: "Report on " + r.Cluster, Conclusion: c, json: value, body: func(d document) {
-		d.facts(names{r.From, r.To}.legend(""))
+		d.facts(namesOf(issuer.Migration{From: r.From, To: r.To, Rotation: r.Rotation}).legend(""))
 		if len(r.Stages) > 0 {
 			d.heading("Proof")
-			d.facts(proofFacts(r.Proof))
+			d.facts(proofFacts(r))
 			d.heading("")
 			d.table(stageRows(r))
 		}
@@ -53,7 +53,8 @@ func (p Printer) History(r history.Report, brief bool) error {
 }
 
 // proofFacts says so where the record has nothing, so that silence isn't taken for proof.
-func proofFacts(p history.Proof) (rows [][]string) {
+func proofFacts(r history.Report) (rows [][]string) {
+	p := r.Proof
 	add := func(label, otherwise string, values ...string) {
 		if len(values) == 0 {
 			values = []string{otherwise}
@@ -72,6 +73,12 @@ func proofFacts(p history.Proof) (rows [][]string) {
 		}
 		add("Searched", "not on record", searched...)
 		add("Canary", "no result is on record", evidenceLines(p.Canary)...)
+		if r.Rotation != nil {
+			add("Key gone", "no proof is on record", evidenceLines(p.Gone)...)
+		}
+	}
+	if r.Rotation != nil && (p.Stage == issuer.Switch || p.Stage == issuer.Drop) {
+		add("Lead time", "none is on record", evidenceLines(p.Served)...)
 	}
 	add("Role", "none is on record as assumed, so this doesn't prove IRSA", evidenceLines(p.Roles)...)
 	return rows

@@ -40,7 +40,7 @@ func TestReleasedJSONFields(t *testing.T) {
 		populate(reflect.ValueOf(&in).Elem(), variant.values, variant.lists)
 		for name, write := range map[string]func(Printer) error{
 			"plan":   func(p Printer) error { return p.Plan(in.Plan, in.Ticket, in.Conclusion) },
-			"status": func(p Printer) error { return p.Status(in.Status, in.Conclusion) },
+			"status": func(p Printer) error { return p.Status(in.Status, noon, in.Conclusion) },
 			"tokens": func(p Printer) error { return p.Holders(in.Holders, in.Checks, in.Conclusion) },
 			"others": func(p Printer) error { return p.Checks("verify", in.Stage, in.Checks, nil, in.Conclusion) },
 		} {

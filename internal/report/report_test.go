@@ -159,8 +159,10 @@ func TestJSONHasNoNulls(t *testing.T) {
 		func(p Printer) error {
 			return p.Plan(issuer.Plan{Steps: []issuer.Step{{}}}, ticket.Ticket{}, Conclusion{})
 		},
-		func(p Printer) error { return p.Status(issuer.Status{}, Conclusion{}) },
-		func(p Printer) error { return p.Status(issuer.Status{Servers: []issuer.Server{{}}}, Conclusion{}) },
+		func(p Printer) error { return p.Status(issuer.Status{}, noon, Conclusion{}) },
+		func(p Printer) error {
+			return p.Status(issuer.Status{Servers: []issuer.Server{{}}}, noon, Conclusion{})
+		},
 		func(p Printer) error { return p.Holders(nil, nil, Conclusion{}) },
 		func(p Printer) error { return p.Checks("", "", nil, &ticket.Forecast{}, Conclusion{}) },
 	} {

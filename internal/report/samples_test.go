@@ -109,7 +109,7 @@ var samples = map[string]func(Printer) error{
 		return p.Plan(samplePlan(), sampleTicket(), Conclusion{Summary: "2 stages are left.", Next: []string{"issuer-migrate apply --name prod.example.com --state s3://example-state --owner kops --yes"}})
 	},
 	"report": func(p Printer) error { return p.History(sampleHistory(), false) },
-	"status": func(p Printer) error { return p.Status(sampleStatus(), Conclusion{}) },
+	"status": func(p Printer) error { return p.Status(sampleStatus(), noon, Conclusion{}) },
 	"tokens": func(p Printer) error { return p.Holders(sampleHolders(), nil, Conclusion{}) },
 	"verify": func(p Printer) error {
 		return p.Checks("verify", issuer.Switch, sampleChecks(), nil, Conclusion{Summary: "Blocked.", Notes: []string{"STS was not tried."},
@@ -130,7 +130,7 @@ func everywhere(s string) []func(Printer) error {
 			return p.Plan(issuer.Plan{Cluster: s, From: s + "1", To: s + "2", Steps: []issuer.Step{step}, AWS: []issuer.Object{{Kind: s, Name: s, Detail: s}}, Checks: checks}, k, f)
 		},
 		func(p Printer) error {
-			return p.Status(issuer.Status{Cluster: s, Servers: []issuer.Server{{Node: s, Group: s, Issuers: issuer.Issuers{s}, Problem: s}}, Explanation: []string{s}}, f)
+			return p.Status(issuer.Status{Cluster: s, Servers: []issuer.Server{{Node: s, Group: s, Issuers: issuer.Issuers{s}, Problem: s}}, Explanation: []string{s}, Keys: []issuer.KeyStatus{{Key: issuer.Key{ID: s}}}}, noon, f)
 		},
 		func(p Printer) error {
 			return p.Holders([]issuer.Holder{{Kind: "Pod", Namespace: s, Name: s, Issuer: s, Verdict: issuer.Holds, Needs: issuer.NeedsRestart, Evidence: s, Remedy: s, Workload: s + "/" + s}}, checks, f)

@@ -1,15 +1,17 @@
 package report
 
 import (
+	"time"
+
 	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
 )
 
-// Status prints where a migration stands.
-func (p Printer) Status(s issuer.Status, c Conclusion) error {
+// Status prints where a migration or a rotation stands. now is for the keys' ages.
+func (p Printer) Status(s issuer.Status, now time.Time, c Conclusion) error {
 	title := withTally("Status of "+s.Cluster, s.Checks)
 	return p.print(content{command: "status", title: title, checks: s.Checks, Conclusion: c, json: statusJSON(s, c), body: func(d document) {
-		d.facts(append(names{s.From, s.To}.legend(s.Stage), statusFacts(s)...))
+		d.facts(append(namesOf(issuer.Migration{From: s.From, To: s.To, Rotation: s.Rotation}).legend(s.Stage), statusFacts(s)...))
 		d.checks(s.Checks)
 		notes := s.Explanation
 		for _, server := range s.Servers {
@@ -20,6 +22,10 @@ func (p Printer) Status(s issuer.Status, c Conclusion) error {
 		if len(s.Servers) > 0 {
 			d.heading("")
 			d.table(serverRows(s))
+		}
+		if len(s.Keys) > 0 {
+			d.heading("")
+			d.table(keyRows(s, now))
 		}
 		if len(notes) > 0 {
 			d.heading("")
@@ -56,7 +62,9 @@ func serverRows(status issuer.Status) [][]string {
 			state += ", leaving"
 		}
 		row := []string{s.Node, s.Group, n.of(s.Issuers.Signer()), n.all(s.Issuers), state}
-		if row[2] == s.Issuers.Signer() {
+		if status.Rotation != nil {
+			row[2], row[3] = keysOf(s, status.Rotation)
+		} else if row[2] == s.Issuers.Signer() {
 			row[2] = "the first" // a URL twice wouldn't fit
 		}
 		rows = append(rows, row)

@@ -77,6 +77,11 @@ func withUntil(c issuer.Check) string {
 // names calls the two issuers of a migration OLD and NEW, and others by their URL.
 type names struct{ from, to string }
 
+func namesOf(m issuer.Migration) (n names) {
+	n.from, n.to = m.Spelled()
+	return n
+}
+
 func (n names) of(url string) string {
 	switch {
 	case url == "":

@@ -15,7 +15,9 @@ type Report struct {
 	Cluster string `json:"cluster"`
 	From    string `json:"from"`
 	To      string `json:"to"`
-	Proof   Proof  `json:"proof"`
+	// Rotation is set where the move is one of the signing key.
+	Rotation *issuer.Rotation `json:"rotation,omitempty"`
+	Proof    Proof            `json:"proof"`
 	// Runs has each combination of operator, version and command once.
 	Runs    []Operator `json:"runs"`
 	Stages  []Span     `json:"stages"`
@@ -33,6 +35,9 @@ type Proof struct {
 	Canary   []Finding             `json:"canary"`
 	// Roles are the last that were assumed since the servers began to sign as they do.
 	Roles []Finding `json:"roles"`
+	// Served and Gone are for a rotation: the lead time before the signer took over, and the proof that a key is gone.
+	Served []Finding `json:"served,omitempty"`
+	Gone   []Finding `json:"gone,omitempty"`
 }
 
 // Operator is a Run, with the times of its first and last entry.
@@ -52,7 +57,7 @@ type Span struct {
 
 // Report sums up the history of a cluster whose last migration is m.
 func (h History) Report(cluster string, m issuer.Migration) Report {
-	r := Report{Cluster: cluster, From: m.From, To: m.To, Entries: h.Entries, Omitted: h.Omitted}
+	r := Report{Cluster: cluster, From: m.From, To: m.To, Rotation: m.Rotation, Entries: h.Entries, Omitted: h.Omitted}
 	for _, e := range h.Entries {
 		i := slices.IndexFunc(r.Runs, func(o Operator) bool { return o.Run == e.Run })
 		if i < 0 {
@@ -81,13 +86,12 @@ func (h History) Report(cluster string, m issuer.Migration) Report {
 	return r
 }
 
-// begin forgets what an earlier try has shown. A role stays proven only from the switch to the drop, and back.
+// begin forgets what an earlier try has shown. A role and a lead time stay proven only from the switch to the drop, and back.
 func (p *Proof) begin(stage issuer.Stage) {
-	roles := p.Roles
 	if stage != issuer.Drop && stage != issuer.Switch {
-		roles = nil
+		p.Roles, p.Served = nil, nil
 	}
-	*p = Proof{Stage: stage, Roles: roles}
+	*p = Proof{Stage: stage, Roles: p.Roles, Served: p.Served}
 }
 
 func (p *Proof) add(e Entry) {
@@ -104,6 +108,10 @@ func (p *Proof) add(e Entry) {
 	}
 	if e.Kind == Ended {
 		p.Canary = where(func(f Finding) bool { return f.ID == check.DropCanary })
+		p.Gone = where(func(f Finding) bool { return f.ID == check.KeysGone })
+	}
+	if served := where(func(f Finding) bool { return f.ID == check.KeysServed }); len(served) > 0 && e.Stage == issuer.Switch {
+		p.Served = served
 	}
 	if roles := where(func(f Finding) bool { return f.ID == check.STSAssumeRole && f.Result == issuer.Pass }); len(roles) > 0 {
 		p.Roles = roles
@@ -131,6 +139,9 @@ func (r Report) Caveats() []string {
 		return nil
 	}
 	notes := []string{"Names and times are those of the machines that made the runs. Whoever may edit the record in the cluster can change them."}
+	if r.Rotation != nil && r.Rotation.Compromised {
+		notes = append(notes, "The old key was treated as compromised: none of its tokens was waited for.")
+	}
 	if r.Omitted > 0 {
 		notes = append(notes, "To keep the record small, "+english.Number(r.Omitted)+" of the oldest entries were dropped.")
 	}

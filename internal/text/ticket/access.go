@@ -53,8 +53,10 @@ func (w writer) awsChanges(objects []issuer.Object) []string {
 	if w.Migration.ServesOld() && w.has(issuer.Drop) {
 		changes = append(changes, "at the drop, the IAM roles that kOps manages stop trusting OLD")
 	}
-	return append(changes, "in each stage, kops writes its state store, gives the API servers' launch templates a new version, and terminates their instances")
+	return append(changes, eachStage)
 }
+
+const eachStage = "in each stage, kops writes its state store, gives the API servers' launch templates a new version, and terminates their instances"
 
 func (w writer) security() []Fact {
 	probes := "An unprivileged pod starts on each node, in " + w.ProbeNamespace + ", to prove that the CNI works."
@@ -63,6 +65,9 @@ func (w writer) security() []Fact {
 			"It could read every token and Secret volume there; it prints tokens' claims and never a signature. An unprivileged pod on each node proves that the CNI works."
 	}
 	secrets := "No Secret is read, so a token that was pasted into one goes unseen."
+	if w.Migration.Rotation != nil {
+		secrets = "Only the Secrets of legacy tokens are read, so a token that was pasted into another goes unseen."
+	}
 	if w.ScanSecrets {
 		secrets = "Every Secret, ConfigMap, workload and custom resource is read, and searched in memory for old tokens. No value is shown or stored."
 	}
@@ -81,6 +86,9 @@ func (w writer) security() []Fact {
 			log = "Until the drop, the API servers log the metadata of service accounts' requests, to a file of bounded size. " + log
 		}
 		facts = append(facts, Fact{"Audit log", log})
+	}
+	if w.Migration.Rotation != nil {
+		facts = append(facts, Fact{"Keys", "kops makes the new key, in its state store, and keeps the distrusted one there. Only their public halves are read."})
 	}
 	if w.Migration.Store != nil && w.has(issuer.Switch) {
 		facts = append(facts, Fact{"Exposure", "Anybody can read the two documents, which hold public keys only. Whoever can write to " + w.Migration.Store.String() + " can assume every role that trusts NEW."})

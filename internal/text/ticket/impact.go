@@ -71,10 +71,13 @@ func (w writer) total() string {
 	if w.has(issuer.Switch) {
 		watching += w.Settle
 	}
+	count(w.LeadTime, "for verifiers to fetch the key")
 	var more []string
 	if w.removes() {
-		// The canary measures the usual rate, watches each server but the last, and ends with the soak.
-		watching += time.Duration(servers)*min(w.Soak, time.Minute) + w.Soak
+		if !w.Migration.Leaked() {
+			// The canary measures the usual rate, watches each server but the last, and ends with the soak.
+			watching += time.Duration(servers)*min(w.Soak, time.Minute) + w.Soak
+		}
 		count(w.tokenWait(), "for pods to renew their tokens")
 		if w.Live != nil {
 			count(w.Live.RestartTime, "of restarts")
@@ -95,7 +98,7 @@ func (w writer) total() string {
 // tokenWait is how long default tokens take to be proven gone.
 func (w writer) tokenWait() time.Duration {
 	switch {
-	case w.Refresh == "all":
+	case w.Refresh == "all" || w.Migration.Leaked():
 		return 0
 	case w.LogsClear:
 		return staleAfter + renewalMargin
@@ -107,6 +110,7 @@ func (w writer) tokenWait() time.Duration {
 // uncounted lists what the wait for old tokens may take besides.
 func (w writer) uncounted() (more []string) {
 	switch {
+	case w.Migration.Leaked():
 	case w.Refresh == "none":
 		return []string{"the pods that you replace yourself"}
 	case w.Refresh == "system":
@@ -141,6 +145,9 @@ func span(d time.Duration) string {
 func (w writer) evicts() string {
 	if !w.removes() {
 		return ""
+	}
+	if w.Migration.Leaked() && w.Refresh == "needed" {
+		return "every pod that may hold a token of the old key"
 	}
 	return map[string]string{
 		"all":    "every pod that started before the switch",
@@ -203,6 +210,12 @@ func (w writer) notice() string {
 	if w.has(issuer.Drop) {
 		text += " From the drop, old tokens kept outside the cluster are refused."
 	}
+	if w.has(issuer.Drop) && w.Migration.Rotation != nil {
+		text += " So are those of legacy Secrets from before the switch."
+	}
+	if w.has(issuer.Switch) && w.Migration.Rotation != nil {
+		text += " An outside verifier with a fixed copy of the keys, such as Vault, needs the new one before the switch."
+	}
 	return text
 }
 
@@ -221,7 +234,7 @@ func (w writer) dropWork(drop issuer.Step) (restarts, waits []string) {
 func (w writer) rollback() []Fact {
 	var ways []Fact
 	for _, stage := range w.stages {
-		way := "`issuer-migrate rollback --to-stage " + string(stage.Previous()) + " --yes` takes one roll, also from half way. "
+		way := wayBack(stage)
 		switch {
 		case stage == issuer.Trust:
 			way += "It restores the spec as it was. If NEW has signed by then, its tokens must first be gone, as OLD's before the drop."
@@ -239,11 +252,15 @@ func (w writer) rollback() []Fact {
 	return ways
 }
 
+func wayBack(from issuer.Stage) string {
+	return "`issuer-migrate rollback --to-stage " + string(from.Previous()) + " --yes` takes one roll, also from half way. "
+}
+
 func (w writer) canary() string {
-	if !w.has(issuer.Drop) {
+	if !w.has(issuer.Drop) || w.Migration.Leaked() {
 		return ""
 	}
-	return fmt.Sprintf("During the drop, apply compares the API servers' authentication errors with their earlier rate: for %s after each server, and for %s after the last. "+
+	return fmt.Sprintf("During the drop, %s compares the API servers' authentication errors with their earlier rate: for %s after each server, and for %s after the last. "+
 		"If they rise, it restores OLD by itself, which replaces those servers once more. A client that calls seldom, or adds little to a noisy cluster, can go unseen.",
-		span(min(w.Soak, time.Minute)), span(w.Soak))
+		w.Migration.Command(), span(min(w.Soak, time.Minute)), span(w.Soak))
 }

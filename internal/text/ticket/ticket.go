@@ -22,6 +22,9 @@ type Run struct {
 	Settle, Soak, Window, Wait        time.Duration
 	// LogsClear is true if audit logs will be able to clear pods.
 	LogsClear bool
+	// LeadTime is how long a new key is served before it signs. Terraform is true if that applies kOps' changes.
+	LeadTime  time.Duration
+	Terraform bool
 
 	Cluster issuer.Cluster
 	// Live is nil for a plan from a manifest alone.
@@ -140,7 +143,7 @@ type writer struct {
 
 func (w writer) has(stage issuer.Stage) bool { return slices.Contains(w.stages, stage) }
 
-// removes reports whether the run takes an issuer away, and so has to wait for its tokens to go.
+// removes reports whether the run takes an issuer or a key away, and so has to wait for its tokens to go.
 func (w writer) removes() bool {
 	return w.has(issuer.Drop) || w.has(issuer.Initial) && (w.Live == nil || !w.Live.NoOldTokens)
 }
