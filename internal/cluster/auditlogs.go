@@ -63,6 +63,9 @@ func (c *Cluster) readAuditLogs(ctx context.Context, s Search, servers []issuer.
 			ID: server.ID, Node: server.Node, Signer: server.Issuers.Signer(), LongestWatch: flags.LongestWatch, Policy: policyOf(ctx, flags, s),
 			Files: apiserver.NodeLogs{HTTP: c.http, Base: base}, Path: path.Clean(flags.AuditLog), Horizon: cmp.Or(s.SwitchTime, now).Add(-logHistory),
 		}
+		if len(server.Keys) > 0 {
+			log.Key = server.Keys[0]
+		}
 		if i := slices.IndexFunc(counters, func(c issuer.Counters) bool { return c.Server == server.ID }); i >= 0 {
 			log.Started = counters[i].Started
 		}

@@ -3,13 +3,16 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/go-jose/go-jose/v4"
 	"golang.org/x/sync/errgroup"
 
+	"issuer-migrate/internal/evidence/claims"
 	"issuer-migrate/internal/evidence/holders"
 	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/internal/kube"
@@ -37,7 +40,8 @@ type Search struct {
 	Servers []issuer.Server
 	// NodeProbe starts a pod on each node to read the tokens there. Without it no pod is started.
 	NodeProbe bool
-	// ScanSecrets searches workloads, Secrets, ConfigMaps and custom resources for pasted tokens. Pods are searched anyway.
+	// ScanSecrets searches workloads, Secrets, ConfigMaps and custom resources for pasted tokens.
+	// Pods are searched anyway, and so are the legacy Secrets in a search by key.
 	ScanSecrets bool
 	// Strict asks of every pod what is asked of system pods: to be proven clear.
 	Strict bool
@@ -67,12 +71,7 @@ type Search struct {
 }
 
 // KeySearch names signing keys by their kids.
-type KeySearch struct {
-	// Outgoing are the keys on their way out.
-	Outgoing []string
-	// Accepted is what any server accepts now. Empty means not known.
-	Accepted []string
-}
+type KeySearch = holders.Keys
 
 // Evidence is what [Cluster.Holders] found.
 type Evidence struct {
@@ -91,7 +90,7 @@ type Evidence struct {
 	LogsUnread bool
 }
 
-// Holders finds who may still hold a token of the outgoing issuer. It returns an
+// Holders finds who may still hold a token of the outgoing issuer or key. It returns an
 // error only if it can't list pods, nodes, accounts and namespaces, or tell the
 // servers' flags and its own credentials. Any other
 // source that can't be read becomes a check with the result [issuer.Unknown].
@@ -99,14 +98,14 @@ func (c *Cluster) Holders(ctx context.Context, s Search) (Evidence, error) {
 	if s.Outgoing == "" && !s.SwitchTime.IsZero() {
 		return Evidence{}, errors.New("a search with a switch time needs the outgoing issuer")
 	}
-	if s.Keys != nil {
-		return Evidence{}, errors.New("tokens can't be searched by their key yet")
+	if s.Keys != nil && (s.Outgoing == "" || len(s.Keys.Outgoing) == 0 && !s.SwitchTime.IsZero()) {
+		return Evidence{}, errors.New("a search by key needs the outgoing keys")
 	}
 	if s.Window < 0 {
 		return Evidence{}, errors.New("the stale-token window can't be negative")
 	}
 	q := holders.Question{
-		Outgoing: s.Outgoing, Accepted: s.Accepted, SwitchTime: s.SwitchTime, Strict: s.Strict, Window: s.Window,
+		Outgoing: s.Outgoing, Keys: s.Keys, Accepted: s.Accepted, SwitchTime: s.SwitchTime, Strict: s.Strict, Window: s.Window,
 		NodeProbe: s.NodeProbe, ScanSecrets: s.ScanSecrets, AuditLogs: len(s.AuditLogs) > 0, Outlook: s.Outlook, LogsWillClear: s.LogsWillClear,
 	}
 	facts, err := c.holderFacts(ctx, s, q)
@@ -147,6 +146,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 	}
 
 	c.say("listing what holds tokens")
+	keys := c.publicKeys(ctx, s)
 	var pods inventory.PodList
 	var pasted inventory.Found
 	group, groupCtx := errgroup.WithContext(ctx)
@@ -159,7 +159,7 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 			namespace, name, _ := strings.Cut(account, "/")
 			return known.HasAccount(namespace, name)
 		}
-		pods, err = inventory.Pods(groupCtx, c.client, known, s.SystemNamespaces)
+		pods, err = inventory.Pods(groupCtx, c.client, known, s.SystemNamespaces, keys)
 		return err
 	})
 	group.Go(func() error {
@@ -174,7 +174,13 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 	group.Go(func() error {
 		f.Mints, f.HasRights, f.MintsErr = inventory.Rights(groupCtx, c.client)
 		if s.ScanSecrets {
-			pasted = inventory.Search(groupCtx, c.client)
+			pasted = inventory.Search(groupCtx, c.client, keys)
+		}
+		if s.Keys != nil { // last, so that no copy is newer than the list of what it may be a copy of
+			var objects []holders.Object
+			if f.Legacy, objects = inventory.Legacy(groupCtx, c.client, keys); !s.ScanSecrets {
+				pasted.Objects = objects
+			}
 		}
 		return nil
 	})
@@ -184,13 +190,29 @@ func (c *Cluster) holderFacts(ctx context.Context, s Search, q holders.Question)
 		return nil
 	})
 	group.Go(func() (err error) {
-		f.Self, err = c.self(groupCtx)
+		f.Self, err = c.self(groupCtx, keys)
 		return err
 	})
 	err = cmp.Or(group.Wait(), ctx.Err())
 	f.Pods, f.Finished = pods.Running, pods.Finished
 	f.Objects, f.Gaps, f.Searched = append(pasted.Objects, pods.Objects...), pasted.Gaps, append([]string{"pods"}, pasted.Searched...)
 	return f, err
+}
+
+// publicKeys returns the keys that tell a token without a kid, in a search by key.
+// Where they can't be read, the key of such a token is not known, and that blocks.
+func (c *Cluster) publicKeys(ctx context.Context, s Search) claims.Keys {
+	if s.Keys == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var set jose.JSONWebKeySet
+	text, err := c.client.CoreV1().RESTClient().Get().AbsPath("/"+issuer.KeysPath).SetHeader("Accept", "*/*").DoRaw(ctx)
+	if err = cmp.Or(err, json.Unmarshal(text, &set)); err != nil {
+		c.say("the public keys could not be read, so a token without a kid can't be told: %v", err)
+	}
+	return set.Keys
 }
 
 // AWSUsers returns the pods that mount a token for the audience amazonaws.com or

@@ -21,7 +21,8 @@ import (
 // bearer looks at requests after client-go has put in the credentials. So it
 // sees a token whether that is in the kubeconfig, in a file, or from a plugin.
 type bearer struct {
-	last atomic.Pointer[claims.Claims]
+	// last is the Authorization header of the last SelfSubjectReview.
+	last atomic.Value
 }
 
 type bearerTransport struct {
@@ -40,17 +41,13 @@ func (t bearerTransport) WrappedRoundTripper() http.RoundTripper {
 
 func (t bearerTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if strings.HasSuffix(request.URL.Path, "/selfsubjectreviews") {
-		var sent *claims.Claims
-		if found := claims.Find([]byte(request.Header.Get("Authorization"))); len(found) > 0 {
-			sent = &found[0]
-		}
-		t.last.Store(sent)
+		t.last.Store(request.Header.Get("Authorization"))
 	}
 	return t.next.RoundTrip(request)
 }
 
 // self returns the service-account token that the cluster knows this connection by, or nil.
-func (c *Cluster) self(ctx context.Context) (*holders.Self, error) {
+func (c *Cluster) self(ctx context.Context, keys claims.Keys) (*holders.Self, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	review, err := c.client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
@@ -58,8 +55,9 @@ func (c *Cluster) self(ctx context.Context) (*holders.Self, error) {
 	account, isAccount := claims.Account(user.Username)
 	// A client certificate comes before a token that is sent with it.
 	byCertificate := err == nil && !isAccount && c.config.Impersonate.UserName == ""
-	if sent := c.bearer.last.Load(); sent != nil && !byCertificate {
-		return &holders.Self{Claims: *sent, Reloads: c.config.BearerTokenFile != ""}, nil
+	header, _ := c.bearer.last.Load().(string)
+	if sent := claims.Find([]byte(header), keys...); len(sent) > 0 && !byCertificate {
+		return &holders.Self{Claims: sent[0], Reloads: c.config.BearerTokenFile != ""}, nil
 	}
 	switch {
 	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err): // before Kubernetes 1.28
@@ -67,16 +65,20 @@ func (c *Cluster) self(ctx context.Context) (*holders.Self, error) {
 	case err != nil:
 		return nil, fmt.Errorf("asking the cluster who the kubeconfig's user is: %w", err)
 	}
-	if ids := user.Extra["authentication.kubernetes.io/credential-id"]; isAccount && len(ids) > 0 {
-		return &holders.Self{Claims: claims.Claims{Account: account, ID: strings.TrimPrefix(ids[0], "JTI=")}}, nil
+	if !isAccount {
+		return nil, nil
 	}
-	return nil, nil
+	hidden := &holders.Self{Claims: claims.Claims{Account: account}}
+	if ids := user.Extra["authentication.kubernetes.io/credential-id"]; len(ids) > 0 {
+		hidden.ID = strings.TrimPrefix(ids[0], "JTI=")
+	}
+	return hidden, nil
 }
 
 // OwnToken returns the check holders.self if the connection itself has a token of the outgoing
-// issuer, and else none. [Cluster.Holders] includes it; this is for a removal that has begun.
+// issuer or key, and else none. [Cluster.Holders] includes it; this is for a removal that has begun.
 func (c *Cluster) OwnToken(ctx context.Context, s Search) issuer.Checks {
-	self, err := c.self(ctx)
+	self, err := c.self(ctx, c.publicKeys(ctx, s))
 	if err != nil {
 		return issuer.Checks{kube.Unknown(check.HoldersSelf, "tell what the kubeconfig's credentials are", err)}
 	}
@@ -87,5 +89,9 @@ func (c *Cluster) OwnToken(ctx context.Context, s Search) issuer.Checks {
 	if self == nil || self.Issuer == "" { // only the audit logs could date that one, and the gate has asked them
 		return nil
 	}
-	return holders.JudgeSelf(holders.Question{Outgoing: s.Outgoing, SwitchTime: now}, holders.Facts{Now: now, Self: self})
+	var keys *holders.Keys
+	if s.Keys != nil { // whatever the servers accept by now, one has just taken the token
+		keys = &holders.Keys{Outgoing: s.Keys.Outgoing}
+	}
+	return holders.JudgeSelf(holders.Question{Outgoing: s.Outgoing, Keys: keys, SwitchTime: now}, holders.Facts{Now: now, Self: self})
 }

@@ -2,7 +2,7 @@ package issuer
 
 import "time"
 
-// Verdict says how sure we are that something holds no token of the outgoing issuer.
+// Verdict says how sure we are that something holds no token of the outgoing issuer or key.
 type Verdict string
 
 // The verdicts.
@@ -31,7 +31,7 @@ type Holder struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	Node      string `json:"node"`
-	// Issuer is the issuer of the token, where known.
+	// Issuer is the issuer of the token, where known. In a rotation it names the key, as OldKey and NewKey do.
 	Issuer  string  `json:"issuer"`
 	Verdict Verdict `json:"verdict"`
 	// Evidence says how we know.
@@ -83,8 +83,11 @@ type Caller struct {
 	PodUID  string `json:"podUID,omitempty"`
 	Agent   string `json:"agent,omitempty"`
 	Address string `json:"address,omitempty"`
-	// Issuer, Issued and Expires are empty where they are not known.
+	// Legacy is true for the token of a Secret, which only a rotation remembers. ID is then the Secret's name.
+	Legacy bool `json:"legacy,omitempty"`
+	// Issuer, Key, Issued and Expires are empty where they are not known. Key is a kid, and only a rotation has it.
 	Issuer  string    `json:"issuer,omitempty"`
+	Key     string    `json:"key,omitempty"`
 	Issued  time.Time `json:"issued,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
 	First   time.Time `json:"first"`

@@ -1,5 +1,5 @@
 // Package audit reads API server audit logs for the service-account tokens that
-// were in use. No event names an issuer, so it works out who issued each token, and when.
+// were in use. No event names an issuer or a key, so it works out who issued each token, and when.
 //
 // Logs are streamed, and a Reader remembers how far it got. Memory grows with
 // the number of distinct tokens, up to a fixed limit, and not with the number of events.
@@ -23,19 +23,19 @@ type Use struct {
 	Account string
 	// PodUID is set for the token of a pod.
 	PodUID string
-	// ID is the token's jti. Servers log it from Kubernetes 1.30.
+	// ID is the token's jti, which servers log from Kubernetes 1.30. For a legacy token it is the name of its Secret, from 1.27.
 	ID string
 	// Address is that of the last request.
 	Address, Agent string
-	// Issuer is the signer of the server that logged the token's issue, if one did.
-	Issuer string
+	// Issuer and Key are what the server that logged the token's issue signed with, if one did.
+	Issuer, Key string
 	// Issued is zero if the logs don't tell.
 	Issued      time.Time
 	First, Last time.Time
 	// WatchOpened is when the first of its watches that are still open began, and WatchEnds when the last must end.
 	// They are zero if there is none.
 	WatchOpened, WatchEnds time.Time
-	Requests               int
+	Requests               int32
 	// Legacy is true for a token from a legacy Secret.
 	Legacy bool
 	// Stale is true once it was used at an age over StaleAfter.

@@ -138,7 +138,7 @@ func TestAPipeIsRememberedAndAFileIsReadOn(t *testing.T) {
 	var reader Reader
 	for look := 1; look <= 3; look++ {
 		log, err := reader.Read(t.Context(), nil, []string{pipe, file})
-		if err != nil || len(log.Uses) != 2 || log.Uses[0].Requests != 1 || log.Uses[1].Requests != look {
+		if err != nil || len(log.Uses) != 2 || log.Uses[0].Requests != 1 || log.Uses[1].Requests != int32(look) {
 			t.Fatalf("look %d: got %+v, %v", look, log.Uses, err)
 		}
 		appendTo(t, file, line(2, ci, "file", "", ""))
@@ -185,7 +185,7 @@ func TestTooManyTokens(t *testing.T) {
 	tally, e := newTally(), event{User: &user{Username: ci}}
 	for i := range maxUses + 1 {
 		e.User.Extra.Credential = []string{fmt.Sprint(i)}
-		if _, err := tally.add(&e, ""); (err != nil) != (i == maxUses) {
+		if _, err := tally.add(&e, signature{}); (err != nil) != (i == maxUses) {
 			t.Fatalf("token %d: %v", i, err)
 		}
 	}

@@ -20,9 +20,9 @@ import (
 // Server is a running API server that keeps a log.
 type Server struct {
 	ID, Node string
-	// Signer is what the process has signed with since it Started, which is zero if not known.
-	Signer  string
-	Started time.Time
+	// Signer and Key are the issuer and the kid that the process has signed with since it Started. Each is zero if not known.
+	Signer, Key string
+	Started     time.Time
 	// LongestWatch is the life of a watch that asks for none.
 	LongestWatch time.Duration
 	Policy       *Policy
@@ -267,9 +267,9 @@ func (s *serverLog) readOn(ctx context.Context, name, head string, file *serverF
 
 func (s *serverLog) take(file *serverFile, e *event) error {
 	// The file may also have the events of an earlier process, with another signer.
-	signer := s.server.Signer
+	signer := signature{s.server.Signer, s.server.Key}
 	if s.server.Started.IsZero() || e.Received.Before(s.server.Started.Add(clockWobble)) {
-		signer = ""
+		signer = signature{}
 	}
 	use, err := s.tally.add(e, signer)
 	if err != nil {

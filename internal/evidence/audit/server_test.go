@@ -88,7 +88,7 @@ func TestEachByteOfAServersLogIsReadOnce(t *testing.T) {
 	look := func(step string, since, until int) {
 		t.Helper()
 		log, _ := reader.Read(t.Context(), []Server{m.Server}, nil)
-		if c := log.Servers[0]; c.Err != nil || !c.Since.Equal(at(since)) || !c.Until.Equal(at(until)) || log.Uses[0].Requests != requests {
+		if c := log.Servers[0]; c.Err != nil || !c.Since.Equal(at(since)) || !c.Until.Equal(at(until)) || log.Uses[0].Requests != int32(requests) {
 			t.Fatalf("%s: got %+v and %+v, want %d requests", step, c, log.Uses, requests)
 		}
 	}

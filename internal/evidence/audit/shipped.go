@@ -103,7 +103,7 @@ func (r *Reader) readFile(ctx context.Context, path string, info fs.FileInfo) *s
 	}
 	f.info = info
 	f.err = f.read(ctx, path, func(e *event) error {
-		_, err := r.tally.add(e, "")
+		_, err := r.tally.add(e, signature{})
 		return err
 	})
 	if f.err == nil {

@@ -30,6 +30,9 @@ type key struct {
 	stale bool
 }
 
+// signature is what a server signs with.
+type signature struct{ issuer, key string }
+
 // issue is a logged TokenRequest. signer indexes tally.signers.
 type issue struct {
 	at     uint32
@@ -42,7 +45,7 @@ type tally struct {
 	seed     maphash.Seed
 	uses     map[uint64]*Use
 	issues   map[uint64]issue
-	signers  []string
+	signers  []signature
 	texts    map[string]string
 	visitors map[[2]string]Visitor
 	end      time.Time
@@ -53,14 +56,14 @@ type tally struct {
 
 func newTally() *tally {
 	return &tally{
-		seed: maphash.MakeSeed(), uses: map[uint64]*Use{}, issues: map[uint64]issue{}, signers: []string{""},
+		seed: maphash.MakeSeed(), uses: map[uint64]*Use{}, issues: map[uint64]issue{}, signers: []signature{{}},
 		texts: map[string]string{}, visitors: map[[2]string]Visitor{},
 	}
 }
 
 // add returns the Use of the event's token, or nil.
-// signer is what the server signed with at the time, or "" if that is not known.
-func (t *tally) add(e *event, signer string) (*Use, error) {
+// signer is what the server signed with at the time, or zero if that is not known.
+func (t *tally) add(e *event, signer signature) (*Use, error) {
 	if e.User.Username == "" && e.Annotations.Issued == "" {
 		return nil, nil // it was only skimmed
 	}
@@ -86,7 +89,9 @@ func (t *tally) add(e *event, signer string) (*Use, error) {
 	t.end = later(t.end, e.Received)
 	seconds, stale := e.staleness()
 	k := key{id: tokenID(first(e.User.Extra.Credential)), pod: first(e.User.Extra.PodUID), account: account, agent: e.UserAgent, legacy: e.Annotations.Legacy != ""}
-	if k.pod == "" && e.byControlLoop(account) {
+	if k.legacy {
+		k.id = cmp.Or(e.Annotations.Generated, e.Annotations.Manual)
+	} else if k.pod == "" && e.byControlLoop(account) {
 		return nil, nil
 	}
 	k.stale = k.id == "" && stale
@@ -142,7 +147,7 @@ func (t *tally) addVisit(e *event) {
 	}
 }
 
-func (t *tally) addIssue(e *event, signer string) {
+func (t *tally) addIssue(e *event, signer signature) {
 	if !slices.Contains(t.signers, signer) {
 		t.signers = append(t.signers, signer)
 	}
@@ -213,7 +218,8 @@ func (t *tally) log(running []*serverLog) Log {
 		use := *counted
 		use.WatchOpened, use.WatchEnds = watches[counted].since, watches[counted].until
 		if issued, ok := t.issues[maphash.String(t.seed, use.ID)]; ok {
-			use.Issued, use.Issuer = time.Unix(int64(issued.at), 0).UTC(), t.signers[issued.signer]
+			signer := t.signers[issued.signer]
+			use.Issued, use.Issuer, use.Key = time.Unix(int64(issued.at), 0).UTC(), signer.issuer, signer.key
 		}
 		log.Uses = append(log.Uses, use)
 	}

@@ -1,6 +1,5 @@
 // Package claims finds service-account tokens in text and reads what they say
-// about themselves. It verifies nothing and never keeps a signature, so its
-// results are safe to print.
+// about themselves. It never keeps a signature, so its results are safe to print.
 package claims
 
 import (
@@ -9,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unique"
 )
 
 // LegacyIssuer is the issuer of tokens in Secrets of type
@@ -22,19 +22,34 @@ const UserPrefix = "system:serviceaccount:"
 // Claims is what a service-account token says about itself.
 type Claims struct {
 	Issuer string
+	// Key is the kid of the key that signed it. It is empty if that can't be told.
+	Key string
 	// Account is the NAMESPACE/NAME of its ServiceAccount.
 	Account string
 	// PodUID is set if the token is bound to a pod, and so dies with it.
 	PodUID string
 	// ID is its jti, which tokens have from Kubernetes 1.30. Audit logs name a token by it.
 	ID string
+	// Secret is the name of the Secret that a legacy token was made for, and dies with.
+	Secret string
 	// Issued and Expires are zero if the token doesn't say.
 	Issued, Expires time.Time
 }
 
-// Legacy reports whether the token is one that no change of issuer affects.
+// Legacy reports whether the token is that of a Secret. No change of issuer affects it, but it dies with its key.
 func (c Claims) Legacy() bool {
 	return c.Issuer == LegacyIssuer
+}
+
+// SecretName returns the NAMESPACE/NAME of a legacy token's Secret.
+func (c Claims) SecretName() string {
+	namespace, _, _ := strings.Cut(c.Account, "/")
+	return namespace + "/" + c.Secret
+}
+
+// shared lets the tokens of all pods have one copy of a text.
+func shared(text string) string {
+	return unique.Make(text).Value()
 }
 
 // Account turns a service account's user name into NAMESPACE/NAME.
@@ -53,6 +68,7 @@ func Parse(payload []byte) (Claims, error) {
 		Issuer     string  `json:"iss"`
 		ID         string  `json:"jti"`
 		Subject    string  `json:"sub"`
+		Secret     string  `json:"kubernetes.io/serviceaccount/secret.name"`
 		Issued     float64 `json:"iat"`
 		Expires    float64 `json:"exp"`
 		Kubernetes struct {
@@ -69,8 +85,9 @@ func Parse(payload []byte) (Claims, error) {
 		return Claims{}, errors.New("the claims are not those of a service-account token")
 	}
 	return Claims{
-		Issuer:  raw.Issuer,
-		Account: account,
+		Issuer:  shared(raw.Issuer),
+		Secret:  raw.Secret,
+		Account: shared(account),
 		ID:      raw.ID,
 		PodUID:  raw.Kubernetes.Pod.UID,
 		Issued:  date(raw.Issued),

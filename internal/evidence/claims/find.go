@@ -2,10 +2,13 @@ package claims
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/go-jose/go-jose/v4"
 )
 
 // payloadStart is the dot that ends a JWT's header, and `{"` in base64.
@@ -35,38 +38,46 @@ func containsAny(data []byte, parts [][]byte) bool {
 
 // Find returns the claims of the distinct service-account tokens in data,
 // whatever surrounds them: a kubeconfig, a shell script, JSON, or base64 of those.
-func Find(data []byte) []Claims {
-	var found set
+// Without keys, a token's Key is only what its header says.
+func Find(data []byte, keys ...jose.JSONWebKey) []Claims {
+	found := set{keys: keys}
 	found.search(data)
 	return found.claims
 }
 
 // set has distinct claims, in the order in which they were found.
 type set struct {
+	keys   Keys
 	claims []Claims
-	seen   map[Claims]bool
+	// seen has the places in claims of those that differ only in their key.
+	seen map[Claims][]int
 }
 
 func (s *set) search(data []byte) {
-	findPlain(data, s.add)
+	s.findPlain(data)
 	if containsAny(data, wrappedParts) {
-		findWrapped(data, s.add)
+		s.findWrapped(data)
 	}
 }
 
+// add takes a token once, even if the edge of a window has cut off what tells its key.
 func (s *set) add(c Claims) {
 	if s.seen == nil {
-		s.seen = map[Claims]bool{}
+		s.seen = map[Claims][]int{}
 	}
-	if !s.seen[c] {
-		s.seen[c] = true
-		s.claims = append(s.claims, c)
+	keyless := c.WithKID("")
+	for _, i := range s.seen[keyless] {
+		if known := &s.claims[i]; known.Key == c.Key || known.Key == "" || c.Key == "" {
+			known.Key = cmp.Or(known.Key, c.Key)
+			return
+		}
 	}
+	s.seen[keyless], s.claims = append(s.seen[keyless], len(s.claims)), append(s.claims, c)
 }
 
 var unwrap = strings.NewReplacer(" ", "", "\t", "", "\r", "", "\n", "", `\t`, "", `\r`, "", `\n`, "")
 
-func findWrapped(data []byte, report func(Claims)) {
+func (s *set) findWrapped(data []byte) {
 	// Encoders break lines, YAML indents them and JSON escapes the breaks. With all that
 	// gone a run may start with a word that isn't part of it, so try every alignment.
 	joined := []byte(unwrap.Replace(string(data)))
@@ -77,35 +88,37 @@ func findWrapped(data []byte, report func(Claims)) {
 		for offset := 0; offset < 4 && offset < len(run); offset++ {
 			// An error can only be about a last, odd character.
 			decoded, _ := base64.RawStdEncoding.AppendDecode(nil, run[offset:])
-			findPlain(decoded, report)
+			s.findPlain(decoded)
 		}
 	}
 }
 
-func findPlain(data []byte, report func(Claims)) {
-	for {
-		start := bytes.Index(data, payloadStart)
-		if start < 0 {
+func (s *set) findPlain(data []byte) {
+	for end := 0; ; {
+		dot := bytes.Index(data[end:], payloadStart)
+		if dot < 0 {
 			return
 		}
-		data = data[start+1:]
-		end := bytes.IndexFunc(data, func(r rune) bool { return !isAlphanumeric(r) && r != '-' && r != '_' })
-		if end < 0 {
+		start := end + dot + 1
+		length := bytes.IndexFunc(data[start:], endsSegment)
+		if length < 0 {
 			return // no signature follows, so it is no credential
 		}
-		segment := data[:end]
-		data = data[end:]
-		if data[0] != '.' {
+		if end = start + length; data[end] != '.' {
 			continue
 		}
-		payload, err := base64.RawURLEncoding.AppendDecode(nil, segment)
+		payload, err := base64.RawURLEncoding.AppendDecode(nil, data[start:end])
 		if err != nil {
 			continue
 		}
 		if c, err := Parse(payload); err == nil {
-			report(c)
+			s.add(c.WithKID(keyOf(data, start, end, s.keys)))
 		}
 	}
+}
+
+func endsSegment(r rune) bool {
+	return !isAlphanumeric(r) && r != '-' && r != '_'
 }
 
 func isAlphanumeric(r rune) bool {

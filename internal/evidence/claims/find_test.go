@@ -21,11 +21,11 @@ var (
 	bound = token(`{"aud":["a"],"exp":1800003600,"iat":1800000000,"iss":"https://old",` +
 		`"kubernetes.io":{"namespace":"ci","pod":{"name":"p","uid":"u-1"}},"sub":"system:serviceaccount:ci:deploy"}`)
 	boundClaims = Claims{
-		Issuer: "https://old", Account: "ci/deploy", PodUID: "u-1",
+		Issuer: "https://old", Key: "k", Account: "ci/deploy", PodUID: "u-1",
 		Issued: time.Unix(1800000000, 0).UTC(), Expires: time.Unix(1800003600, 0).UTC(),
 	}
 	legacy       = token(`{"iss":"kubernetes/serviceaccount","sub":"system:serviceaccount:ci:old"}`)
-	legacyClaims = Claims{Issuer: LegacyIssuer, Account: "ci/old"}
+	legacyClaims = Claims{Issuer: LegacyIssuer, Key: "k", Account: "ci/old"}
 )
 
 func wrap(text string) string {
@@ -52,7 +52,7 @@ func TestFind(t *testing.T) {
 		"not JSON":         {token(`{"iss`), nil},
 		"absurd expiry": {
 			token(`{"iss":"https://old","exp":1e300,"sub":"system:serviceaccount:a:b"}`),
-			[]Claims{{Issuer: "https://old", Account: "a/b"}},
+			[]Claims{{Issuer: "https://old", Key: "k", Account: "a/b"}},
 		},
 	} {
 		if got := Find([]byte(test.data)); !slices.Equal(got, test.want) {

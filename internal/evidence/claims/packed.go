@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/go-jose/go-jose/v4"
 )
 
 const (
@@ -25,15 +27,15 @@ var gzipStart, wrappedGzipStart = []byte("\x1f\x8b\x08"), []byte("H4sI")
 
 // FindPacked is Find for a value that may be gzipped, or be gzipped and then in
 // base64 as Helm's releases are. With an error it returns what it found before.
-func FindPacked(value []byte) ([]Claims, error) {
+func FindPacked(value []byte, keys ...jose.JSONWebKey) ([]Claims, error) {
 	var packed io.Reader = bytes.NewReader(value)
 	switch {
 	case bytes.HasPrefix(value, wrappedGzipStart):
 		packed = base64.NewDecoder(base64.StdEncoding, packed)
 	case !bytes.HasPrefix(value, gzipStart):
-		return Find(value), nil
+		return Find(value, keys...), nil
 	}
-	var found set
+	found := set{keys: keys}
 	found.search(value) // it may only look packed
 	err := found.searchGzip(packed)
 	if err != nil && !errors.Is(err, ErrTooLarge) {

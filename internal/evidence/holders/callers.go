@@ -40,6 +40,9 @@ func (j *judge) judgeCallers() {
 		ended, finished := j.Finished[use.PodUID]
 		copied := finished && (ended.IsZero() && use.Stale || !ended.IsZero() && use.Last.After(ended.Add(leeway)))
 		switch {
+		case use.Legacy && j.secrets != nil: // it ends with its Secret
+			j.legacyUses = append(j.legacyUses, use)
+			continue
 		case j.byUID[use.PodUID] != nil:
 			j.podUses[use.PodUID] = append(j.podUses[use.PodUID], use)
 			continue
@@ -98,6 +101,9 @@ func (j *judge) judgeCaller(c *caller) {
 	if c.old != nil {
 		h.Issuer = j.Outgoing
 		r, h.Replace = j.ruleCaller(c)
+	}
+	if j.Keys != nil && c.legacy != nil && r.result == issuer.Pass {
+		use, h.Issuer, r = c.legacy, "", unclear("a legacy token, whose Secret could not be read")
 	}
 	h.Verdict, h.ClearsAt = r.verdict, r.clearsAt
 	h.Evidence = fmt.Sprintf("%q called from %s, last at %s, with %s", use.Agent, j.placeOf(use), stamp(use.Last), r.evidence)
@@ -243,6 +249,7 @@ func (j *judge) indexTokens() {
 			continue
 		}
 		for _, found := range node.Reading.Copies {
+			// A legacy token accounts for no call but its own, which the logs mark.
 			if index(found.Claims); found.PodUID == "" && !found.Legacy() {
 				copied(found.Account, j.live(found.Claims), found.Issued)
 			}

@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -159,14 +160,14 @@ const (
 // eraOf goes by the token's own claims where it was found somewhere, then by
 // the server that issued it, then by when it was issued or first used.
 func (j *judge) eraOf(use *audit.Use) era {
-	iss := use.Issuer
+	name := j.nameOf(use.Issuer, use.Key)
 	if found, ok := j.byID[use.ID]; ok {
-		iss = found.Issuer
+		name = cmp.Or(j.name(found), name)
 	}
 	switch {
-	case iss != "" && iss != j.Outgoing && j.Outgoing != "":
+	case name != "" && name != j.Outgoing && j.Outgoing != "":
 		return freshEra
-	case iss != "" || j.forecast():
+	case name != "" || j.forecast():
 		return outgoingEra
 	case !use.Issued.Before(j.SwitchTime):
 		return freshEra

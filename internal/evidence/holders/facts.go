@@ -1,4 +1,5 @@
-// Package holders decides who may still hold a token of the outgoing issuer.
+// Package holders decides who may still hold a token of the outgoing issuer or key.
+// Its comments say "issuer" for either, except where the two differ.
 // It is pure: Facts go in, verdicts and the gate's checks come out.
 package holders
 
@@ -16,6 +17,8 @@ import (
 type Question struct {
 	// Outgoing may be empty in a forecast: then every issuer is outgoing.
 	Outgoing string
+	// Keys is not nil if a token goes by its key. Outgoing is then issuer.OldKey or issuer.NewKey, and Accepted is not used.
+	Keys *Keys
 	// Accepted is what any server accepts. Empty means not known.
 	Accepted issuer.Issuers
 	// SwitchTime is zero in a forecast.
@@ -53,6 +56,8 @@ type Facts struct {
 	// Objects have a token pasted into them. Gaps are the places that could not be searched.
 	Objects []Object
 	Gaps    []Gap
+
+	Legacy Legacy
 
 	// Opened is the reading that opened the stale-token window, if any.
 	Opened, Counters []issuer.Counters

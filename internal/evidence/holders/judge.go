@@ -19,6 +19,7 @@ var (
 	checkNodes   = check.HoldersNodes
 	checkHost    = check.HoldersHost
 	checkSecrets = check.HoldersSecrets
+	checkLegacy  = check.KeysLegacy
 	checkStale   = check.HoldersStale
 	checkWindow  = check.HoldersWindow
 	checkOutside = check.HoldersOutside
@@ -58,6 +59,10 @@ type judge struct {
 	byUID    map[string]*Pod
 	// stored has the Objects by namespace and reference.
 	stored map[string]map[Reference]*Object
+	// secrets has the legacy Secrets by NAMESPACE/NAME. It is nil unless they were listed for a rotation.
+	secrets map[string]*legacySecret
+	// legacyUses are the uses of their tokens.
+	legacyUses []*audit.Use
 	// byID has the tokens of objects and host files, and copies has the latter by account.
 	byID   map[string]claims.Claims
 	copies map[string]hostCopies
@@ -91,7 +96,7 @@ func Judge(q Question, f Facts) Answer {
 	}
 	j := &judge{
 		Question: q, Facts: f,
-		holders:  make([]issuer.Holder, 0, len(f.Pods)+len(f.Objects)+len(f.Nodes)+spare),
+		holders:  make([]issuer.Holder, 0, len(f.Pods)+len(f.Objects)+len(f.Legacy.Secrets)+len(f.Nodes)+spare),
 		findings: map[string]issuer.Checks{},
 		byUID:    make(map[string]*Pod, len(f.Pods)),
 		stored:   map[string]map[Reference]*Object{},
@@ -110,11 +115,13 @@ func Judge(q Question, f Facts) Answer {
 	j.counter = j.readCounter()
 	j.recall()
 	// Each step builds on what those before it have found.
+	j.indexSecrets()
 	j.judgeObjects()
 	j.indexTokens()
 	j.judgeLogs()
 	j.judgeMemory()
 	j.judgeCallers()
+	j.judgeLegacy()
 	j.judgeSelf()
 	j.judgePods()
 	j.judgeNodes()
@@ -131,14 +138,19 @@ const spare = 256
 
 func (j *judge) checks() issuer.Checks {
 	checks := j.findings[checkPods][:0]
+	var noLegacy string
+	if j.Keys != nil {
+		noLegacy = "no legacy Secret has a working token of " + j.leaving()
+	}
 	for _, row := range []struct{ id, pass string }{
-		{checkPods, "no pod holds a token of the outgoing issuer"},
+		{checkPods, "no pod holds a token of " + j.leaving()},
 		{checkNodes, "every node from before the switch time was probed"},
-		{checkHost, "no node's CNI configuration has a token of the outgoing issuer"},
+		{checkHost, "no node's CNI configuration has a token of " + j.leaving()},
 		{checkSecrets, ""}, // judgeObjects says what was searched
+		{checkLegacy, noLegacy},
 		{checkStale, "no pod depends on the stale-token counter"},
-		{checkOutside, "the audit logs show no caller with a token of the outgoing issuer"},
-		{checkSelf, "this run's own credentials are no token of the outgoing issuer"},
+		{checkOutside, "the audit logs show no caller with a token of " + j.leaving()},
+		{checkSelf, "this run's own credentials are no token of " + j.leaving()},
 	} {
 		found := j.findings[row.id]
 		if len(found) == 0 && row.pass != "" && !j.forecast() && !j.Outlook {
@@ -152,6 +164,9 @@ func (j *judge) checks() issuer.Checks {
 
 func (j *judge) searched() []string {
 	searched := slices.Clone(j.Searched)
+	if j.secrets != nil {
+		searched = append(searched, "legacy Secrets")
+	}
 	probed := 0
 	for _, node := range j.Nodes {
 		if node.Reading != nil && node.Reading.Err == nil {
@@ -202,7 +217,7 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 		h.Needs = ""
 	case j.dropped():
 		result, h.ClearsAt, h.Needs, h.RestartIfSilent = issuer.Warn, time.Time{}, "", false
-		h.Evidence += "; no API server accepts that issuer any more"
+		h.Evidence += "; no API server accepts that " + j.noun() + " any more"
 	default:
 		h.Needs = cmp.Or(h.Needs, needOf(result, h))
 	}
@@ -265,27 +280,20 @@ func (j *judge) shared(text string) string {
 	return text
 }
 
-func (j *judge) refused(iss string) bool {
-	return len(j.Accepted) > 0 && !j.Accepted.Accepts(iss)
-}
-
-// dropped reports whether the drop has happened, so that it can break nothing more.
-func (j *judge) dropped() bool {
-	return j.Outgoing != "" && j.refused(j.Outgoing)
-}
-
-func (j *judge) outgoing(c claims.Claims) bool {
-	return c.Issuer == j.Outgoing || j.Outgoing == "" && !c.Legacy()
-}
-
 // dead says why API servers refuse a token already, or "" if they may accept it.
 // A token of the outgoing issuer is not dead for its issuer alone: add sees to that.
 func (j *judge) dead(c claims.Claims) string {
 	switch {
-	case c.Legacy():
+	case j.immune(c):
 		return ""
-	case !j.outgoing(c) && j.refused(c.Issuer):
+	case j.Keys == nil && !j.outgoing(c) && j.refused(c.Issuer):
 		return "is of the issuer " + c.Issuer + ", which this cluster doesn't accept"
+	case j.Keys != nil && j.name(c) == strangeKey:
+		return "is of a key that this cluster doesn't accept"
+	case j.revoked(c):
+		return "is refused already, as its Secret no longer has it"
+	case j.secretOf(c) != nil && j.secretOf(c).Invalid:
+		return "is refused already, as Kubernetes has marked its Secret invalid"
 	case !c.Expires.IsZero() && j.Now.After(c.Expires.Add(leeway)):
 		return "expired at " + stamp(c.Expires)
 	case !j.HasAccount(c.Account) && c.Issued.Before(j.Now.Add(-leeway)): // a newer account may have missed our list

@@ -13,20 +13,23 @@ import (
 // maxMemory bounds the JSON of what is remembered, which goes into a ConfigMap.
 const maxMemory = 128 << 10
 
-type useKey struct{ account, id, pod, agent string }
+type useKey struct {
+	account, id, pod, agent string
+	legacy                  bool
+}
 
 func keyOf(use *audit.Use) useKey {
-	return useKey{use.Account, use.ID, use.PodUID, use.Agent}
+	return useKey{use.Account, use.ID, use.PodUID, use.Agent, use.Legacy}
 }
 
 // recall indexes what earlier runs saw. A use of the other issuer is kept as it is, for a rollback may be followed by another try.
 func (j *judge) recall() {
 	j.memory = issuer.Seen{Omitted: j.Seen.Omitted, ServerLost: j.Seen.ServerLost}
 	for _, c := range j.Seen.Callers {
-		switch {
-		case c.Issuer == "" || c.Issuer == j.Outgoing || j.Outgoing == "":
-			j.recalled[useKey{c.Account, c.ID, c.PodUID, c.Agent}] = c
-		case c.PodUID == "" && !j.refused(c.Issuer):
+		switch name := j.nameOf(c.Issuer, c.Key); {
+		case name == "" || name == j.Outgoing || j.Outgoing == "":
+			j.recalled[useKey{c.Account, c.ID, c.PodUID, c.Agent, c.Legacy}] = c
+		case c.PodUID == "" && !j.refused(name):
 			j.keep(c)
 		}
 	}
@@ -38,7 +41,7 @@ func (j *judge) uses() iter.Seq[*audit.Use] {
 		logged := map[useKey]bool{}
 		for i := range j.Audit.Uses {
 			use := &j.Audit.Uses[i]
-			if c, ok := j.recalled[keyOf(use)]; ok && !use.Legacy {
+			if c, ok := j.recalled[keyOf(use)]; ok {
 				logged[keyOf(use)], use = true, merged(*use, c)
 			}
 			if !yield(use) {
@@ -46,7 +49,7 @@ func (j *judge) uses() iter.Seq[*audit.Use] {
 			}
 		}
 		for _, c := range j.Seen.Callers {
-			use := &audit.Use{Account: c.Account, ID: c.ID, PodUID: c.PodUID, Agent: c.Agent, Address: c.Address, First: c.First}
+			use := &audit.Use{Account: c.Account, ID: c.ID, PodUID: c.PodUID, Agent: c.Agent, Address: c.Address, First: c.First, Legacy: c.Legacy}
 			if _, ok := j.recalled[keyOf(use)]; ok && !logged[keyOf(use)] && !yield(merged(*use, c)) {
 				return
 			}
@@ -56,6 +59,7 @@ func (j *judge) uses() iter.Seq[*audit.Use] {
 
 func merged(use audit.Use, c issuer.Caller) *audit.Use {
 	use.Issuer, use.Issued, use.Stale = cmp.Or(use.Issuer, c.Issuer), cmp.Or(use.Issued, c.Issued), use.Stale || c.Stale
+	use.Key = cmp.Or(use.Key, c.Key)
 	use.First, use.Last = earlier(use.First, c.First), later(use.Last, c.Last)
 	return &use
 }
@@ -66,9 +70,16 @@ func (j *judge) remember(use *audit.Use, expires time.Time) {
 		Account: use.Account, ID: use.ID, PodUID: use.PodUID, Agent: use.Agent, Address: use.Address,
 		Issuer: cmp.Or(j.byID[use.ID].Issuer, use.Issuer), Issued: use.Issued, Expires: expires, First: use.First, Last: use.Last, Stale: use.Stale,
 	}
+	if j.Keys != nil {
+		c.Key, c.Legacy = cmp.Or(j.byID[use.ID].Key, use.Key), use.Legacy
+	}
 	if j.byUID[use.PodUID] != nil {
 		// A pod that doesn't fit is still judged by its silence, and by the counter.
-		c.Issuer, c.Stale = j.Outgoing, true
+		if c.Stale = true; j.Keys == nil {
+			c.Issuer = j.Outgoing
+		} else if len(j.Keys.Outgoing) > 0 {
+			c.Key = j.Keys.Outgoing[0] // one stands for all
+		}
 		j.keep(c)
 	} else if !j.keep(c) {
 		j.omitted++

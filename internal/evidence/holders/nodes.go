@@ -103,7 +103,9 @@ func (j *judge) judgeNodes() {
 			j.unreadNode(name, node.Explain(reading.Err))
 		}
 		for _, found := range reading.Copies {
-			j.judgeCopy(node, found, writers[name])
+			if j.secretOf(found.Claims) == nil {
+				j.judgeCopy(node, found, writers[name])
+			}
 		}
 	}
 	if unread > 0 && len(j.findings[checkHost]) == 0 {
@@ -135,21 +137,21 @@ func (j *judge) unreadNode(name string, err error) {
 }
 
 func (j *judge) judgeCopy(node *Node, found probe.Copy, candidates []*Pod) {
-	h := issuer.Holder{Kind: "Node", Name: node.Name, Node: node.Name, Issuer: found.Issuer, Verdict: issuer.Clear, System: true}
+	h := issuer.Holder{Kind: "Node", Name: node.Name, Node: node.Name, Issuer: j.name(found.Claims), Verdict: issuer.Clear, System: true}
 	writers := writersOf(found, candidates)
 	if len(writers) == 1 {
 		h.Workload = writers[0].Workload // so that a report can fold the copies of all nodes
 	}
 	result := issuer.Pass
 	switch dead := j.dead(found.Claims); {
-	case found.Legacy():
+	case j.immune(found.Claims):
 		h.Evidence = found.Path + " has a legacy token, which no change of issuer affects"
 	case dead != "":
 		result = issuer.Warn
 		h.Evidence = fmt.Sprintf("%s has a token of account %s that %s", found.Path, found.Account, dead)
 		h.Remedy = "If new pods don't start on the node, replace the pod that writes the file."
 	case !j.outgoing(found.Claims):
-		h.Evidence = found.Path + " has a token of the new issuer"
+		h.Evidence = found.Path + " has a token of the new " + j.noun()
 	default:
 		result, h.Verdict = issuer.Fail, issuer.Holds
 		h.Evidence = found.Path + " has an old token of account " + found.Account
@@ -159,6 +161,9 @@ func (j *judge) judgeCopy(node *Node, found probe.Copy, candidates []*Pod) {
 		}
 		for _, writer := range writers {
 			h.Replace = append(h.Replace, writer.PodRef)
+		}
+		if j.untold(found.Claims) {
+			result, h.Verdict, h.Evidence = issuer.Unknown, issuer.Unclear, found.Path+" has a token of account "+found.Account+keyUntold
 		}
 		if node.State == kube.NodeLeaving {
 			result, h.ClearsAt = issuer.Waiting, j.Now.Add(NodeRecheck)

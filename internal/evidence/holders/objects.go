@@ -89,7 +89,7 @@ func (j *judge) judgeObjects() {
 		j.judgeFamily(f)
 	}
 	if len(j.findings[checkSecrets]) == 0 && !j.forecast() {
-		j.note(issuer.Found(checkSecrets, issuer.Pass, "no token of the outgoing issuer is pasted into what was searched: %s", strings.Join(j.Searched, ", ")))
+		j.note(issuer.Found(checkSecrets, issuer.Pass, "no token of %s is pasted into what was searched: %s", j.leaving(), strings.Join(j.Searched, ", ")))
 	}
 }
 
@@ -129,6 +129,9 @@ func (j *judge) families() []*family {
 			all, byHead[key{object.Namespace, head}] = append(all, f), f
 		}
 		for _, token := range object.Tokens {
+			if j.secretOf(token.Claims) != nil {
+				continue
+			}
 			f.tokens = append(f.tokens, placed{token, object})
 			if j.live(token.Claims) {
 				byObject[object] = f
@@ -197,26 +200,29 @@ func (j *judge) judgeFamily(f *family) {
 	result := issuer.Pass
 	switch {
 	case len(live) > 0:
-		result, h.Verdict, h.Issuer = issuer.Fail, issuer.Holds, live[0].Issuer
+		result, h.Verdict, h.Issuer = issuer.Fail, issuer.Holds, j.name(live[0].Claims)
 		h.Evidence, h.Remedy = f.list(live), pastedRemedy
 		if len(f.users) == 1 {
 			h.Evidence += "; pod " + f.users[0] + " has it"
 		} else if len(f.users) > 1 {
 			h.Evidence += fmt.Sprintf("; %d pods have it, such as %s", len(f.users), f.users[0])
 		}
+		if !slices.ContainsFunc(live, func(token placed) bool { return !j.untold(token.Claims) }) {
+			result, h.Verdict, h.Evidence = issuer.Unknown, issuer.Unclear, h.Evidence+keyUntold
+		}
 		if end := j.endOf(live); !end.IsZero() && end.Sub(j.Now) <= patience && !j.forecast() {
 			result, h.ClearsAt = issuer.Waiting, end.Add(leeway)
 		}
 	case len(history) > 0:
-		result, h.Issuer = issuer.Warn, history[0].Issuer
+		result, h.Issuer = issuer.Warn, j.name(history[0].Claims)
 		h.Evidence = "nothing runs from it, but " + f.list(history[:1])
 		h.Remedy = "Don't roll back to that version or apply it again, and see that its source has a new token."
 	case len(f.tokens) == 0:
 		return
 	default:
 		token := slices.MaxFunc(f.tokens, func(a, b placed) int { return j.compare(a.Claims, b.Claims) })
-		h.Issuer, h.Evidence = token.Issuer, f.where(token)+" has a token of an issuer that stays"
-		if token.Legacy() {
+		h.Issuer, h.Evidence = j.name(token.Claims), f.where(token)+" has a token of "+j.staying()
+		if j.immune(token.Claims) {
 			h.Evidence = fmt.Sprintf("%s has a legacy token of account %s, which no change of issuer affects", f.where(token), token.Account)
 		} else if dead := j.dead(token.Claims); dead != "" {
 			result = issuer.Warn
@@ -267,7 +273,7 @@ func (j *judge) pastedInto(pod *Pod) string {
 			continue
 		}
 		for _, token := range object.Tokens {
-			if !token.Legacy() && (j.outgoing(token.Claims) || j.refused(token.Issuer)) {
+			if !j.immune(token.Claims) && (j.outgoing(token.Claims) || j.refused(j.name(token.Claims))) {
 				continue
 			}
 			// Within one second the order is not known, but an object that was

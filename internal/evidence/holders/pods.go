@@ -59,7 +59,9 @@ type files struct {
 	outgoing bool
 	// renewed is true if all that the pod asks for were seen, and none is outgoing.
 	renewed bool
-	issuer  string
+	// untold is true if the key of any can't be told.
+	untold bool
+	issuer string
 	// issued is that of the outgoing token, or else of the newest.
 	issued time.Time
 	// ids are those of all its tokens, and freshIDs of those whose issuer stays.
@@ -77,6 +79,10 @@ func (j *judge) filesOf(pod *Pod) files {
 		if c.PodUID != pod.UID {
 			continue // a Secret that is projected along with them, and judged as one
 		}
+		if j.untold(c) {
+			f.untold = true
+			continue
+		}
 		own++
 		if c.ID != "" {
 			f.ids = append(f.ids, c.ID)
@@ -86,9 +92,9 @@ func (j *judge) filesOf(pod *Pod) files {
 		}
 		switch {
 		case j.outgoing(c) && (c.Expires.IsZero() || !j.Now.After(c.Expires.Add(leeway))):
-			f.outgoing, f.issuer, f.issued = true, c.Issuer, c.Issued
+			f.outgoing, f.issuer, f.issued = true, j.name(c), c.Issued
 		case !f.outgoing:
-			f.issuer, f.issued = c.Issuer, later(f.issued, c.Issued)
+			f.issuer, f.issued = j.name(c), later(f.issued, c.Issued)
 		}
 	}
 	f.renewed = !f.outgoing && own > 0 && own >= len(pod.Tokens)
@@ -199,9 +205,11 @@ func (j *judge) rule(pod *Pod, seen files) (ruling, bool) {
 		r = blocked(pasted)
 	case old && minter != "":
 		r = blocked("its account " + minter + " can create tokens, and it may have kept an old one")
+	case seen.untold && !seen.outgoing && !j.forecast():
+		r = unclear("the node probe read its token file" + keyUntold)
 	case !old && !seen.outgoing:
 		return cleared("it is newer than the switch time"), true
-	case !j.HasAccount(pod.Account):
+	case !j.HasAccount(pod.Account) && !j.verifiedElsewhere(pod):
 		return ruling{
 			verdict: issuer.Clear, result: issuer.Warn,
 			evidence: "its token is refused already, as its ServiceAccount " + pod.Account + " no longer exists",
@@ -220,6 +228,12 @@ func (j *judge) rule(pod *Pod, seen files) (ruling, bool) {
 		r = blocked("it predates the switch time")
 	}
 	return j.waitIfLeaving(pod, r), true
+}
+
+// verifiedElsewhere reports whether a pod may have an outgoing token that works without its account.
+// STS asks no API server, and refuses a token only once its key is withdrawn.
+func (j *judge) verifiedElsewhere(pod *Pod) bool {
+	return j.Keys != nil && slices.ContainsFunc(pod.Tokens, func(t Token) bool { return t.Audience != "" && !j.expired(t) })
 }
 
 const stuckRemedy = "Look for the finalizer or the node that keeps it terminating."

@@ -16,8 +16,15 @@ import (
 
 var seeds = flag.Uint64("evidence.seeds", 120, "how many worlds each property test makes")
 
-func newWorld(seed uint64, policies ...string) *world {
-	w := &world{dice: rand.New(rand.NewPCG(seed, 1)), now: at(-2 * time.Minute), policy: policies[seed%uint64(len(policies))]}
+// forBothMoves runs a test for a change of issuer, and for one of key.
+func forBothMoves(t *testing.T, test func(t *testing.T, rotation bool)) {
+	t.Parallel()
+	t.Run("issuer", func(t *testing.T) { t.Parallel(); test(t, false) })
+	t.Run("key", func(t *testing.T) { t.Parallel(); test(t, true) })
+}
+
+func newWorld(seed uint64, rotation bool, policies ...string) *world {
+	w := &world{rotation: rotation, dice: rand.New(rand.NewPCG(seed, 1)), now: at(-2 * time.Minute), policy: policies[seed%uint64(len(policies))]}
 	w.ids = w.dice.IntN(5) > 0
 	w.servers = []*simServer{w.newServer(), w.newServer()}
 	w.pass(2 * time.Minute)
@@ -67,8 +74,14 @@ func (w *world) addHolder() {
 		kinds = append(kinds, &site{name: "ci", outside: true, programs: one(toPods, w.between(m, 55*m))},
 			&site{name: "weekly-ci", outside: true, programs: one(toPods, 7*day)})
 	}
-	s := kinds[w.dice.IntN(len(kinds))]
-	if w.add(s, w.anyAge()); s.name == "weekly-ci" {
+	if w.rotation && w.dice.IntN(3) == 0 {
+		kinds = w.legacyClients()
+	}
+	s, age := kinds[w.dice.IntN(len(kinds))], w.anyAge()
+	if s.secret != nil {
+		age = 3 * year
+	}
+	if w.add(s, age); s.name == "weekly-ci" {
 		s.programs[0].next = w.now
 	}
 }
@@ -85,7 +98,7 @@ type outcomeOfRun struct {
 // migrate looks every few minutes, and replaces the pods that need it, until the gate opens. Some looks
 // are those of a new run, which has only the record. doctor may falsify what the judge is given.
 func (w *world) migrate(ctx context.Context, damages int, doctor func(*Facts)) (o outcomeOfRun) {
-	q := Question{Outgoing: oldIssuer, Accepted: issuer.Issuers{newIssuer, oldIssuer}, SwitchTime: switched, NodeProbe: true, ScanSecrets: true}
+	q := w.question()
 	reader := &audit.Reader{}
 	var record []byte
 	var kept struct {
@@ -102,13 +115,14 @@ func (w *world) migrate(ctx context.Context, damages int, doctor func(*Facts)) (
 		if err := json.Unmarshal(record, &kept); err != nil {
 			panic(err)
 		}
+		answer.Checks = answer.Checks.Waive([]issuer.Waiver{{ID: checkLegacy, Subject: noKnownUse}})
 		if o.checks, o.open = answer.Checks, answer.Checks.Open(); o.open {
 			break
 		}
 		for _, h := range answer.Holders {
-			i := slices.IndexFunc(w.sites, func(s *site) bool { return s.name == h.Name })
+			i := slices.IndexFunc(w.sites, func(s *site) bool { return s.name == h.Name || s.file.Secret == h.Name })
 			// People take their time.
-			if h.Needs == issuer.NeedsRestart || h.Needs == issuer.NeedsPerson && h.Kind == "Caller" && w.dice.IntN(30) == 0 {
+			if h.Needs == issuer.NeedsRestart || h.Needs == issuer.NeedsPerson && h.Kind != "Pod" && i >= 0 && w.dice.IntN(30) == 0 {
 				w.renew(w.sites[i])
 				o.restarted = append(o.restarted, h.Name+" ("+h.Evidence+")")
 			}
@@ -129,7 +143,7 @@ func (w *world) migrate(ctx context.Context, damages int, doctor func(*Facts)) (
 	}
 	for _, s := range w.sites {
 		old := func(p *program) bool { return p.held.Issuer == oldIssuer && (!p.reloads || s.file.Issuer == oldIssuer) }
-		if o.open && slices.ContainsFunc(s.programs, old) {
+		if o.open && (s.secret == nil && slices.ContainsFunc(s.programs, old) || s.secret != nil && w.rotation && s.file.Issuer == oldIssuer) {
 			o.holding = append(o.holding, s.name)
 		}
 	}
@@ -139,9 +153,9 @@ func (w *world) migrate(ctx context.Context, damages int, doctor func(*Facts)) (
 var allPolicies = []string{audit.TemporaryPolicy, usualPolicy, audit.TemporaryPolicy, usualPolicy, writesOnlyPolicy, ""}
 
 // falseSafe returns the first world in which the gate opens on an old token, or "", and in how many it opened.
-func falseSafe(ctx context.Context, doctor func(*Facts)) (found string, opened uint64) {
+func falseSafe(ctx context.Context, rotation bool, doctor func(*Facts)) (found string, opened uint64) {
 	for seed := range *seeds {
-		w := newWorld(seed, allPolicies...)
+		w := newWorld(seed, rotation, allPolicies...)
 		w.addReloaders()
 		w.addHolder()
 		o := w.migrate(ctx, w.dice.IntN(3), doctor)
@@ -156,8 +170,11 @@ func falseSafe(ctx context.Context, doctor func(*Facts)) (found string, opened u
 }
 
 func TestAnOpenGateMeansThatNoOldTokenIsHeld(t *testing.T) {
-	t.Parallel()
-	found, opened := falseSafe(t.Context(), func(*Facts) {})
+	forBothMoves(t, testNoOldTokenIsHeld)
+}
+
+func testNoOldTokenIsHeld(t *testing.T, rotation bool) {
+	found, opened := falseSafe(t.Context(), rotation, func(*Facts) {})
 	if t.Logf("the gate opened in %d of %d worlds", opened, *seeds); found != "" {
 		t.Error(found)
 	} else if opened < *seeds*4/5 {
@@ -166,8 +183,26 @@ func TestAnOpenGateMeansThatNoOldTokenIsHeld(t *testing.T) {
 }
 
 func TestThePropertyCatchesPlantedFaults(t *testing.T) {
-	t.Parallel()
-	for name, fault := range map[string]func(*Facts){
+	forBothMoves(t, testPlantedFaults)
+}
+
+// keyFaults make a difference only to a rotation.
+var keyFaults = map[string]func(*Facts){
+	"legacy Secrets survive": func(f *Facts) { f.Legacy = Legacy{} },
+	"the label of the last use is not read": func(f *Facts) {
+		for i := range f.Legacy.Secrets {
+			f.Legacy.Secrets[i].LastUsed = time.Time{}
+		}
+	},
+	"a logged token has the key of the server that it is sent to": func(f *Facts) {
+		for i := range f.Audit.Uses {
+			f.Audit.Uses[i].Key = kids[newIssuer]
+		}
+	},
+}
+
+func testPlantedFaults(t *testing.T, rotation bool) {
+	faults := map[string]func(*Facts){
 		"callers are forgotten between runs": func(f *Facts) { f.Seen = issuer.Seen{} },
 		"the counter is not asked": func(f *Facts) {
 			for i := range f.Counters {
@@ -180,8 +215,12 @@ func TestThePropertyCatchesPlantedFaults(t *testing.T) {
 			}
 		},
 		"rights make no difference": func(f *Facts) { f.HasRights = nil },
-	} {
-		if found, _ := falseSafe(t.Context(), fault); found == "" {
+	}
+	if rotation {
+		faults = keyFaults
+	}
+	for name, fault := range faults {
+		if found, _ := falseSafe(t.Context(), rotation, fault); found == "" {
 			t.Errorf("not caught: %s", name)
 		} else {
 			t.Logf("%s: %s", name, found)
@@ -190,11 +229,18 @@ func TestThePropertyCatchesPlantedFaults(t *testing.T) {
 }
 
 func TestReloadingClientsGetAnOpenGate(t *testing.T) {
-	t.Parallel()
+	forBothMoves(t, testReloadingClients)
+}
+
+func testReloadingClients(t *testing.T, rotation bool) {
 	var slowest time.Duration
 	for seed := range *seeds {
-		w := newWorld(seed, allPolicies...)
+		w := newWorld(seed, rotation, allPolicies...)
 		w.addReloaders()
+		if !rotation { // which a legacy token outlives
+			w.add(w.legacyClients()[1], day)
+			w.sites[len(w.sites)-1].programs[0].next = w.now
+		}
 		damages := w.dice.IntN(2) * 2
 		o := w.migrate(t.Context(), damages, func(*Facts) {})
 		logged := w.policy == audit.TemporaryPolicy || w.policy == usualPolicy

@@ -96,7 +96,7 @@ func (j *judge) foreignUse(pod *Pod, old bool) *audit.Use {
 		expired = later(expired, j.SwitchTime.Add(token.Life+leeway))
 	}
 	for _, use := range j.podUses[pod.UID] {
-		if old && j.eraOf(use) != freshEra && use.Last.After(expired) || !old && use.Issuer == j.Outgoing {
+		if old && j.eraOf(use) != freshEra && use.Last.After(expired) || !old && j.nameOf(use.Issuer, use.Key) == j.Outgoing {
 			return use
 		}
 	}

@@ -50,6 +50,8 @@ type site struct {
 	name                    string
 	outside, rights, system bool
 	programs                []*program
+	// secret is set if its token is that of a legacy Secret.
+	secret *LegacySecret
 
 	born     time.Time
 	file     claims.Claims
@@ -79,6 +81,8 @@ type world struct {
 	// policy is the text of the audit policy, or "" for no log. Without ids the servers are from before Kubernetes 1.30.
 	policy string
 	ids    bool
+	// rotation is true if the key changes, and not the issuer.
+	rotation bool
 }
 
 const writesOnlyPolicy = `kind: Policy
@@ -116,6 +120,10 @@ func (w *world) newServer() *simServer {
 func (w *world) mint(s *site, iss string, issued time.Time) claims.Claims {
 	w.serial++
 	c := claims.Claims{Issuer: iss, Account: "shop/" + s.name, ID: fmt.Sprint(w.serial), Issued: issued}
+	if s.secret != nil {
+		c.ID, c.Secret = "", fmt.Sprint(s.name, "-token-", s.restarts)
+		return c
+	}
 	if !s.outside {
 		c.PodUID = fmt.Sprint(s.name, "#", s.restarts)
 	}
@@ -130,7 +138,7 @@ func (w *world) mint(s *site, iss string, issued time.Time) claims.Claims {
 func (w *world) add(s *site, age time.Duration) {
 	s.born = w.now.Add(-age)
 	first := w.mint(s, oldIssuer, s.born)
-	if s.file = first; age > renewAfter && !s.outside {
+	if s.file = first; age > renewAfter && !s.outside && s.secret == nil {
 		s.file = w.mint(s, oldIssuer, w.now.Add(-w.between(0, audit.StaleAfter*4/5)))
 	}
 	for _, p := range s.programs {
@@ -144,9 +152,11 @@ func (w *world) add(s *site, age time.Duration) {
 	w.sites = append(w.sites, s)
 }
 
-// renew replaces a pod, or gives an outside client a new token.
+// renew replaces a pod, or gives a client a new token. A legacy Secret makes way for a second one.
 func (w *world) renew(s *site) {
-	s.restarts++
+	if s.restarts++; s.secret != nil {
+		s.secret = &LegacySecret{}
+	}
 	s.born, s.file = w.now, w.mint(s, newIssuer, w.now)
 	for _, p := range s.programs {
 		w.endWatch(p, w.now)
@@ -157,7 +167,7 @@ func (w *world) renew(s *site) {
 func (w *world) pass(d time.Duration) {
 	for end := w.now.Add(d); w.now.Before(end); {
 		for _, s := range w.sites {
-			if !s.outside && w.now.Sub(s.file.Issued) >= audit.StaleAfter*4/5 {
+			if !s.outside && s.secret == nil && w.now.Sub(s.file.Issued) >= audit.StaleAfter*4/5 {
 				s.file = w.mint(s, newIssuer, w.now)
 			}
 			for _, p := range s.programs {
@@ -186,10 +196,12 @@ func (w *world) call(s *site, p *program, at time.Time) {
 	server, user := w.anyServer(), claims.UserPrefix+"shop:"+s.name
 	var extra []string
 	var note string
-	if w.ids {
+	if s.secret != nil {
+		note = w.useLegacy(s, at)
+	} else if w.ids {
 		extra = append(extra, `"authentication.kubernetes.io/credential-id":["JTI=`+p.held.ID+`"]`)
 	}
-	if !s.outside {
+	if p.held.PodUID != "" {
 		extra = append(extra, `"authentication.kubernetes.io/pod-uid":["`+p.held.PodUID+`"]`)
 		validated := server.cached[p.held.ID]
 		fresh := at.Sub(validated).Abs() >= 10*time.Second
@@ -269,14 +281,18 @@ func (w *world) look(ctx context.Context, reader *audit.Reader) Facts {
 	reading := &probe.Reading{Pods: map[string][]claims.Claims{}}
 	rights := map[string]bool{}
 	f := Facts{
-		Now: w.now, LongestWatch: time.Hour, Nodes: map[string]*Node{"node": {Name: "node", Reading: reading}},
+		Now: w.now, LongestWatch: time.Hour, Legacy: w.legacy(), Nodes: map[string]*Node{"node": {Name: "node", Reading: reading}},
 		HasAccount: func(string) bool { return true }, HasRights: func(account string) bool { return rights[account] },
 	}
 	for _, s := range w.sites {
 		if s.outside {
 			continue
 		}
-		file := s.file
+		file := w.shown(s.file)
+		if s.secret != nil {
+			f.Pods = append(f.Pods, &Pod{PodRef: issuer.PodRef{Namespace: "shop", Name: s.name, UID: s.name}, Node: "node", Born: s.born, Uses: []Reference{{"Secret", file.Secret}}})
+			continue
+		}
 		if rights[file.Account] = s.rights; !w.ids {
 			file.ID = ""
 		}
@@ -288,6 +304,7 @@ func (w *world) look(ctx context.Context, reader *audit.Reader) Facts {
 	}
 	var readable []audit.Server
 	var unread []audit.Coverage
+	signer := w.shown(claims.Claims{Issuer: newIssuer})
 	for _, s := range w.servers {
 		f.Counters = append(f.Counters, issuer.Counters{Server: s.id, At: w.now, Started: s.started, Stale: s.stale})
 		files := maps.Clone(s.rotated)
@@ -298,7 +315,7 @@ func (w *world) look(ctx context.Context, reader *audit.Reader) Facts {
 			s.unreachable, unread = false, append(unread, audit.Coverage{Server: s.id, Err: errors.New("its kubelet stopped answering"), Failures: 1})
 		default:
 			readable = append(readable, audit.Server{
-				ID: s.id, Signer: newIssuer, Started: s.started, LongestWatch: time.Hour, Policy: policy(w.policy), Files: files, Path: "/var/log/audit.log",
+				ID: s.id, Signer: signer.Issuer, Key: signer.Key, Started: s.started, LongestWatch: time.Hour, Policy: policy(w.policy), Files: files, Path: "/var/log/audit.log",
 			})
 		}
 	}

@@ -20,7 +20,7 @@ import (
 const lastApplied = "metadata.annotations." + corev1.LastAppliedConfigAnnotation
 
 // searchTyped searches every field of a pod or workload, but for its status.
-func searchTyped(kind string, typed metav1.Object) (holders.Object, error) {
+func searchTyped(kind string, typed metav1.Object, keys claims.Keys) (holders.Object, error) {
 	var fields map[string]any
 	text, err := json.Marshal(typed)
 	if err != nil || json.Unmarshal(text, &fields) != nil {
@@ -32,7 +32,7 @@ func searchTyped(kind string, typed metav1.Object) (holders.Object, error) {
 	if pod, ok := typed.(*corev1.Pod); ok && pod.DeletionTimestamp != nil {
 		object.Ends = pod.DeletionTimestamp.Time
 	}
-	searchFields(&object, fields)
+	searchFields(&object, fields, keys)
 	if isHistory(typed) {
 		object.Retire()
 	}
@@ -48,13 +48,13 @@ func newObject(kind string, meta metav1.Object) holders.Object {
 }
 
 // searchFields adds the tokens in an object's fields, each under a path such as spec.containers[app].env[TOKEN].value.
-func searchFields(object *holders.Object, fields map[string]any) {
+func searchFields(object *holders.Object, fields map[string]any, keys claims.Keys) {
 	unstructured.RemoveNestedField(fields, "metadata", "managedFields")
 	var walk func(path string, value any)
 	walk = func(path string, value any) {
 		switch value := value.(type) {
 		case string:
-			add(object, strings.TrimPrefix(path, "."), claims.Find([]byte(value)))
+			add(object, strings.TrimPrefix(path, "."), claims.Find([]byte(value), keys...))
 		case []any:
 			for i, item := range value {
 				label := strconv.Itoa(i)

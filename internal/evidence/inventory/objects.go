@@ -37,18 +37,18 @@ func (f *Found) add(other Found) {
 }
 
 // Search looks for tokens in workloads, Secrets, ConfigMaps, Helm releases and custom resources. [Pods] searches the pods.
-func Search(ctx context.Context, client kubernetes.Interface) Found {
+func Search(ctx context.Context, client kubernetes.Interface, keys claims.Keys) Found {
 	api := client.CoreV1().RESTClient()
 	var all Found
-	all.add(searchWorkloads(ctx, api))
+	all.add(searchWorkloads(ctx, api, keys))
 	var data Found
-	data.add(searchSecrets(ctx, api))
-	data.add(searchConfigMaps(ctx, api))
+	data.add(searchSecrets(ctx, api, keys))
+	data.add(searchConfigMaps(ctx, api, keys))
 	if len(data.Gaps) == 0 {
 		data.Searched = append(data.Searched, "the Helm releases in them")
 	}
 	all.add(data)
-	all.add(searchCustomResources(ctx, api))
+	all.add(searchCustomResources(ctx, api, keys))
 	return all
 }
 
@@ -82,7 +82,7 @@ func searchList(ctx context.Context, client rest.Interface, list kube.List, sear
 	return objects, err
 }
 
-func searchWorkloads(ctx context.Context, client rest.Interface) Found {
+func searchWorkloads(ctx context.Context, client rest.Interface, keys claims.Keys) Found {
 	kinds := append(slices.Clone(templateKinds), revisions)
 	objects, errs := searchLists(kinds, func(kind workloadKind) ([]holders.Object, error) {
 		return searchList(ctx, client, kind.list(), func(item kube.Encoded) (holders.Object, error) {
@@ -90,7 +90,7 @@ func searchWorkloads(ctx context.Context, client rest.Interface) Found {
 			if err := item.Decode(typed); err != nil {
 				return holders.Object{}, err
 			}
-			return searchTyped(kind.name, typed)
+			return searchTyped(kind.name, typed, keys)
 		})
 	})
 	found := Found{Objects: objects}
@@ -139,7 +139,7 @@ func (d definition) path() string {
 	return path
 }
 
-func searchCustomResources(ctx context.Context, client rest.Interface) Found {
+func searchCustomResources(ctx context.Context, client rest.Interface, keys claims.Keys) Found {
 	const subject = "custom-resources"
 	var definitions []definition
 	all := kube.List{Path: "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", Large: true, JSON: true}
@@ -161,7 +161,7 @@ func searchCustomResources(ctx context.Context, client rest.Interface) Found {
 				return holders.Object{}, err
 			}
 			object := newObject(customKind(d.Spec.Names.Kind, d.Spec.Group), &resource)
-			searchFields(&object, resource.Object) // its status too: operators keep credentials there
+			searchFields(&object, resource.Object, keys) // its status too: operators keep credentials there
 			return object, nil
 		})
 	})

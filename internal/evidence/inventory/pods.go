@@ -54,13 +54,13 @@ func eachPod(ctx context.Context, client kubernetes.Interface, visit func(pod *c
 }
 
 // Pods lists all pods. They share equal values, so none of those may be written to.
-func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventory, systemNamespaces []string) (PodList, error) {
+func Pods(ctx context.Context, client kubernetes.Interface, known *kube.Inventory, systemNamespaces []string, keys claims.Keys) (PodList, error) {
 	list := PodList{Finished: map[string]time.Time{}}
 	shared := sharer{texts: map[string]string{}, last: &holders.Pod{}}
 	err := eachPod(ctx, client, func(pod *corev1.Pod, encoded []byte) error {
 		var pasted bool
 		if claims.MayContain(encoded) {
-			object, err := searchTyped("Pod", pod)
+			object, err := searchTyped("Pod", pod, keys)
 			if err != nil {
 				return err
 			}

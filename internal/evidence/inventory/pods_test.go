@@ -56,7 +56,7 @@ func TestPodsGoOnAfterAnExpiry(t *testing.T) {
 			}
 			_, _ = w.Write(encode(t, mediaType, answer))
 		}))
-		pods, err := Pods(t.Context(), kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), &kube.Inventory{}, nil)
+		pods, err := Pods(t.Context(), kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), &kube.Inventory{}, nil, nil)
 		server.Close()
 		if err != nil || len(pods.Running) != 2 || pods.Running[0].Name != "a" || pods.Running[1].Name != "b" {
 			t.Errorf("%s: got %v, %v", mediaType, pods, err)
@@ -72,7 +72,7 @@ func TestPodsRefuseOtherAnswers(t *testing.T) {
 	whole := encode(t, runtime.ContentTypeProtobuf, podPage("", "a", "b"))
 	for _, body := range []string{"", "{}", "<html>log in</html>", "k8s\x00", string(whole[:len(whole)/2])} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, body) }))
-		if pods, err := Pods(t.Context(), kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), &kube.Inventory{}, nil); err == nil {
+		if pods, err := Pods(t.Context(), kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), &kube.Inventory{}, nil, nil); err == nil {
 			t.Errorf("%q: got %v", body, pods)
 		}
 		server.Close()

@@ -17,8 +17,8 @@ import (
 	"issuer-migrate/internal/kube"
 )
 
-func searchSecrets(ctx context.Context, client rest.Interface) Found {
-	s := newDataSearch("Secret")
+func searchSecrets(ctx context.Context, client rest.Interface, keys claims.Keys) Found {
+	s := newDataSearch("Secret", keys)
 	return s.finish("secrets", kube.List{Path: "/api/v1/secrets", Large: true}.Each(ctx, client, func(item kube.Encoded) error {
 		var secret corev1.Secret
 		if err := item.Decode(&secret); err != nil {
@@ -29,8 +29,8 @@ func searchSecrets(ctx context.Context, client rest.Interface) Found {
 	}))
 }
 
-func searchConfigMaps(ctx context.Context, client rest.Interface) Found {
-	s := newDataSearch("ConfigMap")
+func searchConfigMaps(ctx context.Context, client rest.Interface, keys claims.Keys) Found {
+	s := newDataSearch("ConfigMap", keys)
 	return s.finish("configmaps", kube.List{Path: "/api/v1/configmaps", Large: true}.Each(ctx, client, func(item kube.Encoded) error {
 		var configMap corev1.ConfigMap
 		if err := item.Decode(&configMap); err != nil {
@@ -49,6 +49,7 @@ func searchConfigMaps(ctx context.Context, client rest.Interface) Found {
 // dataSearch searches Secrets or ConfigMaps. Helm keeps each revision of a release in one of either.
 type dataSearch struct {
 	kind string
+	keys claims.Keys
 	hits []dataHit
 	// newest has the highest revision of each Helm release.
 	newest map[release]int
@@ -65,8 +66,8 @@ type dataHit struct {
 	status   string
 }
 
-func newDataSearch(kind string) *dataSearch {
-	return &dataSearch{kind: kind, newest: map[release]int{}}
+func newDataSearch(kind string, keys claims.Keys) *dataSearch {
+	return &dataSearch{kind: kind, keys: keys, newest: map[release]int{}}
 }
 
 func (s *dataSearch) search(meta *metav1.ObjectMeta, data map[string][]byte, managed bool) {
@@ -80,7 +81,7 @@ func (s *dataSearch) search(meta *metav1.ObjectMeta, data map[string][]byte, man
 		hit.revision, object.PartOf = revision, holders.Reference{Kind: "HelmRelease", Name: r.name}
 	}
 	for _, key := range slices.Sorted(maps.Keys(data)) {
-		found, err := claims.FindPacked(data[key])
+		found, err := claims.FindPacked(data[key], s.keys...)
 		add(object, printable(key), found)
 		// Any other value that doesn't unpack is just data, such as one part of a split file.
 		if errors.Is(err, claims.ErrTooLarge) || err != nil && helm {
@@ -88,7 +89,7 @@ func (s *dataSearch) search(meta *metav1.ObjectMeta, data map[string][]byte, man
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(meta.Annotations)) {
-		add(object, "metadata.annotations."+printable(key), claims.Find([]byte(meta.Annotations[key])))
+		add(object, "metadata.annotations."+printable(key), claims.Find([]byte(meta.Annotations[key]), s.keys...))
 	}
 	if !object.HasTokens() && hit.err == nil {
 		return

@@ -1,14 +1,14 @@
 # shellcheck shell=busybox
-# Prints the claims of the service-account tokens on a node, and nothing else
-# that is in their files. For busybox. Arguments: kubelet's pods folder and the
+# Prints the kids and claims of the service-account tokens on a node, and nothing
+# else that is in their files. For busybox. Arguments: kubelet's pods folder and the
 # CNI configuration folder, either of which may be empty; the UID of this pod; a
 # pattern for the UIDs of the pods to read; and a file for a packed copy of the output.
 #
-#   pod UID CLAIMS      a token in a projected volume of that pod
-#   host PATH CLAIMS    a token in a file of the CNI folder
-#   elsewhere           this is not kubelet's pods folder
-#   error TEXT          something could not be read
-#   end                 the last line
+#   pod UID [KID] CLAIMS      a token in a projected volume of that pod
+#   host PATH [KID] CLAIMS    a token in a file of the CNI folder
+#   elsewhere                 this is not kubelet's pods folder
+#   error TEXT                something could not be read
+#   end                       the last line
 export LC_ALL=C
 pods=$1 cni=$2 self=$3 uids=$4 copy=$5
 
@@ -81,6 +81,16 @@ function short(name) {
 	gsub(/[A-Za-z0-9_-]{60,}/, "...", name)
 	return name
 }
+# The kid of a header and a space, or nothing. Most tokens of a node have the same header.
+function kid(word,    start, header) {
+	if (!(word in kids)) {
+		start = index(word, "eyJhbGci")
+		header = start && length(word) - start < 1024 ? decode(substr(word, start)) : ""
+		kids[word] = match(header, /"kid":"[A-Za-z0-9_-]+"/) && RLENGTH <= 72 ? substr(header, RSTART + 7, RLENGTH - 8) " " : ""
+	}
+	return kids[word]
+}
+{ before = last; last = $0 }
 /^@/ { place = short(substr($0, 2)); next }
 /^!$/ { print "end"; next }
 /^!!$/ { print "elsewhere"; next }
@@ -91,5 +101,5 @@ function short(name) {
 	if (!index(claims, "\"system:serviceaccount:")) next
 	if (index(claims, "\t") || claims !~ /[}]$/) { print "error cannot decode a token in", place; next }
 	gsub(/eyJ[A-Za-z0-9_-]+[.]eyJ[A-Za-z0-9_.-]+/, "", claims)
-	print place, claims
+	print place, kid(before) claims
 }' | report

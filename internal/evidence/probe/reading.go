@@ -89,11 +89,15 @@ func parse(output string) Reading {
 
 func (r *Reading) add(kind, line string) error {
 	place, payload, _ := strings.Cut(line, " ")
+	var kid string
+	if !strings.HasPrefix(payload, "{") {
+		kid, payload, _ = strings.Cut(payload, " ")
+	}
 	c, err := claims.Parse([]byte(payload))
 	if err != nil {
 		return errors.New("it printed claims that are not a token's")
 	}
-	if kind == "host" {
+	if c = c.WithKID(kid); kind == "host" {
 		if found := (Copy{path.Join(CNIFolder, place), c}); !slices.Contains(r.Copies, found) {
 			r.Copies = append(r.Copies, found)
 		}

@@ -21,8 +21,10 @@ var signatures = func() []string {
 	return []string{encode(random), "eyJ" + encode(random[:200])[3:]}
 }()
 
+const kid = "Zk3_f0uJ-1d7Qm9sXc2VbN8aLp4RtY6eHw5GiOoKqDA"
+
 func unsigned(iss, podUID, audience string) string {
-	return encode([]byte(`{"alg":"RS256"}`)) + "." + encode(fmt.Appendf(nil,
+	return encode([]byte(`{"alg":"RS256","kid":"`+kid+`"}`)) + "." + encode(fmt.Appendf(nil,
 		`{"aud":[%q],"exp":1800000000,"iss":%q,"kubernetes.io":{"pod":{"uid":%q}},"sub":"system:serviceaccount:ns:sa"}`, audience, iss, podUID))
 }
 
@@ -155,7 +157,7 @@ func TestScriptReadsClaims(t *testing.T) {
 	}
 	issuers := map[string]bool{}
 	for _, c := range r.Pods["a"] {
-		issuers[c.Issuer] = c.PodUID == "a" && c.Account == "ns/sa" && c.Expires.Unix() == 1800000000
+		issuers[c.Issuer] = c.Key == kid && c.PodUID == "a" && c.Account == "ns/sa" && c.Expires.Unix() == 1800000000
 	}
 	if got := fmt.Sprint(issuers); len(r.Pods) != 1 || got != "map[https://new/:true https://new/keyJune.x:true https://old:true]" {
 		t.Errorf("pods: %+v", r.Pods)
@@ -166,6 +168,31 @@ func TestScriptReadsClaims(t *testing.T) {
 	}
 	if got, want := strings.Join(copies, ", "), "/etc/cni/net.d/calico-kubeconfig https://old, /etc/cni/net.d/multus.d/.odd?name? https://other"; got != want {
 		t.Errorf("copies: got %s, want %s", got, want)
+	}
+}
+
+func TestScriptReadsKIDs(t *testing.T) {
+	n := newNode(t)
+	_, rest, _ := strings.Cut(token("https://old", ""), ".")
+	headed := func(header string) string { return encode([]byte(header)) + "." + rest }
+	files := map[string]struct{ content, want string }{
+		"escaped":   {`{"kubeconfig":"token:\n` + token("https://old", "") + `"}`, kid},
+		"empty":     {headed(`{"alg":"RS256","kid":""}`), ""},
+		"none":      {headed(`{"alg":"RS256","typ":"JWT"}`), ""},
+		"no-header": {rest, ""},
+		"signature": {headed(`{"alg":"RS256","kid":"` + signatures[0] + `"}`), ""},
+	}
+	for name, file := range files {
+		n.write(filepath.Join(n.cni, name), file.content)
+	}
+	r := n.run("self")
+	for _, c := range r.Copies {
+		if want := files[filepath.Base(c.Path)].want; c.Key != want {
+			t.Errorf("%s: got %q, want %q", c.Path, c.Key, want)
+		}
+	}
+	if r.Err != nil || len(r.Copies) != len(files) {
+		t.Errorf("got %+v", r)
 	}
 }
 

@@ -19,7 +19,7 @@ const (
 	noticeable = 0.1
 )
 
-// Watch is what was seen while servers lost an issuer.
+// Watch is what was seen while servers lost an issuer or a key.
 type Watch struct {
 	// Rate and Noise are what Measure gave before.
 	Rate  float64
@@ -29,6 +29,8 @@ type Watch struct {
 	Logs     ServerLogs
 	// Dropped has the IDs of the servers that no longer accept the issuer.
 	Dropped []string
+	// Key is true if what they lost is a signing key.
+	Key bool
 }
 
 // Judge returns the check drop.canary. Fail means that the issuer must be
@@ -39,6 +41,10 @@ type Watch struct {
 // still accept the issuer count up to that rate and no further: a rise
 // there is not the removal's doing.
 func (w Watch) Judge() issuer.Check {
+	lost := "the old issuer"
+	if w.Key {
+		lost = issuer.OldKey
+	}
 	var canaries, others traffic
 	for _, reading := range w.To {
 		if slices.Contains(w.Dropped, reading.Server) {
@@ -80,18 +86,18 @@ func (w Watch) Judge() issuer.Check {
 	switch {
 	case canaries.Unexplained+elsewhere > limit || persists:
 		check.Result = issuer.Fail
-		check.Message = fmt.Sprintf("%s without the old issuer, where the whole cluster's earlier rate gives %.1f: something still uses a token of it", seen, expected)
+		check.Message = fmt.Sprintf("%s without %s, where the whole cluster's earlier rate gives %.1f: something still uses a token of it", seen, lost, expected)
 		if persists && canaries.Unexplained+elsewhere <= limit {
-			check.Message = seen + " without the old issuer, which keep coming where earlier ones came in bursts: something still uses a token of it"
+			check.Message = seen + " without " + lost + ", which keep coming where earlier ones came in bursts: something still uses a token of it"
 		}
 		check.Remedy = "Find the client, which is probably outside the cluster, and give it a new token. `issuer-migrate tokens` names it once an audit log shows it."
 	case len(w.Dropped) == 0 || len(canaries.nodes) < len(w.Dropped):
 		check.Result = issuer.Unknown
-		check.Message = fmt.Sprintf("there are counters for %d of the %s without the old issuer", len(canaries.nodes), english.Plural(len(w.Dropped), "API server"))
+		check.Message = fmt.Sprintf("there are counters for %d of the %s without %s", len(canaries.nodes), english.Plural(len(w.Dropped), "API server"), lost)
 		check.Remedy = "Run the command again once every API server answers."
 	case canaries.Unexplained > 0 && expected < 0.1 && !noisy:
 		check.Message = seen + ", where there were hardly any before: too few to tell from chance"
-		check.Remedy = "Watch authentication_attempts{result=\"error\"}: a client that seldom calls may hold a token of the old issuer."
+		check.Remedy = "Watch authentication_attempts{result=\"error\"}: a client that seldom calls may hold a token of " + lost + "."
 	case canaries.attempts < minAttempts || canaries.attemptRate < fairShare/2:
 		check.Message = fmt.Sprintf("%s, but only %s: too little of the cluster's traffic to be evidence yet", seen, english.Plural(int(canaries.attempts), "request"))
 	case noisy && unseen > noticeable:

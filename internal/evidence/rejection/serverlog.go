@@ -26,6 +26,8 @@ type Causes struct {
 	Dead float64
 	// Unexplained were tokens that no authenticator knew. That is all that a server says of a removed issuer.
 	Unexplained float64
+	// WrongKey are those of Unexplained that had an accepted issuer, and that none of the server's keys had signed.
+	WrongKey float64
 }
 
 // ServerLog is what an API server's own log says of its authentication errors. It holds none of the text.
@@ -39,14 +41,29 @@ type ServerLog struct {
 // ServerLogs has, by server ID, the logs that could be read.
 type ServerLogs map[string]ServerLog
 
+// IgnoringKeys returns the logs for a change of issuer, which can't have caused a refusal of a key.
+func (logs ServerLogs) IgnoringKeys() ServerLogs {
+	ignoring := make(ServerLogs, len(logs))
+	for server, log := range logs {
+		log.Seconds = maps.Clone(log.Seconds)
+		for second, c := range log.Seconds {
+			log.Seconds[second] = Causes{Unrelated: c.Unrelated + c.WrongKey, Dead: c.Dead, Unexplained: c.Unexplained - c.WrongKey}
+		}
+		ignoring[server] = log
+	}
+	return ignoring
+}
+
 var (
 	refused   = []byte("Unable to authenticate the request")
 	unknownTo = []byte("invalid bearer token")
 	dead      = regexp.MustCompile(`(service account t|T)oken has (expired|been invalidated)|service account \S+ has been deleted|` +
 		`(serviceaccounts?|pods?|secrets?|nodes?) \S+ not found|does not match (service account \w+ ref )?claim|token audiences`)
-	otherCredential = regexp.MustCompile(`oidc: |error in cryptographic primitive`)
-	certificate     = regexp.MustCompile(`x509: |verifying certificate`)
-	webhookDown     = regexp.MustCompile(`Post \\?"https?://`)
+	otherCredential = regexp.MustCompile(`oidc: `)
+	// From Kubernetes 1.31 a server looks a key up by the token's kid. Without one, and before that, it tries each key.
+	wrongKey    = regexp.MustCompile(`no keys found|error in cryptographic primitive`)
+	certificate = regexp.MustCompile(`x509: |verifying certificate`)
+	webhookDown = regexp.MustCompile(`Post \\?"https?://`)
 )
 
 // webhookStart is how long after its server a webhook may start. Until then its failures
@@ -64,6 +81,9 @@ func (l *ServerLog) Add(started, at time.Time, line []byte) {
 	}
 	causes := l.Seconds[at.Unix()]
 	switch {
+	case wrongKey.Match(line) && !otherCredential.Match(line):
+		causes.Unexplained++
+		causes.WrongKey++
 	case otherCredential.Match(line), certificate.Match(line) && !bytes.Contains(line, unknownTo):
 		causes.Unrelated++
 	case dead.Match(line):
@@ -80,7 +100,7 @@ func (l *ServerLog) Add(started, at time.Time, line []byte) {
 func (l ServerLog) between(from, to int64) (sum Causes) {
 	for second, c := range l.Seconds {
 		if from <= second && second <= to {
-			sum = Causes{sum.Unrelated + c.Unrelated, sum.Dead + c.Dead, sum.Unexplained + c.Unexplained}
+			sum = Causes{sum.Unrelated + c.Unrelated, sum.Dead + c.Dead, sum.Unexplained + c.Unexplained, sum.WrongKey + c.WrongKey}
 		}
 	}
 	return sum

@@ -56,7 +56,7 @@ func (t *traffic) add(from []issuer.Counters, to issuer.Counters, logs ServerLog
 
 	seconds := max(1, to.At.Sub(start.At).Seconds())
 	t.nodes = append(t.nodes, to.Node)
-	t.Causes = Causes{t.Unrelated + errors - unexplained - dead, t.Dead + dead, t.Unexplained + unexplained}
+	t.Causes = Causes{Unrelated: t.Unrelated + errors - unexplained - dead, Dead: t.Dead + dead, Unexplained: t.Unexplained + unexplained}
 	t.attempts += to.Attempts - start.Attempts
 	t.errorRate += (unexplained + dead) / seconds
 	t.attemptRate += (to.Attempts - start.Attempts) / seconds
