@@ -29,7 +29,7 @@ type settings struct {
 
 func defaults() settings {
 	s := settings{audit: true, refresh: string(rollout.RefreshNeeded), until: string(issuer.Drop)}
-	s.config = rollout.Config{Timeout: rollout.DefaultTimeout, Settle: rollout.DefaultSettle, Soak: rollout.DefaultSoak}
+	s.config = rollout.Config{Timeout: rollout.DefaultTimeout, Settle: rollout.DefaultSettle, Soak: rollout.DefaultSoak, LeadTime: rollout.DefaultLeadTime}
 	s.config.Search.NodeProbe, s.config.Search.ScanSecrets = true, true
 	return s
 }
@@ -121,6 +121,10 @@ func (s *settings) addRecording(f *pflag.FlagSet) {
 
 func (s *settings) addSoak(f *pflag.FlagSet) {
 	f.Var(positive(&s.config.Soak), "soak", "how long to watch for rejected tokens once an issuer or key is gone; next and verify take at most 1m")
+}
+
+func (s *settings) addLeadTime(f *pflag.FlagSet) {
+	f.Var(positive(&s.config.LeadTime), "lead-time", "in a rotation, how long a key is served before it signs, unless cache headers ask for more")
 }
 
 func (s *settings) addKopsArgs(f *pflag.FlagSet) {

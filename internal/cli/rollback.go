@@ -63,6 +63,7 @@ In a rotation it does the same for the keys, but never restores a leaked one.`,
 	complete(cmd, "to-stage", "initial", "trust", "switch")
 	in.addTarget(f)
 	in.addRolling(cmd)
+	in.addLeadTime(f)
 	in.addRoleEdits(f)
 	return cmd
 }

@@ -34,7 +34,7 @@ over a rotation that was begun by hand.`,
 
   # The key has leaked. What will break?
   issuer-migrate rotate-key --compromised`,
-		Annotations: chosen("owner until wait refresh exclude waive name"),
+		Annotations: chosen("owner until wait lead-time refresh exclude waive name"),
 		RunE: func(*cobra.Command, []string) error {
 			if err := in.requireRole(); err != nil {
 				return err
@@ -53,8 +53,7 @@ over a rotation that was begun by hand.`,
 	}
 	f := cmd.Flags()
 	in.addYes(f, "make the changes")
-	in.config.LeadTime = rollout.DefaultLeadTime
-	f.Var(positive(&in.config.LeadTime), "lead-time", "how long the new key is served before it signs, unless cache headers ask for more")
+	in.addLeadTime(f)
 	f.BoolVar(&in.config.Compromised, "compromised", false, "the key has leaked: wait for nothing, break what still holds its tokens, and never restore it")
 	in.addRolling(cmd)
 	in.addStages(cmd)

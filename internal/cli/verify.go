@@ -66,6 +66,7 @@ It uses probes, which are short-lived pods and tokens, and changes nothing else.
 	in.addYes(f, "record the switch time, what the canary sees, and any waivers")
 	in.addTarget(f)
 	in.addSoak(f)
+	in.addLeadTime(f)
 	in.addRecording(f)
 	in.addWaive(f)
 	in.addSearch(f)
