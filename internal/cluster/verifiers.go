@@ -38,14 +38,15 @@ const maxCallersKept = 100
 // Verifiers names what may verify the cluster's tokens without asking an API
 // server, and so may refuse them once the signer changes: the audiences that
 // workloads get tokens for, and the callers of the discovery paths.
-// It goes by Incoming, Servers and the audit logs of the search.
+// It goes by Incoming, Servers and the audit logs of the search. A search by key
+// names only the audiences, since whoever fetches the keys gets the new one by itself.
 //
 // Each roll takes the logs with it. So it also returns what it says of each caller, by
 // its subject, and names again those of earlier, which is that result of an earlier call.
 func (c *Cluster) Verifiers(ctx context.Context, s Search, earlier map[string]string) (issuer.Checks, map[string]string) {
 	c.say("looking for verifiers outside the cluster")
 	workloads := inventory.ListWorkloads(ctx, c.client)
-	callers, logs, checks := c.discoveryCallers(ctx, s)
+	var checks issuer.Checks
 	for _, gap := range workloads.Gaps {
 		checks = append(checks, gap.Check(check.VerifiersOutside, "tokens that are meant for outside verifiers"))
 	}
@@ -60,6 +61,12 @@ func (c *Cluster) Verifiers(ctx context.Context, s Search, earlier map[string]st
 				fmt.Sprintf("tokens for the audience %q go to %s", audience, strings.Join(workloads.ByAudience[audience], ", "))))
 		}
 	}
+	const none = "no pod, workload or CSI driver asks for a token with a foreign audience"
+	if s.Keys != nil {
+		return orPass(check.VerifiersOutside, checks, none), nil
+	}
+	callers, logs, unread := c.discoveryCallers(ctx, s)
+	checks = append(unread, checks...)
 	named := map[string]string{}
 	maps.Copy(named, earlier)
 	for subject, caller := range callers {
@@ -75,7 +82,7 @@ func (c *Cluster) Verifiers(ctx context.Context, s Search, earlier map[string]st
 			delete(named, subject)
 		}
 	}
-	return orPass(check.VerifiersOutside, checks, "no pod, workload or CSI driver asks for a token with a foreign audience, and "+logs), named
+	return orPass(check.VerifiersOutside, checks, none+", and "+logs), named
 }
 
 // patternSyntax is what a waiver would take for a pattern, and what can't be typed.
@@ -85,6 +92,10 @@ func (s Search) verifier(subject, found string) issuer.Check {
 	finding := issuer.Found(check.VerifiersOutside, issuer.Fail, "%s; a verifier that pins the outgoing issuer refuses new tokens", claims.Redact(found)).
 		WithRemedy("Make that verifier accept %s as well, or see that it only asks the API server. Then waive this.", cmp.Or(s.Incoming, "the next issuer")).
 		WithFix(issuer.Consent)
+	if s.Keys != nil {
+		finding.Message = claims.Redact(found) + "; a verifier that was given a copy of the keys refuses new tokens"
+		finding.Remedy = "See that it fetches the issuer's keys or asks the API server, or after the stage trust give it what `kubectl get --raw /openid/v1/jwks` shows. Then waive this."
+	}
 	finding.Subject = patternSyntax.ReplaceAllString(claims.Redact(subject), "_")
 	return finding
 }

@@ -142,6 +142,12 @@ func TestVerifiersAreNamedWithTheirWorkloads(t *testing.T) {
 		}
 	}
 
+	// Whoever fetches the keys gets a new one by itself.
+	checks, _ = admin.Verifiers(t.Context(), Search{Keys: &KeySearch{}, Servers: servers}, nil)
+	if len(checks) != len(want)-len(callers) || !checks.Blocked() || !strings.Contains(checks[0].Message, "a copy of the keys") {
+		t.Errorf("in a rotation: %+v", checks)
+	}
+
 	checks, _ = connect(c.User(t, "nobody")).Verifiers(t.Context(), search, nil)
 	if !checks.Blocked() || slices.ContainsFunc(checks, func(c issuer.Check) bool { return c.Result == issuer.Pass }) {
 		t.Errorf("with no rights: %+v", checks)
