@@ -35,8 +35,9 @@ type Rotation struct {
 	Incoming *Key `json:"incoming,omitempty"`
 	// Compromised is true if the outgoing keys have leaked. They are then never restored.
 	Compromised bool `json:"compromised,omitempty"`
-	// Began is when the rotation was first recorded, and Ended when its drop was confirmed.
-	Began time.Time `json:"began,omitzero"`
+	// Leftover is true if it only removes keys that were left trusted long ago, so that Incoming is no new key.
+	Leftover bool `json:"leftover,omitempty"`
+	// Ended is when its drop was confirmed.
 	Ended time.Time `json:"ended,omitzero"`
 	// Served says since when the issuer has served OldKey and NewKey. The zero time is from before the rotation.
 	Served map[string]time.Time `json:"served,omitempty"`
@@ -147,11 +148,11 @@ func (r Rotation) Changes(keyset []Key, stage Stage) (changes []KeyChange) {
 	return changes
 }
 
-// RotationFields returns the values that the spec has in a stage of a rotation, whose keyset is at
-// the stage written. They differ from the present ones only in the temporary audit log.
-func (m Migration) RotationFields(stage, written Stage, c Cluster) Fields {
+// RotationFields returns the values that the spec has in a stage of a rotation, whose applied keys are at
+// another or the same. They differ from the present ones only in the temporary audit log.
+func (m Migration) RotationFields(stage, applied Stage, c Cluster) Fields {
 	f := c.Fields
-	if f.Audit, f.AuditValues = m.auditsFrom(written, stage, c), nil; f.Audit {
+	if f.Audit, f.AuditValues = m.auditsFrom(applied, stage, c), nil; f.Audit {
 		f.AuditValues = c.AuditValues
 	}
 	return f

@@ -16,16 +16,11 @@ func specIsDue(g *gate) bool {
 
 func keyIsDue(g *gate) bool { return g.Stage != issuer.Initial && g.record.Rotation.Incoming == nil }
 
-// writeKeyset takes kOps' keyset to the stage. The spec comes first: the keyset says
-// which stage is written, and a rerun must not find that before the audit log is in place.
+// writeKeyset takes kOps' keyset to the stage. The spec comes last: only the
+// keyset shows that a stage has begun, so an audit log that came before it would be left behind by a rollback.
 func writeKeyset(ctx context.Context, s *session, g *gate) error {
 	if err := requireSameSpec(ctx, s, g); err != nil {
 		return err
-	}
-	if specIsDue(g) {
-		if err := writeSpec(ctx, s, g); err != nil {
-			return err
-		}
 	}
 	if keyIsDue(g) {
 		if err := createKey(ctx, s); err != nil {
@@ -36,6 +31,11 @@ func writeKeyset(ctx context.Context, s *session, g *gate) error {
 	changes := r.Changes(s.stored.keys.Keyset, g.Stage)
 	for _, change := range changes {
 		if err := changeKey(ctx, s, change); err != nil {
+			return err
+		}
+	}
+	if specIsDue(g) {
+		if err := writeSpec(ctx, s, g); err != nil {
 			return err
 		}
 	}

@@ -29,6 +29,8 @@ type Forecast struct {
 	NoOldTokens bool
 	// LogsClear is true if audit logs will be able to clear pods.
 	LogsClear bool
+	// Owner is who writes the spec, by the flag or the record, and "" if neither says.
+	Owner string
 	// Breaks is what will lose its access with a compromised key, which is not waited for.
 	Breaks issuer.Checks
 	// LeadTime is how long a key must have been served before it signs, and zero if none is to take over.
@@ -136,6 +138,7 @@ func dryRun(ctx context.Context, s *session, g *gate) error {
 func startForecast(ctx context.Context, s *session, g *gate) issuer.Checks {
 	now, f := s.snapshot(), s.forecast
 	f.Cluster, f.Servers, f.Stages = now.Manifest, now.Servers, stagesTo(g.Stage, g.goal)
+	f.Owner = s.owner()
 	f.LogsClear = s.record.LogsClearPods(now.Manifest, g.Stage.Previous())
 	if f.NoOldTokens = g.goal.Back && (now.neverSigned(s.record.To) || !now.accepted().Accepts(s.record.To)); f.NoOldTokens {
 		f.Restarts = []Restart{}

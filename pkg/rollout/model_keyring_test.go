@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -83,6 +84,11 @@ func (k *keyring) read() kops.Keys {
 		}
 	}
 	return kops.Keys{Applied: boot(k.applied), Next: boot(k.next()), Keyset: keyset, Odd: k.odd}
+}
+
+func (k *keyring) pending() bool {
+	unpublished := !slices.Equal(slices.Sorted(maps.Keys(k.published)), slices.Sorted(slices.Values(k.next())))
+	return !slices.Equal(k.next(), k.applied) || unpublished && !k.byUser
 }
 
 func (k *keyring) lostWithTheLeak(kid string) bool { return k != nil && slices.Contains(k.leaked, kid) }

@@ -125,7 +125,7 @@ func (w *world) Pending(ctx context.Context, _ issuer.Cluster, _ bool) (kops.Pen
 	if !w.spec.Equal(w.completed) || !w.spec.Equal(w.template) {
 		pending.Issuer = []string{"LaunchTemplate/cp"}
 	}
-	if w.keys != nil && (len(pending.Issuer) > 0 || !slices.Equal(w.keys.next(), w.keys.applied)) {
+	if w.keys != nil && (len(pending.Issuer) > 0 || w.keys.pending()) {
 		pending.Issuer, pending.Keys = []string{"LaunchTemplate/cp"}, []string{"LaunchTemplate/cp"}
 	}
 	return pending, w.call(ctx)

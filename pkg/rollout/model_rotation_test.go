@@ -111,7 +111,7 @@ func (s *rotator) rollback(to issuer.Stage, which Refresh) (Report, error) {
 func (s *rotator) byHand() {
 	k := s.keys
 	newest := k.keyset[len(k.keyset)-1]
-	if s.record == nil && newest.KID == firstKID {
+	if newest.KID == firstKID {
 		s.makeKey()
 	} else {
 		report, err := s.command("verify --gate", func(ctx context.Context, e *Engine) (Report, error) { return e.Verify(ctx, VerifyOptions{Gate: true}) })
@@ -180,7 +180,7 @@ func (s *rotator) play() {
 		s.waivers = append(s.waivers, issuer.Waiver{ID: "keys.restore"})
 	}
 	switch n := s.rand.IntN(10); {
-	case n < 3 && s.record != nil:
+	case n < 3 && strings.Contains(string(s.record), `"rotation"`):
 		report, err := s.rollback(issuer.Initial, RefreshAll)
 		s.expect(report, err, 0)
 		return

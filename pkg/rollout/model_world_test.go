@@ -77,6 +77,8 @@ type world struct {
 	failing string
 	// writes lists what the engine has changed.
 	writes []string
+	// killAfter is the number of the write that is the engine's last, or zero.
+	killAfter int
 
 	// broken is true while a cluster that started out broken has not been whole, under a pinned issuer, once.
 	broken bool
@@ -342,6 +344,9 @@ func (w *world) write(ctx context.Context, what string) error {
 	}
 	if w.writes = append(w.writes, what); w.loseLock == nil {
 		w.fail("a change without the lock: %s", what)
+	}
+	if len(w.writes) == w.killAfter {
+		w.kill(errKilled)
 	}
 	return nil
 }

@@ -83,7 +83,7 @@ func kidsOf(b kops.BootKeys) []string { return append([]string{b.Signer}, b.Acce
 
 func (keyMove) transition(s Snapshot, stage issuer.Stage) Transition {
 	after := s.Manifest
-	after.Fields = s.Record.RotationFields(stage, s.Record.StageOf(s.Specs.Written), s.Manifest)
+	after.Fields = s.Record.RotationFields(stage, s.Record.StageOf(s.Specs.Booting), s.Manifest)
 	return s.transitionOf(after, s.Record.Issuers(stage, s.Manifest))
 }
 

@@ -50,7 +50,7 @@ func rotatable(_ context.Context, g *gate) issuer.Checks {
 	checks := issuer.ValidateRotation(g.Before)
 	for _, odd := range now.Specs.Keys.Odd {
 		checks = append(checks, oddKeyset("%s", odd).
-			WithRemedy("`kops get keypairs service-account --distrusted` shows the keyset. Distrust that item by its id if no token depends on it, then update and roll."))
+			WithRemedy("`kops get keypairs service-account --distrusted` shows the keyset. If no token depends on that item, distrust it by its id, update and roll. If it signs, first create and promote another by hand, and ask `issuer-migrate verify --gate` before each step."))
 	}
 	for _, group := range now.Specs.Keys.Next {
 		kids := slices.Sorted(slices.Values(group.Accepts))

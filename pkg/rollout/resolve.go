@@ -97,6 +97,9 @@ func (s *session) startRecord(m issuer.Migration, earlier *state.Record) {
 		if earlier.Version == s.record.Version { // each kind of move leaves its own fields out of the digest
 			s.record.BootDigest = earlier.BootDigest
 		}
+		if m.Rotation != nil || earlier.Rotation != nil {
+			s.record.History = earlier.History.Closed()
+		}
 		inherit(s.record, earlier)
 	}
 }

@@ -45,7 +45,9 @@ func resolveRecordedRotation(ctx context.Context, s *session, stored *state.Reco
 			stored.Migration = withAudit(m, s.config)
 		}
 		return nil, err
-	case over && !now.finished(), s.config.Compromised && !r.Compromised:
+	case over && !now.finished(), r.Leftover && now.Phase() == Resting:
+		return nil, startRotation(s, stored)
+	case s.config.Compromised && !r.Compromised:
 		// A key that was made before the leak was known may have leaked with the others.
 		return nil, startRotation(s, stored)
 	default:
@@ -89,7 +91,7 @@ func adoptRotation(ctx context.Context, s *session, earlier *state.Record, keysS
 		return err
 	}
 	if r := rotationIn(s.snapshot(), time.Time{}); r != nil && r.Incoming != nil {
-		r.Began = s.Clock.Now().UTC().Truncate(time.Second)
+		r.Leftover = rotationIn(s.snapshot(), s.Clock.Now().Add(-recentKey)).Incoming == nil
 		s.startRecord(r.Migration(), earlier)
 	}
 	return nil
@@ -107,7 +109,7 @@ func workOutRotation(o *observer) (issuer.Migration, error) {
 	if r == nil {
 		return issuer.Migration{}, errors.New("kOps' keyset has no primary signing key: see `kops get keypairs service-account --distrusted`")
 	}
-	if r.Began = o.Clock.Now().UTC().Truncate(time.Second); o.config.Compromised {
+	if o.config.Compromised {
 		if r.Incoming != nil {
 			r.Outgoing, r.Incoming = append(r.Outgoing, *r.Incoming), nil
 		}

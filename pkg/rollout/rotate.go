@@ -20,6 +20,10 @@ func (e *Engine) RotateKey(ctx context.Context, until issuer.Stage, which Refres
 		if err != nil {
 			return err
 		}
+		if s.record.Rotation.Leftover {
+			s.note(until, issuer.Checks{issuer.Found(check.KeysRotation, issuer.Warn, "no key is made now: this finishes the step that is under way, to a key that has signed for a long time").
+				WithRemedy("Run it again afterwards for a new key.")})
+		}
 		s.forecast.Manifest = s.stored.spec.Manifest
 		if s.snapshot().finished() {
 			s.opening = append(s.opening, checkFinished(s.record.Rotation, s.Clock.Now()))

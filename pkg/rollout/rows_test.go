@@ -262,7 +262,7 @@ func (tr trouble) verdict(t *testing.T, table []row) string {
 }
 
 func TestEachTroubleStopsTheRunWhereItShould(t *testing.T) {
-	for _, tr := range slices.Concat(rowTroubles, rollTroubles) {
+	for _, tr := range slices.Concat(rowTroubles, rollTroubles, keyTroubles) {
 		t.Run(tr.name, func(t *testing.T) {
 			if got := tr.verdict(t, nil); got != tr.want {
 				t.Errorf("got %s, want %s", got, tr.want)
@@ -276,11 +276,16 @@ func TestNoRowCanBeRemovedUnnoticed(t *testing.T) {
 	name := func(f any) string {
 		return strings.TrimPrefix(runtime.FuncForPC(reflect.ValueOf(f).Pointer()).Name(), "issuer-migrate/pkg/rollout.")
 	}
-	table := tableOf(issuerMove{})
-	for i, r := range table {
-		without := slices.Delete(slices.Clone(table), i, i+1)
-		if !slices.ContainsFunc(rowTroubles, func(tr trouble) bool { return tr.verdict(t, without) != tr.verdict(t, nil) }) {
-			t.Errorf("no trouble ends otherwise without the row %s when %s", name(r.require), name(r.when))
+	try := func(table []row, troubles []trouble, own func(row) bool) {
+		for i, r := range table {
+			without := slices.Delete(slices.Clone(table), i, i+1)
+			if own(r) && !slices.ContainsFunc(troubles, func(tr trouble) bool { return tr.verdict(t, without) != tr.want }) {
+				t.Errorf("no trouble ends otherwise without the row %s when %s", name(r.require), name(r.when))
+			}
 		}
 	}
+	try(tableOf(issuerMove{}), rowTroubles, func(row) bool { return true })
+	try(tableOf(keyMove{}), keyTroubles, func(r row) bool {
+		return !slices.ContainsFunc(sharedRows, func(shared row) bool { return name(shared.require) == name(r.require) })
+	})
 }
