@@ -135,7 +135,7 @@ func (in *invocation) plannedRun(r rollout.Report) ticket.Run {
 		CreateBucket: c.CreateBucket, CreateCDN: in.createCDN, AllowPublicPolicy: c.AllowPublicPolicy, AllowRoleEdits: c.AllowRoleEdits,
 		NodeProbe: c.Search.NodeProbe, ScanSecrets: c.Search.ScanSecrets, ProbeNamespace: c.Search.Probes.Namespace,
 		Settle: c.Settle, Soak: c.Soak, Window: c.Search.Window, Wait: c.Wait,
-		LeadTime: f.LeadTime, Terraform: c.Owner == rollout.OwnerTerraform,
+		LeadTime: f.LeadTime, Terraform: f.Owner == rollout.OwnerTerraform,
 	}
 	if len(in.files) > 0 {
 		return run

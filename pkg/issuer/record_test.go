@@ -8,9 +8,13 @@ import (
 	"testing"
 )
 
-// The file is what format 1 looks like with every field set. It must never be edited.
-func TestVersion1RecordOpensWhole(t *testing.T) {
-	data, err := os.ReadFile("testdata/record-v1.json")
+// The files are what each format looks like with its fields set. They must never be edited.
+func TestVersion1RecordOpensWhole(t *testing.T) { opensWhole(t, "testdata/record-v1.json") }
+func TestVersion2RecordOpensWhole(t *testing.T) { opensWhole(t, "testdata/record-v2.json") }
+
+func opensWhole(t *testing.T, path string) {
+	t.Helper()
+	data, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -29,11 +33,12 @@ func TestVersion1RecordOpensWhole(t *testing.T) {
 
 func TestUnusableRecords(t *testing.T) {
 	for data, want := range map[string]string{
-		``:                             "not valid JSON",
-		`{"version":1,"from":"a","to"`: "not valid JSON",
-		`{}`:                           "lacks",
-		`null`:                         "lacks",
-		`{"version":1,"from":"a"}`:     "lacks",
+		``:                                  "not valid JSON",
+		`{"version":1,"from":"a","to"`:      "not valid JSON",
+		`{"version":2,"from":"a","to":"b"}`: "its keys",
+		`{}`:                                "lacks",
+		`null`:                              "lacks",
+		`{"version":1,"from":"a"}`:          "lacks",
 		`{"version":1,"from":"a","to":"b","switchTime":{"at":"noon"}}`: "wrong value",
 		`{"version":1,"from":"a","to":"b","rollbackTo":"away"}`:        "wrong value",
 	} {
@@ -41,7 +46,7 @@ func TestUnusableRecords(t *testing.T) {
 			t.Errorf("%q: got %v, want an error with %q", data, err, want)
 		}
 	}
-	if _, err := ParseRecord([]byte(`{"version":2,"from":{"of":"another shape"}}`)); !errors.Is(err, ErrNewerRecord) {
+	if _, err := ParseRecord([]byte(`{"version":3,"from":{"of":"another shape"}}`)); !errors.Is(err, ErrNewerRecord) {
 		t.Errorf("a newer record gave %v", err)
 	}
 }

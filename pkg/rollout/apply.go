@@ -73,8 +73,9 @@ func reach(ctx context.Context, s *session, goal Goal, which Refresh) error {
 	} else if s.awaitsCDN() {
 		s.changed("create a CloudFront distribution in front of %s, and take its URL as NEW", s.record.Store)
 	}
-	s.say("OLD is %s", spelledOut(s.record.Migration, s.record.From))
-	s.say("NEW is %s", spelledOut(s.record.Migration, s.record.To))
+	from, to := s.record.Spelled()
+	s.say("OLD is %s", from)
+	s.say("NEW is %s", to)
 	if !goal.Back && !s.record.Leaked() {
 		noteAudit(s, t.Stage)
 	}
@@ -84,12 +85,8 @@ func reach(ctx context.Context, s *session, goal Goal, which Refresh) error {
 
 	// A repair is urgent, and a look at the stages after it can wait.
 	if !t.Repair {
-		for _, c := range lookAhead(ctx, first) {
-			s.say("this will stop a later stage, %s: %s", c.ID, c.Message)
-		}
-		for _, c := range s.forecast.Breaks {
-			s.say("this will break: %s", c.Message)
-		}
+		s.sayEach("this will stop a later stage", lookAhead(ctx, first))
+		s.sayEach("this will break", s.forecast.Breaks)
 	}
 	err := drive(ctx, s, goal, which)
 	if err == nil {

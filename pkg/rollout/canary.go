@@ -47,6 +47,15 @@ func (c canary) counters(ctx context.Context) ([]issuer.Counters, error) {
 	})
 }
 
+// logs leaves refusals of a key aside, unless a key is what goes.
+func (c canary) logs(ctx context.Context, reading []issuer.Counters) rejection.ServerLogs {
+	logs := c.o.ServerLogs.Read(ctx, reading)
+	if c.o.record.Rotation == nil {
+		return logs.IgnoringKeys()
+	}
+	return logs
+}
+
 // usualRate measures the authentication errors before the removal. meanwhile runs while it waits.
 func (c canary) usualRate(ctx context.Context, meanwhile func()) (rate float64, noise rejection.Noise, err error) {
 	c.o.say("measuring the rate of authentication errors for %s", c.window())
@@ -70,7 +79,7 @@ func (c canary) usualRate(ctx context.Context, meanwhile func()) (rate float64, 
 	if len(second) == 0 {
 		return 0, noise, nil
 	}
-	rate, noise = rejection.Measure(first, second, c.o.ServerLogs.Read(ctx, second))
+	rate, noise = rejection.Measure(first, second, c.logs(ctx, second))
 	return rate * float64(all) / float64(len(second)), noise, nil
 }
 
@@ -113,7 +122,7 @@ func (c canary) startingPoint(reading []issuer.Counters) []issuer.Counters {
 
 // judge goes by the rate on record, else by that of the servers that still accept the issuer.
 func (c canary) judge(ctx context.Context, from, to []issuer.Counters) issuer.Check {
-	w := rejection.Watch{From: from, To: to, Logs: c.o.ServerLogs.Read(ctx, to), Dropped: c.servers()}
+	w := rejection.Watch{From: from, To: to, Logs: c.logs(ctx, to), Dropped: c.servers(), Key: c.o.record.Rotation != nil}
 	if rate := c.o.record.DropRate; rate != nil {
 		w.Rate, w.Noise = *rate, c.o.record.DropNoise
 	} else {
@@ -132,7 +141,7 @@ func (c canary) suspects() string {
 	const shown = 8
 	var names []string
 	for _, w := range c.o.record.Waivers {
-		if name := w.String() + " (waived)"; !w.Spent && w.Stage == c.stage && strings.HasPrefix(w.ID, "holders.") && !slices.Contains(names, name) {
+		if name := w.String() + " (waived)"; !w.Spent && w.Stage == c.stage && (strings.HasPrefix(w.ID, "holders.") || w.ID == check.KeysLegacy) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

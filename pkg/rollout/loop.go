@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"issuer-migrate/internal/check"
 	"issuer-migrate/internal/evidence/rejection"
@@ -55,11 +56,7 @@ func passGate(ctx context.Context, s *session, g *gate) error {
 	err := s.pass(ctx, g, evictHolders, publish, editRoles, awaitLeadTime)
 	if err == nil && !g.underWay {
 		// The report comes at the end, too late to act on a warning.
-		for _, c := range s.report.Checks {
-			if c.Result == issuer.Warn {
-				s.say("warning, %s: %s", c.ID, c.Message)
-			}
-		}
+		s.sayEach("warning", slices.DeleteFunc(slices.Clone(s.report.Checks), func(c issuer.Check) bool { return c.Result != issuer.Warn }))
 	}
 	return err
 }

@@ -22,6 +22,7 @@ func (keyMove) rows() []row {
 		{tier: preflight, when: leavesSpecToItsOwner, require: auditInSpec},
 
 		{tier: evidence, when: leakedKeySigns, require: keepLeakProof, foresee: unforeseeable},
+		{tier: evidence, when: signerChanges, require: verifiersNamed, ahead: true},
 		{tier: evidence, when: signerChanges, require: servedLongEnough, action: awaitLeadTime, foresee: foreseeLeadTime, ahead: true},
 		{tier: evidence, when: newTakesOver, require: stsAccepts},
 		{tier: evidence, when: drops, require: stsAccepts},
@@ -105,7 +106,10 @@ func (keyMove) sortPending(p kops.Pending) kops.Pending { return p.ForRotation()
 
 // The tokens are those of any issuer, and legacy Secret tokens too.
 func (keyMove) tokensOf(s Snapshot, search cluster.Search, name string) cluster.Search {
-	search.Outgoing, search.Keys = name, &cluster.KeySearch{Outgoing: s.Record.Rotation.KIDs(name), Accepted: s.acceptedKeys()}
+	search.Outgoing, search.Keys = name, &cluster.KeySearch{Outgoing: s.Record.Rotation.KIDs(name)}
+	if len(s.known()) == len(s.Servers) {
+		search.Keys.Accepted = s.acceptedKeys()
+	}
 	return search
 }
 

@@ -67,6 +67,23 @@ func (o *observer) say(format string, args ...any) {
 	}
 }
 
+// sayEach says a line for each finding, and one for all that a check has about one owner.
+func (o *observer) sayEach(lead string, checks issuer.Checks) {
+	counts := map[[2]string]int{}
+	for _, c := range checks {
+		counts[[2]string{c.ID, c.Owner}]++
+	}
+	for _, c := range checks {
+		switch group := [2]string{c.ID, c.Owner}; {
+		case c.Owner == "" || counts[group] == 1:
+			o.say("%s, %s: %s", lead, c.ID, c.Message)
+		case counts[group] > 1:
+			o.say("%s, %s: %s (and %d more like it)", lead, c.ID, c.Message, counts[group]-1)
+			counts[group] = 0
+		}
+	}
+}
+
 // applyWaivers marks the findings that are waived for a stage.
 func (o *observer) applyWaivers(stage issuer.Stage, checks issuer.Checks) issuer.Checks {
 	return o.waivers.apply(o.record.Waivers, stage, false, checks)

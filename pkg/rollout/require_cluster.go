@@ -118,7 +118,7 @@ func checkKubernetes(s Snapshot) issuer.Checks {
 func permitted(ctx context.Context, g *gate) issuer.Checks {
 	return g.Cluster.Permissions(ctx, cluster.Needs{
 		Record: true, Probes: true, Evict: true,
-		Secrets: g.config.Search.ScanSecrets, ProbeNamespace: g.config.Search.Probes.Namespace,
+		Secrets: g.config.Search.ScanSecrets || g.record.Rotation != nil, ProbeNamespace: g.config.Search.Probes.Namespace,
 		// A repair or a rollback must not wait for a webhook that the outage has taken down.
 		TryProbes: !g.goal.Back && !g.Repair, StartProbes: g.locked && g.Stage != issuer.Drop && g.snapshot().Phase() == Resting,
 		ProbeParallel: g.config.Search.Probes.Parallel, ProbeTimeout: g.config.Search.Probes.Timeout,

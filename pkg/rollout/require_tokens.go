@@ -139,7 +139,7 @@ func verifiersNamed(ctx context.Context, g *gate) issuer.Checks {
 	q.Incoming = incoming
 	checks, callers := g.Tokens.Verifiers(ctx, q, g.record.DiscoveryCallers)
 	g.record.DiscoveryCallers = callers
-	if _, signs := g.snapshot().signerOf(incoming); signs || oldTakesOver(g) || g.Repair {
+	if _, signs := g.snapshot().signerOf(incoming); signs || oldTakesOver(g) || g.Repair || g.record.Leaked() {
 		return asWarnings(checks)
 	}
 	return checks

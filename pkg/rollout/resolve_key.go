@@ -63,6 +63,7 @@ func resolveNewRotation(ctx context.Context, s *session, stored *state.Record, k
 		now.Record = *stored
 	}
 	if low, high := now.span(); stored != nil && !now.idle() && (low != issuer.Mixed || high != issuer.Mixed) {
+		s.record = stored
 		return issuer.Checks{issuer.Found(check.RecordTarget, issuer.Fail, "the issuer is being moved from %s to %s, and the key can't be rotated at the same time", stored.From, stored.To).
 			WithRemedy("Finish that with `issuer-migrate apply`, or end it with `issuer-migrate rollback --to-stage initial`.")}, nil
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"issuer-migrate/internal/check"
@@ -19,6 +18,9 @@ func (e *Engine) RotateKey(ctx context.Context, until issuer.Stage, which Refres
 		ctx, err := openToDrive(ctx, s, keysOnly, Snapshot.finished)
 		if err != nil {
 			return err
+		}
+		if s.record.Rotation == nil {
+			return stop(s.opening...) // the issuer is being moved
 		}
 		if s.record.Rotation.Leftover {
 			s.note(until, issuer.Checks{issuer.Found(check.KeysRotation, issuer.Warn, "no key is made now: this finishes the step that is under way, to a key that has signed for a long time").
@@ -71,29 +73,11 @@ func offerAuditPatch(s *session) {
 	})
 }
 
-// spelledOut returns an issuer as it is, and the ids of the keys that a rotation's name stands for.
-func spelledOut(m issuer.Migration, name string) string {
-	r := m.Rotation
-	switch {
-	case r == nil:
-		return name
-	case name == issuer.NewKey && r.Incoming == nil:
-		return "a key that kops will make"
-	case name == issuer.NewKey:
-		return "the key " + r.Incoming.ID
-	}
-	var keys []string
-	for _, key := range r.Outgoing {
-		keys = append(keys, "the key "+cmp.Or(key.ID, key.KID))
-	}
-	return strings.Join(keys, " and ")
-}
-
 // keyChangeTo says what a stage does to the keyset.
 func keyChangeTo(s Snapshot, stage issuer.Stage, back bool) string {
-	old, incoming := spelledOut(s.Record.Migration, issuer.OldKey), "the new key"
-	if s.Record.Rotation.Incoming != nil {
-		incoming = spelledOut(s.Record.Migration, issuer.NewKey)
+	old, incoming := s.Record.Spelled()
+	if s.Record.Rotation.Incoming == nil {
+		incoming = issuer.NewKey
 	}
 	switch {
 	case stage == issuer.Initial:
