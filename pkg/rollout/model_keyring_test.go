@@ -22,6 +22,8 @@ const (
 // keyring is kOps' keyset, and what follows from it.
 type keyring struct {
 	keyset []issuer.Key
+	// issuers are those of every server.
+	issuers issuer.Issuers
 	// applied is what instances boot with, the signer first.
 	applied issuer.Issuers
 	// irsa is true if keys are published. published says since when each has been, and withdrawn when the others were taken out.
@@ -45,6 +47,7 @@ func (w *world) withKeys(irsa, spare bool) *world {
 		w.spec.Issuer, w.spec.Discovery = newIssuer, &issuer.Discovery{Store: newStore, EnableProvider: true}
 		w.completed, w.template, w.published = w.spec, w.spec, true
 	}
+	k.issuers = w.describe(w.spec).Issuers()
 	for _, kid := range k.applied {
 		k.published[kid] = long
 	}

@@ -291,7 +291,7 @@ func (w *world) Servers(ctx context.Context) ([]issuer.Server, error) {
 		case w.up(i):
 			s.Issuers, s.Ready, s.Serving = w.shown(i.issuers), !i.unready && (!w.broken || i.issuers.Accepts(oldIssuer)), true
 			if w.keys != nil {
-				s.Issuers = w.describe(w.spec).Issuers()
+				s.Issuers = w.keys.issuers
 			}
 		case w.time.Before(i.goneAt):
 			s.Leaving = true

@@ -17,6 +17,7 @@ func (keyMove) rows() []row {
 		{tier: preflight, when: always, require: keyStepSafe},
 		{tier: preflight, when: changes, require: rotatable},
 		{tier: preflight, when: changesWithKops, require: keysetAsRecorded},
+		{tier: preflight, when: changesWithKops, require: issuersSettled},
 		{tier: preflight, when: editsKeyset, require: restoresWithConsent},
 		{tier: preflight, when: keyIsToBePublished, require: signerPublished},
 		{tier: preflight, when: leavesSpecToItsOwner, require: auditInSpec},

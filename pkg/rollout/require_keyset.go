@@ -89,6 +89,20 @@ func keysetAsRecorded(_ context.Context, g *gate) (checks issuer.Checks) {
 	return checks
 }
 
+// issuersSettled holds because any roll also gives the new servers whatever issuers kOps has by then.
+func issuersSettled(_ context.Context, g *gate) issuer.Checks {
+	now := g.snapshot()
+	for _, server := range now.Live {
+		for _, c := range []issuer.Cluster{now.Specs.Applied, now.Specs.Spec} {
+			if len(server.Issuers) > 0 && !server.Issuers.Equivalent(c.Issuers()) {
+				return issuer.Checks{issuer.Found(check.SpecIssuers, issuer.Fail, "the API server on %s has the issuers %s, and its successor would get %s", server.Node, server.Issuers, c.Issuers()).
+					WithRemedy("Put the servers' issuers back into the spec and run `kops update cluster --yes`. Move the issuer before or after the rotation, with `issuer-migrate apply`.")}
+			}
+		}
+	}
+	return nil
+}
+
 // restoresWithConsent keeps a run from undoing a person's `kops distrust`, which may have been for a leak.
 func restoresWithConsent(_ context.Context, g *gate) (checks issuer.Checks) {
 	now, r := g.snapshot(), g.record.Rotation

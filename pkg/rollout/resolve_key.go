@@ -37,10 +37,9 @@ func resolveRecordedRotation(ctx context.Context, s *session, stored *state.Reco
 		return nil, adoptRotation(ctx, s, stored, true)
 	case s.kind != keysOnly:
 	case over && r.Incoming == nil && !elsewhere:
-		// Nothing has been written yet, so the keyset is read anew. The waivers stay.
-		s.config.Compromised = s.config.Compromised || r.Compromised
+		// No key has been made yet, so the keyset and the flags are read anew. The waivers stay.
 		m, err := workOutRotation(s.observer)
-		m.Audit, m.AuditDeclined = stored.Audit, stored.AuditDeclined
+		m.AuditDeclined = stored.AuditDeclined && !r.Compromised
 		if err == nil {
 			stored.Migration = withAudit(m, s.config)
 		}

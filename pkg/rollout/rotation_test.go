@@ -108,6 +108,17 @@ func TestALeakSaysWhatBreaksAndWaitsForNothing(t *testing.T) {
 	}
 }
 
+func TestALeakThatWasCalledOffBeforeAnyWriteIsForgotten(t *testing.T) {
+	c := newCloud()
+	c.withKeys(false, false).failing = "cluster.health"
+	c.expecter(t)(issuer.Initial, "cluster.health")(c.with(rotating, compromised).RotateKey(t.Context(), issuer.Drop, RefreshNone))
+	c.failing = ""
+	c.expecter(t)(issuer.Trust, "keys.served")(c.with(rotating, waiting(0), func(c *Config) { c.Target.NoAudit = false }).RotateKey(t.Context(), issuer.Drop, RefreshNone))
+	if !c.spec.Audit {
+		t.Error("the rotation has no audit log")
+	}
+}
+
 func TestTheTwoMovesExcludeEachOther(t *testing.T) {
 	c, ctx := newCloud(), t.Context()
 	c.withKeys(false, false)

@@ -57,6 +57,13 @@ var keyTroubles = []trouble{
 	{"the signing key is the user's own", "initial 0 [keys.keyset]", keysFrom(issuer.Initial, func(c *cloud) {
 		c.tweak = func(m *issuer.Cluster) { m.SigningKeyFile = "/srv/kubernetes/own.key" }
 	})},
+	{"another issuer would come with the roll", "initial 0 [spec.issuers]", func(_ *testing.T, c *cloud) (*Engine, call) {
+		c.withKeys(false, false).makeKey()
+		c.spec.Issuer = "https://kubernetes.default.svc"
+		c.completed, c.template = c.spec, c.spec
+		c.applyKeys()
+		return c.with(rotating), rotatingTo(issuer.Drop)
+	}},
 	{"somebody makes another key", "trust 0 [keys.keyset]", keysFrom(issuer.Trust, func(c *cloud) { c.makeKey() })},
 	{"somebody has distrusted the old key", "switch 0 [keys.restore]", keysFrom(issuer.Switch, func(c *cloud) { c.keys.key("2").Distrusted = true })},
 	{"the issuer serves other keys", "initial 0 [keys.served]", keysFrom(issuer.Initial, func(c *cloud) {
