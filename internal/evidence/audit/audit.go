@@ -98,7 +98,7 @@ func (r *Reader) Read(ctx context.Context, servers []Server, paths []string) (Lo
 	log := r.tally.log(running)
 	for i := range coverage {
 		if !coverage[i].Since.IsZero() {
-			coverage[i].Since = later(coverage[i].Since, r.tally.forgotten)
+			coverage[i].Since = Later(coverage[i].Since, r.tally.forgotten)
 		}
 	}
 	log.Servers = coverage

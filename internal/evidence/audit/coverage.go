@@ -63,7 +63,7 @@ func lastUnbroken(all []interval) (last interval) {
 		if next.cut || next.since.After(last.joins) || next.since.Sub(last.until) > MaxQuiet {
 			last.since = next.since
 		}
-		last.until, last.joins = later(last.until, next.until), next.joins
+		last.until, last.joins = Later(last.until, next.until), next.joins
 	}
 	return last
 }

@@ -293,9 +293,9 @@ func (s *serverLog) take(file *serverFile, e *event) error {
 // cover extends the file's last interval to an event, or starts another after damage or a long pause.
 func (f *serverFile) cover(at time.Time) {
 	if f.broken != f.damaged || at.Sub(f.last.until) > MaxQuiet {
-		f.last.since, f.last.cut, f.broken = later(at, f.last.until), !f.last.until.IsZero() || f.damaged > 0, f.damaged
+		f.last.since, f.last.cut, f.broken = Later(at, f.last.until), !f.last.until.IsZero() || f.damaged > 0, f.damaged
 	}
-	f.last.until = later(f.last.until, at)
+	f.last.until = Later(f.last.until, at)
 }
 
 // clockWobble is how far the start time that a process reports can be off.
@@ -321,7 +321,7 @@ func (s *serverLog) openWatches() iter.Seq2[*Use, interval] {
 	return func(yield func(*Use, interval) bool) {
 		var until time.Time
 		for _, file := range s.files {
-			until = later(until, file.last.until)
+			until = Later(until, file.last.until)
 		}
 		for _, w := range s.watches {
 			if w.timeout == 0 {

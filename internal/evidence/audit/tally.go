@@ -86,7 +86,7 @@ func (t *tally) add(e *event, signer signature) (*Use, error) {
 	if !byAccount {
 		return nil, nil
 	}
-	t.end = later(t.end, e.Received)
+	t.end = Later(t.end, e.Received)
 	seconds, stale := e.staleness()
 	k := key{id: tokenID(first(e.User.Extra.Credential)), pod: first(e.User.Extra.PodUID), account: account, agent: e.UserAgent, legacy: e.Annotations.Legacy != ""}
 	if k.legacy {
@@ -117,7 +117,7 @@ func (t *tally) makeRoom() error {
 		slices.Sort(times)
 		middle := times[len(times)/2]
 		maps.DeleteFunc(t.issues, func(_ uint64, issued issue) bool { return issued.at <= middle })
-		t.forgotten = later(t.forgotten, time.Unix(int64(middle)+1, 0).UTC())
+		t.forgotten = Later(t.forgotten, time.Unix(int64(middle)+1, 0).UTC())
 	}
 	if len(t.uses) < maxUses {
 		return nil
@@ -135,7 +135,7 @@ func (t *tally) makeRoom() error {
 	slices.SortFunc(times, time.Time.Compare)
 	middle := times[len(times)/2]
 	maps.DeleteFunc(t.uses, func(_ uint64, use *Use) bool { return ordinary(use) && !use.Last.After(middle) })
-	t.forgotten = later(t.forgotten, middle)
+	t.forgotten = Later(t.forgotten, middle)
 	return nil
 }
 
@@ -207,7 +207,7 @@ func (t *tally) log(running []*serverLog) Log {
 			if other, ok := watches[use]; ok && other.since.Before(open.since) {
 				open.since = other.since
 			}
-			watches[use] = interval{since: open.since, until: later(watches[use].until, open.until)}
+			watches[use] = interval{since: open.since, until: Later(watches[use].until, open.until)}
 		}
 	}
 	log := Log{End: t.end, Reviewed: t.reviewed, Uses: make([]Use, 0, len(t.uses))}
@@ -229,7 +229,8 @@ func (t *tally) log(running []*serverLog) Log {
 	return log
 }
 
-func later(a, b time.Time) time.Time {
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
 	if a.After(b) {
 		return a
 	}

@@ -84,6 +84,14 @@ type judge struct {
 	remembered, omitted int
 	// texts lets thousands of pods share a sentence.
 	texts map[string]string
+	// unnoted are the pods whose findings are yet to be made.
+	unnoted []unnotedPod
+}
+
+// unnotedPod is a pod's place among the holders, and the result of its finding.
+type unnotedPod struct {
+	holder int
+	result issuer.Result
 }
 
 // Judge gives every holder its verdict, and returns the checks of the gate.
@@ -126,6 +134,7 @@ func Judge(q Question, f Facts) Answer {
 	j.judgePods()
 	j.judgeNodes()
 	j.judgeCounter()
+	j.notePods()
 
 	slices.SortStableFunc(j.holders, func(a, b issuer.Holder) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Name, b.Name))
@@ -202,11 +211,16 @@ func (j *judge) note(check issuer.Check) {
 	if j.Outlook && check.Result == issuer.Waiting {
 		return
 	}
-	found := j.findings[check.ID]
-	if check.ID == checkPods && len(found) == spare {
-		found = slices.Grow(found, len(j.Pods))
+	j.findings[check.ID] = append(j.findings[check.ID], check)
+}
+
+// notePods makes the pods' findings, in the room that the pods themselves leave: a large cluster has none for both.
+func (j *judge) notePods() {
+	j.Pods, j.byUID, j.givers = nil, nil, nil
+	j.findings[checkPods] = slices.Grow(j.findings[checkPods], len(j.unnoted)+spare)
+	for _, pod := range j.unnoted {
+		j.note(j.finding(checkPods, pod.result, j.holders[pod.holder]))
 	}
-	j.findings[check.ID] = append(found, check)
 }
 
 // add records a holder and, unless result is Pass, its finding.
@@ -226,6 +240,15 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 	if result == issuer.Pass || j.Outlook && result == issuer.Waiting || j.forecast() && !j.Outlook && result != issuer.Warn {
 		return
 	}
+	if id == checkPods {
+		j.unnoted = append(j.unnoted, unnotedPod{len(j.holders) - 1, result})
+		return
+	}
+	j.note(j.finding(id, result, h))
+}
+
+// finding is the check that says what a holder does.
+func (j *judge) finding(id string, result issuer.Result, h issuer.Holder) issuer.Check {
 	check := issuer.Check{ID: id, Result: result, Remedy: h.Remedy, Subject: h.Name, Fix: fixOf(result, h)}
 	if h.Namespace != "" {
 		check.Subject = h.Namespace + "/" + h.Name
@@ -245,11 +268,11 @@ func (j *judge) add(id string, result issuer.Result, h issuer.Holder) {
 			name = "a pod of " + kind + " " + check.Owner
 		}
 	}
-	if suspect && !object {
+	if !object && (h.Verdict == issuer.Holds || h.Verdict == issuer.Unclear) {
 		name += " may still use an old token"
 	}
 	check.Message = j.shared(name + ": " + h.Evidence)
-	j.note(check)
+	return check
 }
 
 func fixOf(result issuer.Result, h issuer.Holder) issuer.Fix {
@@ -340,12 +363,7 @@ func span(d time.Duration) string {
 	return text
 }
 
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
+var later = audit.Later
 
 func earlier(a, b time.Time) time.Time {
 	if a.Before(b) {
