@@ -1,7 +1,15 @@
-// Package english writes numbers and counts of things for messages.
+// Package english writes numbers and counts of things for messages, and tells what has no place in one.
 package english
 
-import "strconv"
+import (
+	"strconv"
+	"unicode"
+)
+
+// IsControl reports whether a character could move the cursor, or break or reorder a line.
+func IsControl(r rune) bool {
+	return (r < ' ' || r > '~') && unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
 
 // Number writes n with commas between the thousands, as in 12,345.
 func Number(n int) string {

@@ -9,12 +9,12 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/manifest/yamledit"
 	"issuer-migrate/pkg/issuer"
 )
@@ -117,7 +117,7 @@ func (e entry) waiver() (issuer.Waiver, error) {
 	text := e.Check
 	if !e.Subject.IsZero() {
 		var subject string
-		if err := e.Subject.Decode(&subject); err != nil || subject == "" || strings.ContainsFunc(subject, isControl) {
+		if err := e.Subject.Decode(&subject); err != nil || subject == "" || strings.ContainsFunc(subject, english.IsControl) {
 			return issuer.Waiver{}, fmt.Errorf("line %d: the subject is one name or pattern, as in shop/*. Leave it out to waive the whole check", e.Subject.Line)
 		}
 		text += "=" + subject
@@ -142,7 +142,7 @@ func (e entry) waiver() (issuer.Waiver, error) {
 
 // CheckReason refuses a reason that is too long for the record, or that could forge a line of a report.
 func CheckReason(reason string) error {
-	if i := strings.IndexFunc(reason, isControl); i >= 0 {
+	if i := strings.IndexFunc(reason, english.IsControl); i >= 0 {
 		r, _ := utf8.DecodeRuneInString(reason[i:])
 		return fmt.Errorf("the reason has the control character %+q. Write it as one line of plain text", r)
 	}
@@ -150,8 +150,4 @@ func CheckReason(reason string) error {
 		return fmt.Errorf("the reason has %d characters, and the limit is %d. Name the ticket that has the rest", n, maxReason)
 	}
 	return nil
-}
-
-func isControl(r rune) bool {
-	return unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control)
 }

@@ -37,12 +37,13 @@ func (l Issuers) String() string {
 	return strings.Join(l, ", ")
 }
 
-// without returns the list less the given issuers, in its order.
-func (l Issuers) without(issuers ...string) Issuers {
-	var rest Issuers
-	for _, issuer := range l {
-		if !slices.Contains(issuers, issuer) {
-			rest = append(rest, issuer)
+func (l Issuers) without(issuers ...string) Issuers { return Without(l, issuers) }
+
+// Without returns those of the names that are not among the others, in their order.
+func Without(names, others []string) (rest []string) {
+	for _, name := range names {
+		if !slices.Contains(others, name) {
+			rest = append(rest, name)
 		}
 	}
 	return rest
