@@ -105,7 +105,7 @@ var awaitLeadTime = &action{wanted: always, take: func(ctx context.Context, s *s
 		if err := s.save(ctx); err != nil || !waiting || checks.Blocked() || until.After(giveUp) {
 			return checks, err
 		}
-		s.say("waiting: %s", checks[len(checks)-1].Message)
+		s.say("waiting until %s: %s", until.UTC().Format(time.RFC3339), checks[len(checks)-1].Message)
 		// The key must be served all the while, so it is looked for now and then.
 		if err := s.Clock.Sleep(ctx, min(max(until.Sub(s.Clock.Now()), poll), 5*time.Minute)); err != nil {
 			return nil, err

@@ -116,7 +116,7 @@ func servedLongEnough(ctx context.Context, g *gate) issuer.Checks {
 	}
 	lead := max(g.config.LeadTime, cached)
 	since, known := g.record.Rotation.Served[g.Signer]
-	waiting := issuer.Found(id, issuer.Waiting, "%s must be served for %s before it signs, which is until %s", g.Signer, lead, since.Add(lead).UTC().Format(time.RFC3339)).
+	waiting := issuer.Found(id, issuer.Waiting, "%s must be served for %s before it signs", g.Signer, lead).
 		WithRemedy("STS and other verifiers cache the keys. Come back then.")
 	switch waiting.Until = g.Clock.Now().Add(since.Add(lead).Sub(now)); {
 	case !known:
