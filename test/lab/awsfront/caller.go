@@ -24,14 +24,13 @@ type principal struct {
 	name   string
 	admin  bool
 	policy policy
+	// role is set for a session, and gives it its policy at each call.
+	role *sessionRole
 	// source is the ARN of the resource for which a service acts.
 	source string
 }
 
 var anonymous = principal{name: "anonymous"}
-
-// webIdentityKey is the access key of every session that a token was exchanged for. It may do nothing.
-const webIdentityKey = "webidentity"
 
 // AddCaller makes a user, and returns its access key. It panics if the policy is malformed.
 func (f *Front) AddCaller(c Caller) (accessKey string) {

@@ -5,12 +5,13 @@
 //
 // One Front serves both as the endpoint of every service and, with TLS, under
 // the https names of buckets. It knows a caller by the access key, and does not
-// verify signatures. A key from AddCaller or AssumeRole has that user's or role's
+// verify signatures. A key from AddCaller, AddSession or STS has that user's or role's
 // account and permissions; any other is the administrator's of Account.
 package awsfront
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/xml"
 	"fmt"
 	"io"
@@ -55,6 +56,7 @@ type Front struct {
 	accountBlocks map[string]*publicAccessBlock
 	stale         map[string]staleEntry // by account, and ARN or role name
 	principals    map[string]principal  // by access key
+	iamChanged    time.Time             // of the last call that may have changed IAM
 
 	providers []string // the ARNs of those made through this Front
 
@@ -90,7 +92,7 @@ func New(config Config) *Front {
 		buckets:       map[string]*bucket{},
 		stale:         map[string]staleEntry{},
 		accountBlocks: map[string]*publicAccessBlock{},
-		principals:    map[string]principal{webIdentityKey: {account: Account, name: "arn:aws:sts::" + Account + ":assumed-role/web/identity"}},
+		principals:    map[string]principal{},
 	}
 }
 
@@ -102,6 +104,7 @@ type call struct {
 	service, action string
 	region          string // of the signature or the bucket's https name; may be empty
 	caller          principal
+	resource        string // the ARN of a hosted zone
 	bucket, key     string
 	operation       string // of S3, even where action says only that the call is anonymous
 }
@@ -127,12 +130,14 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (f *Front) serve(w http.ResponseWriter, c *call) {
-	var err *apiError
+	err := f.loadRolePolicy(c)
 	switch {
+	case err != nil:
 	case c.service == "s3":
 		err = f.s3(w, c)
 	case c.service == "iam":
 		err = f.iam(w, c)
+		f.noteIAMCall(c)
 	case c.action == "AssumeRoleWithWebIdentity":
 		err = f.assumeRoleWithWebIdentity(w, c)
 	case c.action == "AssumeRole":
@@ -142,7 +147,7 @@ func (f *Front) serve(w http.ResponseWriter, c *call) {
 	case c.service == "cloudfront":
 		err = f.cloudFront(w, c)
 	default:
-		if err = c.require("*", c.service+":"+c.action); err == nil {
+		if err = c.require(cmp.Or(c.resource, "*"), c.service+":"+c.action); err == nil {
 			f.forward(w, c)
 		}
 	}
@@ -178,6 +183,8 @@ func (f *Front) parse(r *http.Request) (*call, error) {
 		f.parseS3(c)
 	case "cloudfront":
 		parseCloudFront(c)
+	case "route53":
+		parseRoute53(c)
 	}
 	return c, nil
 }

@@ -25,7 +25,7 @@ var deletedPrincipal = regexp.MustCompile(`"A(ROA|IDA)[A-Z0-9]{17}"`)
 // entity is what STS needs of a provider or a role.
 type entity struct {
 	exists    bool
-	arn       string // of a role
+	arn, id   string // of a role
 	audiences []string
 	trust     policy
 }
@@ -45,6 +45,9 @@ func (f *Front) iamClient(region, account string) *iam.Client {
 
 func (f *Front) iam(w http.ResponseWriter, c *call) *apiError {
 	if err := f.authorizeIAM(c); err != nil {
+		return err
+	}
+	if err := f.checkManagedPolicy(c); err != nil {
 		return err
 	}
 	if c.action == "ListOpenIDConnectProviders" && f.config.SharedUpstream {
@@ -228,7 +231,7 @@ func (f *Front) view(ctx context.Context, region, account, name string) (entity,
 		return entity{}, unlessMissing(err)
 	}
 	trust, err := parseEscapedPolicy(role.Role.AssumeRolePolicyDocument)
-	return entity{exists: true, arn: aws.ToString(role.Role.Arn), trust: trust}, err
+	return entity{exists: true, arn: aws.ToString(role.Role.Arn), id: aws.ToString(role.Role.RoleId), trust: trust}, err
 }
 
 func isMissing(err error) bool {

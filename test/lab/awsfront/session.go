@@ -10,7 +10,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
-	"github.com/aws/aws-sdk-go-v2/service/iam"
 )
 
 func callerIdentity(w http.ResponseWriter, c *call) {
@@ -19,7 +18,6 @@ func callerIdentity(w http.ResponseWriter, c *call) {
 </GetCallerIdentityResult></GetCallerIdentityResponse>`, escape(c.caller.name), c.caller.account))
 }
 
-// assumeRole is AssumeRole. The session may do what the role's inline policies allow.
 func (f *Front) assumeRole(w http.ResponseWriter, c *call) *apiError {
 	role, err := arn.Parse(c.form.Get("RoleArn"))
 	if err != nil {
@@ -33,31 +31,26 @@ func (f *Front) assumeRole(w http.ResponseWriter, c *call) *apiError {
 	if !trusting.trust.has("Allow", a) || trusting.trust.has("Deny", a) || !c.caller.allowed(a, role.AccountID, trusting.trust) {
 		return c.refuse(a.action, a.resource)
 	}
-	session := principal{account: role.AccountID, name: sessionARN(role, c)}
-	if session.policy, err = inlinePolicies(c.Context(), f.iamClient(c.region, role.AccountID), path.Base(role.Resource)); err != nil {
-		return internalError(err)
-	}
-	replyXML(w, http.StatusOK, "<AssumeRoleResponse><AssumeRoleResult>"+sessionXML(session.name, f.addPrincipal(session))+"</AssumeRoleResult></AssumeRoleResponse>")
+	session := sessionARN(role, c.form.Get("RoleSessionName"))
+	replyXML(w, http.StatusOK, "<AssumeRoleResponse><AssumeRoleResult>"+sessionXML(session, f.addSession(session, role, trusting.id))+"</AssumeRoleResult></AssumeRoleResponse>")
 	return nil
 }
 
-func inlinePolicies(ctx context.Context, client *iam.Client, role string) (all policy, err error) {
-	names, err := client.ListRolePolicies(ctx, &iam.ListRolePoliciesInput{RoleName: &role})
+// AddSession returns the access key of a session of one of Account's roles, such as EC2 gives to an instance.
+func (f *Front) AddSession(ctx context.Context, roleName, sessionName string) (accessKey string, err error) {
+	found, err := f.view(ctx, partitionRegions["aws"], Account, roleName)
 	if err != nil {
-		return all, err
+		return "", err
 	}
-	for _, name := range names.PolicyNames {
-		out, err := client.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: &role, PolicyName: &name})
-		if err != nil {
-			return all, err
-		}
-		p, err := parseEscapedPolicy(out.PolicyDocument)
-		if err != nil {
-			return all, err
-		}
-		all.Statement = append(all.Statement, p.Statement...)
+	role, err := arn.Parse(found.arn)
+	if err != nil {
+		return "", fmt.Errorf("there is no role %s", roleName)
 	}
-	return all, nil
+	return f.addSession(sessionARN(role, sessionName), role, found.id), nil
+}
+
+func (f *Front) addSession(name string, role arn.ARN, id string) (accessKey string) {
+	return f.addPrincipal(principal{account: role.AccountID, name: name, role: &sessionRole{arn: role, id: id}})
 }
 
 // parseEscapedPolicy reads a policy as IAM returns it.
@@ -69,8 +62,8 @@ func parseEscapedPolicy(document *string) (policy, error) {
 	return parsePolicy([]byte(text))
 }
 
-func sessionARN(role arn.ARN, c *call) string {
-	return fmt.Sprintf("arn:%s:sts::%s:assumed-role/%s/%s", role.Partition, role.AccountID, path.Base(role.Resource), c.form.Get("RoleSessionName"))
+func sessionARN(role arn.ARN, name string) string {
+	return fmt.Sprintf("arn:%s:sts::%s:assumed-role/%s/%s", role.Partition, role.AccountID, path.Base(role.Resource), name)
 }
 
 func sessionXML(session, accessKey string) string {

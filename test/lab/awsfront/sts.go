@@ -71,7 +71,9 @@ func (f *Front) assumeRoleWithWebIdentity(w http.ResponseWriter, c *call) *apiEr
 		return denied("Not authorized to perform sts:AssumeRoleWithWebIdentity")
 	}
 
-	replyXML(w, http.StatusOK, fmt.Sprintf(assumed, escape(claims.Subject), escape(providerARN), sessionXML(sessionARN(role, c), webIdentityKey)))
+	session := sessionARN(role, c.form.Get("RoleSessionName"))
+	key := f.addSession(session, role, trusting.id)
+	replyXML(w, http.StatusOK, fmt.Sprintf(assumed, escape(claims.Subject), escape(providerARN), sessionXML(session, key)))
 	return nil
 }
 
