@@ -119,6 +119,16 @@ build_kops() {
   link "$TOOLS/kops-$version/kops"
 }
 
+# The version in test/go.mod is the one in kOps' manifest of the webhook.
+build_webhook() {
+  local module=github.com/aws/amazon-eks-pod-identity-webhook version
+  version=$(go -C "$root/test" list -m -f '{{.Version}}' $module)
+  fits "^$version\$" pod-identity-webhook --version && return
+  echo "Building the pod identity webhook $version (a minute or two, once)" >&2
+  go -C "$root/test" build -ldflags "-X main.webhookVersion=$version" -o "$TOOLS/pod-identity-webhook-$version/webhook" $module
+  link "$TOOLS/pod-identity-webhook-$version/webhook" pod-identity-webhook
+}
+
 # older_kops VERSION builds that release from its Go module, as kops-VERSION.
 older_kops() {
   fits "^$1\$" "kops-$1" version --short && return
@@ -179,6 +189,7 @@ lab_tools() {
   from_conda coredns coredns 1.8.4 'CoreDNS-1\.([89]|[1-9][0-9])\.' -version
   python_client kubernetes
   python_client boto3
+  build_webhook
 }
 
 shell_linter() { from_conda shellcheck shellcheck 0.11.0 'version: 0\.11\.' --version; }

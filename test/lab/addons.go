@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -17,65 +16,36 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// channelInterval is how often the state store is searched for changed add-ons.
-const channelInterval = 30 * time.Second
-
 // plainAddons are those of kOps' add-ons that the plain shape has.
 var plainAddons = []string{"kubelet-api.rbac.addons.k8s.io", "aws-cloud-controller.addons.k8s.io"}
 
-// installAddons does what kOps' channels does: it applies the manifests that kops rendered into the state store, and
-// again whenever one changes. The plain shape gets few of them, and a calico of its own.
+// awsAddons are those that Options.Addons adds, if the spec has them.
+var awsAddons = []string{
+	"dns-controller.addons.k8s.io", "aws-ebs-csi-driver.addons.k8s.io", "node-termination-handler.aws",
+	"certmanager.io", "eks-pod-identity-webhook.addons.k8s.io",
+}
+
+func (l *Lab) runsAddon(name string) bool {
+	return l.options.Production || slices.Contains(plainAddons, name) || l.options.Addons && slices.Contains(awsAddons, name)
+}
+
+// installAddons applies kOps' channel, and goes on doing so. The plain shape gets a calico of its own.
 func (l *Lab) installAddons(ctx context.Context) error {
 	if !l.options.Production {
 		if err := l.applyFile(ctx, "calico.yaml", map[string]string{"Calico": Image("calico")}); err != nil {
 			return err
 		}
 	}
-	applied := map[string]string{}
-	apply := func(ctx context.Context) error { return l.applyChannel(ctx, applied) }
-	if err := Retry(ctx, 2*time.Minute, apply); err != nil {
-		return err
-	}
-	go func() {
-		for sleep(l.ctx, channelInterval) {
-			l.fail(retryEvery(l.ctx, patience, channelInterval, apply))
-		}
-	}()
-	return nil
-}
-
-// applyChannel applies the add-ons whose hashes are not those in applied, and records the new hashes there.
-func (l *Lab) applyChannel(ctx context.Context, applied map[string]string) error {
-	data, err := l.readState(ctx, "addons/bootstrap-channel.yaml")
-	if err != nil {
-		return err
-	}
-	var channel struct {
-		Spec struct {
-			Addons []struct{ Name, Manifest, ManifestHash string }
-		}
-	}
-	if err := yaml.Unmarshal(data, &channel); err != nil {
-		return err
-	}
-	for _, addon := range channel.Spec.Addons {
-		if applied[addon.Name] == addon.ManifestHash || !l.options.Production && !slices.Contains(plainAddons, addon.Name) {
-			continue
-		}
-		rendered, err := l.readState(ctx, "addons/"+addon.Manifest)
-		if err != nil {
+	if l.options.Addons {
+		if err := l.OfferWebhookImage(ctx, true); err != nil {
 			return err
 		}
-		manifest, err := l.withStandIns(rendered)
-		if err == nil && manifest != "" { // without DNS, dns-controller's has no objects
-			err = l.Apply(ctx, manifest)
-		}
-		if err != nil {
-			return fmt.Errorf("the add-on %s: %w", addon.Name, err)
-		}
-		l.log.Printf("applied the add-on %s", addon.Name)
-		applied[addon.Name] = addon.ManifestHash
+		go l.routeServices()
 	}
+	if err := retryEvery(ctx, 4*time.Minute, time.Second, l.ApplyChannel); err != nil {
+		return err
+	}
+	go l.followChannel()
 	return nil
 }
 

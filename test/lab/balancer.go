@@ -105,7 +105,14 @@ func relay(client net.Conn, t *target) {
 	ctx, cancel := context.WithCancel(t.alive)
 	defer cancel()
 	defer context.AfterFunc(t.routed, cancel)()
-	server, err := new(net.Dialer).DialContext(ctx, "tcp", t.IP+":443")
+	splice(ctx, client, t.IP+":443")
+}
+
+// splice connects the client to an address, until either side closes or the context ends.
+func splice(ctx context.Context, client net.Conn, address string) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return
 	}

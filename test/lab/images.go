@@ -84,7 +84,7 @@ func (l *Lab) startRegistry(ctx context.Context) error {
 			return err
 		}
 		config := v1.Config{Entrypoint: []string{"/" + program}}
-		if program == "addon" {
+		if program == "addon" || program == "certmanager" {
 			config.User = "1001" // some of kOps' add-ons say runAsNonRoot, and leave the user to the image
 		}
 		if err := l.addLayer(ctx, program, layer, config); err != nil {

@@ -72,6 +72,9 @@ type Options struct {
 	GroupLabel bool
 	// Production adds kOps' own add-ons, a company's workloads, compressed user data, and workers that come and go.
 	Production bool
+	// Addons adds those of kOps' add-ons that call AWS, whose stand-ins then do so: see AWSCallers. It also runs
+	// cert-manager and the pod identity webhook once the spec has them, and routes Services.
+	Addons bool
 	// NoReadOnce leaves out the workload that reads its token only once.
 	NoReadOnce bool
 	// Spec is more YAML for the Cluster's spec, without indentation. It is merged into the lab's own.
@@ -103,10 +106,11 @@ type Lab struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	fleetLock sync.Mutex // held while the machines are brought in line with EC2
-	mu        sync.Mutex
-	machines  []*machine
-	problems  []error
+	channelLock sync.Mutex // held while the add-ons are applied
+	fleetLock   sync.Mutex // held while the machines are brought in line with EC2
+	mu          sync.Mutex
+	machines    []*machine
+	problems    []error
 }
 
 // Start boots a lab and returns once kOps would validate it and the workloads are calling the API.

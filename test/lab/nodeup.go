@@ -159,6 +159,9 @@ func (l *Lab) provision(ctx context.Context, m *machine, config *nodeup.Config) 
 		d.write(path, []byte(asset.Content))
 	}
 
+	if l.options.Addons {
+		l.provisionInstanceRole(ctx, d, m)
+	}
 	if m.Role != RoleNode {
 		pair, _, err := l.keystore(ctx, "service-account", config.KeypairIDs["service-account"])
 		d.check(err)

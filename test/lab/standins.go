@@ -41,8 +41,15 @@ func (l *Lab) swapPrograms(name string, pod *corev1.PodSpec) error {
 			setProgram(c, Image("calico"))
 			redirectProbes(c)
 			mountHostPath(pod, c, "/etc/lab", "/host/etc/lab")
+		case webhook:
+			c.Image = Image(webhook) // the real program, with kOps' command
+		case "cert-manager-controller", "cert-manager-cainjector", "cert-manager-webhook":
+			setProgram(c, Image("certmanager"), append(portArgs(redirectProbes(c)), strings.TrimPrefix(c.Name, "cert-manager-"))...)
 		default:
 			setProgram(c, Image("addon"), addonArgs(name, c.Name, redirectProbes(c))...)
+			if l.options.Addons && awsContainers[name] == c.Name {
+				callAWS(pod, c)
+			}
 		}
 	}
 	// A machine shares these folders with the host, and may not write there.
@@ -54,11 +61,15 @@ func (l *Lab) swapPrograms(name string, pod *corev1.PodSpec) error {
 	return nil
 }
 
-func addonArgs(name, container string, ports []string) []string {
-	var args []string
+func portArgs(ports []string) (args []string) {
 	for _, port := range ports {
 		args = append(args, "-port="+port)
 	}
+	return args
+}
+
+func addonArgs(name, container string, ports []string) []string {
+	args := portArgs(ports)
 	if !slices.Contains(silentContainers, container) {
 		args = append(args, "-name="+name)
 	}

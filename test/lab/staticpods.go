@@ -72,6 +72,9 @@ var elected = []string{"kube-controller-manager", "kube-scheduler"}
 
 func (l *Lab) provisionControllers(d *disk) {
 	controllers := fewControllers
+	if l.options.Addons {
+		controllers += ",endpoint,endpointslice"
+	}
 	if l.options.Production {
 		controllers = "*"
 	}

@@ -79,6 +79,7 @@ func (l *Lab) startWorkloads(ctx context.Context) error {
 	if l.options.Production {
 		manifests, callers = append(manifests, "company.yaml"), append(callers, ProductionCallers()...)
 	}
+	callers = append(callers, l.AWSCallers()...)
 	for _, name := range manifests {
 		if err := l.applyFile(ctx, name, data); err != nil {
 			return err

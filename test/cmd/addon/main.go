@@ -1,5 +1,5 @@
 // Command addon stands in for the program in a container of one of kOps' add-ons. It answers the container's
-// health checks, and calls the API as client-go does: with whatever token is in its file.
+// health checks, and calls the API as client-go does: with whatever token is in its file. It can call AWS as well.
 package main
 
 import (
@@ -7,6 +7,7 @@ import (
 	"flag"
 	"log"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,8 @@ func main() {
 	every := flag.Duration("every", 5*time.Second, "the time between requests")
 	fragile := flag.Bool("fragile", false, "as calico-kube-controllers: exit if the token is rejected at start, and later fail the health checks")
 	exit := flag.Bool("exit", false, "exit at once, as an init container")
+	endpoint := flag.String("aws", "", "also call AWS at this `URL` every second, as the add-on of that name does")
+	instanceRole := flag.String("instance-role", "", "the `file` with the credentials of the machine's role")
 	var ports []string
 	flag.Func("port", "answer health checks on this `port`; repeatable", func(port string) error {
 		ports = append(ports, port)
@@ -35,8 +38,17 @@ func main() {
 	if *exit {
 		return
 	}
+	var calls sync.WaitGroup
+	if *endpoint != "" {
+		calls.Go(func() { check(callAWS(*name, *endpoint, *instanceRole)) })
+	}
 	a := addon{name: *name, fragile: *fragile, loops: loops}
-	if err := a.run(ports, *every); err != nil {
+	check(a.run(ports, *every))
+	calls.Wait()
+}
+
+func check(err error) {
+	if err != nil {
 		log.Fatal(err)
 	}
 }

@@ -46,6 +46,7 @@ func run(ctx context.Context, args []string) error {
 	flags.DurationVar(&options.STSCache, "sts-cache", 0, "how long STS keeps an issuer's keys")
 	flags.BoolVar(&options.GroupLabel, "group-label", false, "put kops.k8s.io/instancegroup in every group's nodeLabels")
 	flags.BoolVar(&options.Production, "production", false, "add kOps' add-ons, a company's workloads, and workers that come and go")
+	flags.BoolVar(&options.Addons, "addons", false, "add kOps' add-ons that call AWS, and let cert-manager and the pod identity webhook be enabled")
 	flags.BoolVar(&options.NoReadOnce, "no-read-once", false, "leave out the workload that reads its token only once")
 	if err := flags.Parse(args[1:]); err != nil {
 		return err

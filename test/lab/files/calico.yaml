@@ -36,7 +36,7 @@ spec:
     rollingUpdate: {maxUnavailable: 1}
   template:
     metadata:
-      labels: {k8s-app: calico-node}
+      labels: {k8s-app: calico-node, kops.k8s.io/managed-by: kops}
     spec:
       serviceAccountName: calico-node
       priorityClassName: system-node-critical
