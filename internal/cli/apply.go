@@ -61,11 +61,9 @@ func (in *invocation) applied(r rollout.Report) report.Conclusion {
 	c.Next = []string{in.command("verify")}
 	if r.Migration.Store != nil && len(r.Changes) > 0 {
 		c.Notes = []string{
-			"First, give a workload a role. The command at the end prints its trust policy and the patch for its pods; then prove it with --role-arn.",
-			"Second, set iam.useServiceAccountExternalPermissions, in an update of its own: it takes the add-ons' permissions from the instance roles at once.",
-			"Third, turn on podIdentityWebhook (it needs certManager), to give your own pods their roles. It fails closed, so watch it come up.",
+			"IRSA is on. Each command below changes nothing: the first two list the steps that give kOps' add-ons their own roles and turn on the pod identity webhook, and the third prints what gives a workload a role.",
 		}
-		c.Next = []string{in.command("verify", "--service-account", "NAMESPACE/NAME")}
+		c.Next = []string{in.enableCommand(issuer.AddonRoles), in.enableCommand(issuer.Webhook), in.command("verify", "--service-account", "NAMESPACE/NAME")}
 	}
 	if r.Migration.ServesOld() {
 		c.Notes = append(c.Notes, "Roles still trust the old issuer, and whoever takes its bucket's or domain's name could assume them. cleanup lists what to remove.")

@@ -115,7 +115,7 @@ func (s *settings) addCounting(f *pflag.FlagSet) {
 
 // addRecording adds what a command needs that takes the lock and records the switch time.
 func (s *settings) addRecording(f *pflag.FlagSet) {
-	f.Var(duration{&s.config.Wait, true}, "wait", "how long to stay for the lock or, in apply, rotate-key and rollback, for old tokens to clear and for a lead time")
+	s.addWait(f)
 	f.Var(positive(&s.config.Settle), "settle", "how long a terminated instance may go on signing")
 }
 
@@ -129,7 +129,19 @@ func (s *settings) addLeadTime(f *pflag.FlagSet) {
 
 func (s *settings) addKopsArgs(f *pflag.FlagSet) {
 	f.StringArrayVar(&s.config.Kops.RollArgs, "roll-arg", nil, "a `--flag=value` for kops rolling-update; repeatable")
+	s.addUpdateArgs(f)
+}
+
+func (s *settings) addWait(f *pflag.FlagSet) {
+	f.Var(duration{&s.config.Wait, true}, "wait", "how long to stay for the lock or, in apply, rotate-key and rollback, for old tokens to clear and for a lead time")
+}
+
+func (s *settings) addUpdateArgs(f *pflag.FlagSet) {
 	f.StringArrayVar(&s.config.Kops.UpdateArgs, "update-arg", nil, "a `--flag=value` for kops update, such as --lifecycle-overrides; repeatable")
+}
+
+func (s *settings) addOwner(f *pflag.FlagSet) {
+	f.StringVar(&s.config.Owner, "owner", "", "`who` writes the spec, needed once: kops is your word that no Terraform or Git pipeline does; a rotation also takes git or terraform")
 }
 
 func (s *settings) addTimeout(f *pflag.FlagSet) {
@@ -145,7 +157,7 @@ func (s *settings) addWaive(f *pflag.FlagSet) {
 // addRolling adds what apply, rotate-key and rollback share.
 func (s *settings) addRolling(cmd *cobra.Command) {
 	f := cmd.Flags()
-	f.StringVar(&s.config.Owner, "owner", "", "`who` writes the spec, needed once: kops is your word that no Terraform or Git pipeline does; a rotation also takes git or terraform")
+	s.addOwner(f)
 	f.StringVar(&s.refresh, "refresh", s.refresh, "which `pods` with old tokens to replace: needed, system, all or none")
 	f.StringVar(&s.deadline, "deadline", "", "start no replacement that would not end by this `time`: RFC 3339, or a duration from now")
 	s.addRecording(f)

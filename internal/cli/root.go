@@ -99,7 +99,7 @@ Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 		title    string
 		commands []func(*invocation) *cobra.Command
 	}{
-		{"Migrate:", []func(*invocation) *cobra.Command{newPlan, newApply, newRotateKey, newRollback, newCleanup}},
+		{"Migrate:", []func(*invocation) *cobra.Command{newPlan, newApply, newRotateKey, newRollback, newCleanup, newEnable}},
 		{"Look:", []func(*invocation) *cobra.Command{newStatus, newVerify, newTokens, newReport}},
 		{"Migrate from Git, step by step:", []func(*invocation) *cobra.Command{newNext, newGuard, newPublish, newRefresh}},
 	} {
@@ -144,12 +144,8 @@ func newCommand(build func(*invocation) *cobra.Command) *cobra.Command {
 	addHelpAll(cmd)
 	complete(cmd, "output", "text", "json", "markdown", "junit")
 	f.SortFlags = false
-	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if len(args) > 0 {
-			return fmt.Errorf("%s takes flags only, not %q: name the cluster with --name, and a manifest with -f\nSee `%s --help`", cmd.Name(), args[0], cmd.CommandPath())
-		}
-		return nil
+	if cmd.Args == nil {
+		cmd.Args, cmd.ValidArgsFunction = flagsOnly, cobra.NoFileCompletions
 	}
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) (err error) {
 		// These words come back in the commands that we print, where each must stay on its line.
@@ -170,6 +166,13 @@ func newCommand(build func(*invocation) *cobra.Command) *cobra.Command {
 		return in.parse(f)
 	}
 	return cmd
+}
+
+func flagsOnly(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes flags only, not %q: name the cluster with --name, and a manifest with -f\nSee `%s --help`", cmd.Name(), args[0], cmd.CommandPath())
+	}
+	return nil
 }
 
 func complete(cmd *cobra.Command, flag string, values ...string) {

@@ -167,7 +167,7 @@ func (in *invocation) wayThrough(c *report.Conclusion, r rollout.Report, name st
 
 // again is this command line once more, with further flags.
 func (in *invocation) again(flags ...string) string {
-	return in.line(in.cmd.Name(), func(string) bool { return true }, flags)
+	return in.line(in.cmd.Name()+" "+in.cmd.Flags().Arg(0), func(string) bool { return true }, flags)
 }
 
 // printing are the flags that only say what a command reads or prints, and errand those that say what this one run is for.
@@ -194,8 +194,8 @@ func (in *invocation) command(name string, flags ...string) string {
 
 // line writes a command with the typed flags that it has and that keep lets through. Further flags replace those, or add to a list.
 func (in *invocation) line(name string, keep func(flag string) bool, flags []string) string {
-	line := []string{program, name}
-	cmd, _, _ := in.cmd.Root().Find([]string{name})
+	line := strings.Fields(program + " " + name) // enable has an argument
+	cmd, _, _ := in.cmd.Root().Find(line[1:2])
 	for _, words := range in.typed {
 		flag, _ := splitFlag(words)
 		replaced := flag != "waive" && flag != "exclude" && slices.Contains(flags, "--"+flag)

@@ -76,7 +76,7 @@ var flagGroups = []struct{ title, names string }{
 	{"The run", "until owner refresh exclude"},
 	{"AWS", "create-bucket create-cdn cdn-certificate allow-public-policy allow-role-edits role-arn service-account"},
 	{"Looking for old tokens", "enable-audit scan-secrets window node-probe strict system-namespace audit-log probe-image probe-namespace probe-parallel probe-timeout"},
-	{"Timing", "deadline timeout soak wait settle lead-time"},
+	{"Timing", "deadline timeout soak wait settle lead-time grace"},
 	{"Waivers", "waive reason waiver-file"},
 	{"The cluster and kops", "name state kops kubeconfig context cluster-only roll-arg update-arg"},
 	{"Output", "output verbose help-all detailed-exitcode"},

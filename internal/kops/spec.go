@@ -69,9 +69,12 @@ func (k *CLI) Write(ctx context.Context, base Spec, fields issuer.Fields) (Spec,
 	if err != nil {
 		return Spec{}, err
 	}
-	isEdited := func(s Spec) bool {
+	return k.replace(ctx, base, edited, func(s Spec) bool {
 		return manifest.SameBesidesFields(base.Manifest, s.Manifest) && s.Cluster.Fields.Equal(fields)
-	}
+	})
+}
+
+func (k *CLI) replace(ctx context.Context, base Spec, edited *manifest.Manifest, isEdited func(Spec) bool) (Spec, error) {
 	switch now, err := k.Spec(ctx); {
 	case err != nil:
 		return Spec{}, err

@@ -36,6 +36,7 @@ func (m *Manifest) Cluster() issuer.Cluster {
 		RepeatedKeys:        m.repeated,
 		ExternalPermissions: ptr.Deref(iam.UseServiceAccountExternalPermissions, false),
 		PodIdentityWebhook:  spec.PodIdentityWebhook != nil && spec.PodIdentityWebhook.Enabled,
+		Addons:              m.addons(),
 	}
 	for _, store := range []string{spec.ConfigBase, spec.LegacyConfigStore, spec.KeyStore, spec.SecretStore} {
 		if store != "" && !slices.Contains(c.StateStores, store) {
@@ -46,7 +47,9 @@ func (m *Manifest) Cluster() issuer.Cluster {
 		c.DiscoveryService = discovery.DiscoveryService.URL
 	}
 	for _, account := range iam.ServiceAccountExternalPermissions {
-		c.RoleAccounts = append(c.RoleAccounts, account.Namespace+"/"+account.Name)
+		if !isKept(account) {
+			c.RoleAccounts = append(c.RoleAccounts, account.Namespace+"/"+account.Name)
+		}
 	}
 	if url := ptr.Deref(server.OIDCIssuerURL, ""); url != "" {
 		c.Authenticators = append(c.Authenticators, url)

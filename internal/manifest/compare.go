@@ -30,11 +30,11 @@ func Diff(before, after *Manifest) string {
 // groups are equal but for the fields that a migration changes. Fields that
 // this version of kOps' types doesn't know count too.
 func SameBesidesFields(a, b *Manifest) bool {
-	return a.cluster.Name == b.cluster.Name &&
-		reflect.DeepEqual(a.BesidesFields(), b.BesidesFields()) &&
-		slices.EqualFunc(a.groups, b.groups, func(a, b group) bool {
-			return a.Name == b.Name && reflect.DeepEqual(a.spec, b.spec)
-		})
+	return a.cluster.Name == b.cluster.Name && reflect.DeepEqual(a.BesidesFields(), b.BesidesFields()) && sameGroups(a, b)
+}
+
+func sameGroups(a, b *Manifest) bool {
+	return slices.EqualFunc(a.groups, b.groups, func(a, b group) bool { return a.Name == b.Name && reflect.DeepEqual(a.spec, b.spec) })
 }
 
 // BesidesFields returns the Cluster's spec, as JSON's values, without what a migration changes.

@@ -145,11 +145,16 @@ var quoteSamples = []yamledit.Path{{"metadata", "name"}, {"spec", "configBase"}}
 
 // with edits the object's text, and checks that only the setting has a new meaning.
 func (o object) with(s setting) (object, error) {
-	want, doc := s.appliedTo(o.fields), o.doc
-	edit := yamledit.Edit{
+	want := s.appliedTo(o.fields)
+	return o.edited(want, yamledit.Edit{
 		Object: o.path, Parent: "spec", Section: s.section, Key: s.key, Value: s.value, InList: s.section == assetsSection,
 		RemoveSection: s.path()[:2].Value(want) == nil, QuoteLike: quoteSamples,
-	}
+	})
+}
+
+// edited makes one edit, after which the object must mean want.
+func (o object) edited(want map[string]any, edit yamledit.Edit) (object, error) {
+	doc := o.doc
 	if _, err := edit.Apply(doc.text, doc.root, func(text string) (root *yaml.Node, err error) {
 		if doc, err = doc.withText(text); err != nil {
 			return nil, err

@@ -63,10 +63,12 @@ type Cluster struct {
 	RepeatedKeys []string
 	// ExternalPermissions is iam.useServiceAccountExternalPermissions.
 	ExternalPermissions bool
-	// RoleAccounts lists iam.serviceAccountExternalPermissions as NAMESPACE/NAME.
+	// RoleAccounts lists iam.serviceAccountExternalPermissions as NAMESPACE/NAME, but for Addons.Kept.
 	RoleAccounts []string
 	// PodIdentityWebhook is podIdentityWebhook.enabled.
 	PodIdentityWebhook bool
+	// Addons has the rest of what `enable` changes.
+	Addons Addons
 	// CloudLabels are the tags that kOps puts on what it makes.
 	CloudLabels map[string]string
 	// Groups are the instance groups, as far as the input has them.
@@ -181,7 +183,7 @@ func (c Cluster) IRSAFeatures() []string {
 	if c.ExternalPermissions {
 		features = append(features, "iam.useServiceAccountExternalPermissions")
 	}
-	if len(c.RoleAccounts) > 0 {
+	if len(c.RoleAccounts) > 0 || len(c.Addons.Kept) > 0 {
 		features = append(features, "iam.serviceAccountExternalPermissions")
 	}
 	if c.PodIdentityWebhook {
@@ -203,5 +205,5 @@ func (c Cluster) mayServeIRSA(issuer string) bool {
 
 // hasKopsRoles reports whether kOps manages IAM roles that trust the signer.
 func (c Cluster) hasKopsRoles() bool {
-	return c.ExternalPermissions || len(c.RoleAccounts) > 0
+	return c.ExternalPermissions || len(c.RoleAccounts) > 0 || len(c.Addons.Kept) > 0
 }

@@ -28,6 +28,7 @@ func Guard(state State, base, next Cluster) (Checks, Issuers) {
 		checks = append(checks, checkDiscovery(base, next)...)
 	}
 	checks = append(checks, checkAccess(base, next, changed)...)
+	checks = append(checks, checkOrder(base, next)...)
 	if len(list) > 1 && (changed || base.KubernetesVersion != next.KubernetesVersion) {
 		checks = append(checks, CheckKubernetes("the manifest", next.KubernetesVersion, base.Issuers().Signer()))
 		if changed && base.KubernetesVersion != next.KubernetesVersion {

@@ -181,7 +181,9 @@ func TestGuardSeesEveryWayToChangeTheIssuer(t *testing.T) {
 		"two issuers on 1.21":     {plain, edit(prod(Fields{Additional: []string{newURL}}), func(c *Cluster) { c.KubernetesVersion = "1.21.6" }), "kubernetes.version"},
 		"the same issuer, pinned": {plain, prod(Fields{Issuer: oldURL}), ""},
 		"an upgrade":              {served, edit(served, func(c *Cluster) { c.KubernetesVersion = "1.34.3" }), ""},
-		"the webhook, afterwards": {served, edit(served, func(c *Cluster) { c.PodIdentityWebhook = true }), ""},
+		"the webhook, afterwards": {served, edit(served, func(c *Cluster) {
+			c.PodIdentityWebhook, c.Addons = true, Addons{CertManager: true, OwnCertManager: true}
+		}), ""},
 	} {
 		got := blockers(guardOffline(tc.base, tc.next))
 		if tc.want == "" && len(got) > 0 || tc.want != "" && !slices.Contains(got, tc.want) {

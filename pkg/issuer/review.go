@@ -6,6 +6,8 @@ import (
 	"issuer-migrate/internal/check"
 )
 
+const leaveToLiveGuard = "Run `issuer-migrate guard -f FILE` against the live cluster. In a review job without access, add --waive holders.unproven and leave the proof to the live run before `kops update`."
+
 // GuardOffline judges a change of manifest, taking base to be what every API
 // server runs. It can't know of holders, so it blocks the removal of any issuer.
 // From is the old issuer, and Store and BucketRegion are the new one's.
@@ -39,8 +41,9 @@ func (t Target) GuardOffline(base, next Cluster) Checks {
 	checks = append(checks, found...)
 	for _, issuer := range retired {
 		checks = append(checks, Found(check.HoldersUnproven, Unknown, "the change removes %s, and offline nothing shows that no token of it is left", issuer).
-			WithRemedy("Run `issuer-migrate guard -f FILE` against the live cluster. In a review job without access, add --waive holders.unproven and leave the proof to the live run before `kops update`."))
+			WithRemedy(leaveToLiveGuard))
 	}
+	checks = append(checks, checkOrderOffline(base, next)...)
 	if !before.Equivalent(after) {
 		checks = slices.Concat(checks, t.checkAsPlanned(base, next), checkGroups(next), checkUpgrade(base, next))
 	}

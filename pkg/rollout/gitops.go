@@ -97,8 +97,8 @@ func (e *Engine) Guard(ctx context.Context, file issuer.Cluster) (Report, error)
 		inferMigration(ctx, s.observer, file)
 		t := s.snapshot().transitionInto(file)
 		s.report.Toward = t.Stage
-		if !t.Changes {
-			s.opening = except(s.opening, check.RecordTarget) // a key rotation holds up only a change of issuers
+		if enables := guardAddons(s, file); !t.Changes && !enables {
+			s.opening = except(s.opening, check.RecordTarget) // a key rotation holds up only a change of ours
 		}
 		return s.pass(ctx, &gate{observer: s.observer, Transition: t, goal: Goal{Stage: t.Stage}})
 	})

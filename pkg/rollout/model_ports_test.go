@@ -32,7 +32,7 @@ func (w *world) engine(config Config) *Engine {
 	config.Search.ScanSecrets = true
 	return &Engine{
 		Config: config, Progress: &Progress{},
-		Readers: Readers{Kops: w, Boot: boot{w}, API: w, ServerLogs: serverLogs(nil), Cluster: w, Tokens: w, Objects: w, Store: w, Proof: w, IAM: w, Clock: clock{w}},
+		Readers: Readers{Kops: w, Boot: boot{w}, API: w, ServerLogs: serverLogs(nil), Cluster: w, Tokens: w, Objects: w, Store: w, Proof: w, IAM: w, Addons: noAddons{}, Clock: clock{w}},
 		Writers: Writers{Kops: w, Keyset: w, Publisher: w, IAM: w, Evictions: w, Probes: w, Records: w, Lock: lock{w}},
 	}
 }

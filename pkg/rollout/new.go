@@ -15,6 +15,7 @@ import (
 	"issuer-migrate/internal/evidence/rejection"
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/kube"
+	"issuer-migrate/internal/kube/addon"
 	"issuer-migrate/internal/sleep"
 	"issuer-migrate/internal/state"
 	"issuer-migrate/pkg/oidc"
@@ -50,17 +51,18 @@ func New(config Config) (*Engine, error) {
 		Path: cmp.Or(k.Path, "kops"), Name: k.Name, State: k.State, Kubeconfig: k.Kubeconfig,
 		RollArgs: k.RollArgs, UpdateArgs: k.UpdateArgs, Client: client, Progress: progress.Say,
 	}
+	addons := addonPorts{cli, cloud.IAM, live, addon.Client{Kube: client}}
 	return &Engine{
 		Config: config, Progress: progress,
 		Readers: Readers{
 			Kops: cli, Boot: stateStore{cli, config.AWS, cloud.Buckets},
 			API: live, ServerLogs: &rejection.ServerLogReader{Client: client}, Cluster: live, Tokens: live, Objects: objects{client},
 			Store: discoveryStore{cloud.Buckets, cloud.CloudFront, cloud.Publisher}, Proof: cloud.Prover, IAM: cloud.IAM,
-			Clock: sleep.Clock{},
+			Addons: addons, Clock: sleep.Clock{},
 		},
 		Writers: Writers{
 			Kops: cli, Keyset: cli, Publisher: cloud.Publisher, IAM: cloud.IAM, Evictions: objects{client}, Probes: live,
-			Records: &state.ConfigMap{Client: client}, Lock: state.NewLock(client, live.Now, progress.Say),
+			Addons: addons, Records: &state.ConfigMap{Client: client}, Lock: state.NewLock(client, live.Now, progress.Say),
 		},
 	}, nil
 }

@@ -107,6 +107,8 @@ type Readers struct {
 		TrustPolicy(ctx context.Context, issuerURL, namespace, account string) (string, error)
 	}
 
+	Addons AddonReaders
+
 	Clock Clock
 }
 
@@ -134,6 +136,7 @@ type Writers struct {
 	IAM interface {
 		EditRoles(ctx context.Context, from, to string, leave func(role string) bool) oidc.Roles
 	}
+	Addons    AddonWriters
 	Evictions interface {
 		Evict(ctx context.Context, pods []issuer.PodRef, o refresh.Options) (refresh.Result, error)
 	}

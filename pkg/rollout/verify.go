@@ -79,7 +79,7 @@ func verifyCluster(ctx context.Context, s *session, stage issuer.Stage) (issuer.
 		}
 	}
 
-	checks = append(checks, slices.Concat(g.ask(ctx, inTier(rolling)), checkEndedRows(ctx, s.observer))...)
+	checks = append(checks, slices.Concat(g.ask(ctx, inTier(rolling)), checkEndedRows(ctx, s.observer), verifyAccounts(ctx, g))...)
 	switch role := s.config.Role; {
 	case role.Role != "" && !g.stsTried:
 		checks = append(checks, assumeRole(ctx, s.observer, role)...)

@@ -46,7 +46,7 @@ func isLiteral(text string) bool {
 // indentFor returns how much deeper than its key a value is written, if on lines of its own.
 func (s style) indentFor(value any) (indent string, nested bool) {
 	switch value.(type) {
-	case entry:
+	case entry, map[string]any:
 		return s.indent, true
 	case []any:
 		return s.listIndent, true

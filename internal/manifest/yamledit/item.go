@@ -19,7 +19,8 @@ func (e editor) nextForItem(parent *yaml.Node, edit Edit) (splice, bool) {
 	list := Resolve(section.value())
 	index := slices.IndexFunc(list.Content, func(item *yaml.Node) bool {
 		name := Child(item, "name")
-		return name != nil && matches(name, edit.Key)
+		namespace := Child(item, "namespace")
+		return name != nil && matches(name, edit.Key) && (edit.Namespace == "" || namespace != nil && matches(namespace, edit.Namespace))
 	})
 	switch {
 	case edit.Value == nil:

@@ -20,6 +20,8 @@ type Edit struct {
 	Value any
 	// InList makes Section a list of mappings, and Key the name of one. Value is then a map[string]any of such values.
 	InList bool
+	// Namespace, if set, must be that of the item too.
+	Namespace string
 	// RemoveSection removes the whole section instead.
 	RemoveSection bool
 	// QuoteLike leads from the object to strings. New strings get the quotes of the last that exists.
