@@ -49,8 +49,8 @@ lab-programs: build
 lab: lab-programs ## Open a shell in a fresh lab, or run CMD='...' there (OPTIONS='-h' lists its options)
 	@"$(LAB_PROGRAMS)/lab" run $(OPTIONS) -- "$$LAB_CMD"
 
-demo: lab-programs ## Migrate a lab cluster under load and show what its workloads saw
-	@"$(LAB_PROGRAMS)/lab" demo
+demo: lab-programs ## Migrate a lab cluster under load, or with MOVE=key rotate its key, and show what its workloads saw
+	@"$(LAB_PROGRAMS)/lab" demo "$$MOVE"
 
 e2e: lab-programs ## Run the main lab scenarios, or those that match RUN=name
 	@hack/e2e.sh -short

@@ -41,8 +41,8 @@ func (s *scenario) dryRun(args ...string) (f forecast) {
 // wayThrough returns the arguments of the one command that a dry run has printed, as a shell reads them.
 func (s *scenario) wayThrough(f forecast) []string {
 	s.Helper()
-	if len(f.Next) != 1 || !strings.HasPrefix(f.Next[0], "issuer-migrate apply ") {
-		s.Fatalf("the dry run ends with %q, want one apply", f.Next)
+	if len(f.Next) != 1 || !strings.HasPrefix(f.Next[0], "issuer-migrate apply ") && !strings.HasPrefix(f.Next[0], "issuer-migrate rotate-key ") {
+		s.Fatalf("the dry run ends with %q, want one apply or rotate-key", f.Next)
 	}
 	return strings.Split(strings.TrimSuffix(s.run("sh", "-c", `printf '%s\n' `+f.Next[0]), "\n"), "\n")[1:]
 }

@@ -51,7 +51,7 @@ func TestRealTime(t *testing.T) {
 		if r.Code != 0 || slices.Contains(args, "--until") {
 			s.Errorf("the dry run's command did not finish the migration, and exited with %d", r.Code)
 			s.logHolders()
-			r.Stderr += s.awaitApply(clock, s.waivingAllWork()).Stderr // to show whether anything else is wrong
+			r.Stderr += s.awaitApply(clock, s.waivingAllWork("apply", "--discovery-store", lab.DiscoveryStore)).Stderr // to show whether anything else is wrong
 		}
 		s.lab.StopChurn()
 
@@ -134,9 +134,9 @@ func (s *scenario) wantGateInTime(clock *gateClock) time.Time {
 	return switched
 }
 
-// waivingAllWork returns the arguments of an apply that none of what a dry run finds can stop.
-func (s *scenario) waivingAllWork() []string {
-	args := []string{"apply", "--discovery-store", lab.DiscoveryStore, "--owner", "kops", "--wait", "90m"}
+// waivingAllWork returns the arguments of a command that none of what a dry run finds can stop.
+func (s *scenario) waivingAllWork(command ...string) []string {
+	args := append(slices.Clone(command), "--owner", "kops", "--wait", "90m")
 	for _, task := range s.dryRun(args...).Work {
 		args = append(args, "--waive", issuer.Waiver{ID: task.ID, Subject: cmp.Or(task.Owner, task.Subject)}.String())
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/test/lab"
 )
 
@@ -60,6 +61,50 @@ func (s *scenario) wantPublished(kids ...string) {
 func (s *scenario) byHand(verb string) {
 	s.Helper()
 	s.kops(verb, "keypair", "service-account")
+	s.updateAndRoll()
+}
+
+func (s *scenario) updateAndRoll() {
+	s.Helper()
 	s.kops("update", "cluster", "--yes", "--create-kube-config=false")
 	s.kops(append([]string{"rolling-update", "cluster", "--instance-group-roles=control-plane", "--yes"}, lab.RollArgs()...)...)
+}
+
+// wantKeypairs fails unless kOps' keyset has so many trusted and distrusted keys.
+func (s *scenario) wantKeypairs(trusted, distrusted int) {
+	s.Helper()
+	var keypairs []struct{ DistrustTimestamp *time.Time }
+	s.decode(s.run("kops", "get", "keypairs", "service-account", "--distrusted", "-o", "json"), &keypairs)
+	gone := 0
+	for _, keypair := range keypairs {
+		if keypair.DistrustTimestamp != nil {
+			gone++
+		}
+	}
+	if len(keypairs)-gone != trusted || gone != distrusted {
+		s.Fatalf("the keyset has %d trusted and %d distrusted keys, want %d and %d", len(keypairs)-gone, gone, trusted, distrusted)
+	}
+}
+
+// wantRotated fails unless the cluster is healthy with that key alone.
+func (s *scenario) wantRotated(kid string) {
+	s.Helper()
+	s.wantKeys(kid)
+	s.wantStage("drop", true)
+	s.wantHealthy()
+}
+
+// wantIdle fails unless status and tokens find no move under way, and nothing wrong.
+func (s *scenario) wantIdle() {
+	s.Helper()
+	for _, command := range []string{"tokens", "status"} {
+		var report struct {
+			Idle   bool
+			Checks issuer.Checks
+		}
+		code := s.quietly(&report, command)
+		if code != 0 || !report.Idle || slices.ContainsFunc(report.Checks, func(c issuer.Check) bool { return c.Result != issuer.Pass }) {
+			s.Errorf("%s exits with %d and says %+v", command, code, report)
+		}
+	}
 }

@@ -51,6 +51,17 @@ func run(ctx context.Context, args []string) error {
 	if err := flags.Parse(args[1:]); err != nil {
 		return err
 	}
+	program := func(ctx context.Context, _ *lab.Lab) error { return shell(ctx, strings.Join(flags.Args(), " ")) }
+	if args[0] == "demo" {
+		switch move := flags.Arg(0); move {
+		case "", "issuer":
+			program = demoMigration
+		case "key":
+			program, options.IRSA, options.STSCache = demoRotation, true, demoSTSCache
+		default:
+			return fmt.Errorf("there is no demo %q: give MOVE=issuer or MOVE=key", move)
+		}
+	}
 	if !lab.Isolated() {
 		return lab.Isolate(args, os.Stdin, os.Stdout, os.Stderr)
 	}
@@ -62,12 +73,7 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "The cluster %s is up, after %s.\n", lab.ClusterName, time.Since(began).Round(time.Second))
-	if args[0] == "demo" {
-		err = demo(ctx, l)
-	} else {
-		err = shell(ctx, strings.Join(flags.Args(), " "))
-	}
-	return errors.Join(err, l.Close())
+	return errors.Join(program(ctx, l), l.Close())
 }
 
 // shell runs a script, or an interactive shell if there is none.
