@@ -7,13 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"time"
+
+	"issuer-migrate/internal/testcluster/port"
 )
 
 //go:embed sitecustomize.py
@@ -43,18 +44,20 @@ func Start(ctx context.Context, log io.Writer) (*Server, error) {
 	if err := os.WriteFile(filepath.Join(dir, "sitecustomize.py"), corrections, 0o600); err != nil {
 		return nil, err
 	}
-	address, err := freeAddress()
+	const host = "127.0.0.1"
+	number, release, err := port.Reserve(host)
 	if err != nil {
 		return nil, err
 	}
+	defer release() // once it answers, the port is its own
 
-	cmd := exec.Command(program, "--host", address.IP.String(), "--port", strconv.Itoa(address.Port))
+	cmd := exec.Command(program, "--host", host, "--port", strconv.Itoa(number))
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+dir, "AWS_EC2_METADATA_DISABLED=true")
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("starting moto: %w", err)
 	}
-	s := &Server{URL: "http://" + address.String(), process: cmd.Process, exited: make(chan struct{})}
+	s := &Server{URL: fmt.Sprintf("http://%s:%d", host, number), process: cmd.Process, exited: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // it only ends by being killed
 		close(s.exited)
@@ -72,8 +75,7 @@ func (s *Server) Stop() {
 	<-s.exited
 }
 
-// await waits for an answer, which shows that Python has read the corrections. An open port
-// doesn't: a process forked during freeAddress holds that listener until it execs.
+// await waits for an answer, which shows that Python has read the corrections.
 func (s *Server) await(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
@@ -93,12 +95,4 @@ func (s *Server) await(ctx context.Context) error {
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
-}
-
-func freeAddress() (*net.TCPAddr, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	return listener.Addr().(*net.TCPAddr), listener.Close()
 }
