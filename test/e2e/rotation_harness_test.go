@@ -12,7 +12,7 @@ import (
 
 const (
 	// stsCache is how long the rotations' STS keeps the keys that it has fetched.
-	stsCache = 90 * time.Second
+	stsCache = 45 * time.Second
 
 	// The workloads that startKeyUsers adds.
 	irsaWorkload, legacyWorkload = "uploader", "jenkins"

@@ -10,18 +10,19 @@ import (
 	"issuer-migrate/test/lab"
 )
 
-// TestRealTimeRotation is TestRealTime for the signing key. The cluster has no IRSA, and so no
-// lead time. `make e2e-real-key` runs it.
+// TestRealTimeRotation is TestRealTime for the signing key. Only the lead time is cut short, which
+// is over before the switch. `make e2e-real-key` runs it.
 func TestRealTimeRotation(t *testing.T) {
 	inLab(t, lab.Options{Production: true}, func(s *scenario) {
 		s.useDefaults("OWNER", "SETTLE", "SOAK", "WINDOW")
 		s.wantAuditSettings(false)
 		oldKey, oldToken := s.signingKey(), s.newToken()
 
-		args := s.wayThrough(s.dryRun("rotate-key"))
+		rotate := []string{"rotate-key", "--lead-time", "10s"}
+		args := s.wayThrough(s.dryRun(rotate...))
 		for _, arg := range args {
 			flag, _, _ := strings.Cut(arg, "=")
-			if strings.HasPrefix(flag, "-") && !slices.Contains([]string{"--owner", "--wait", "--waive", "--yes"}, flag) {
+			if strings.HasPrefix(flag, "-") && !slices.Contains([]string{"--lead-time", "--owner", "--wait", "--waive", "--yes"}, flag) {
 				s.Errorf("the dry run's command has %s", flag)
 			}
 		}
@@ -31,7 +32,7 @@ func TestRealTimeRotation(t *testing.T) {
 		if r.Code != 0 || slices.Contains(args, "--until") {
 			s.Errorf("the dry run's command did not finish the rotation, and exited with %d", r.Code)
 			s.logHolders()
-			r.Stderr += s.awaitApply(clock, s.waivingAllWork("rotate-key")).Stderr // to show whether anything else is wrong
+			r.Stderr += s.awaitApply(clock, s.waivingAllWork(rotate...)).Stderr // to show whether anything else is wrong
 		}
 		s.lab.StopChurn()
 		s.step("the workloads in all: %+v", s.lab.Counts().Total())

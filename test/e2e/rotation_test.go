@@ -23,7 +23,7 @@ import (
 // The cluster is that of TestControlPlainKopsRotation.
 func TestKeyRotation(t *testing.T) {
 	inLab(t, withIRSA, func(s *scenario) {
-		const leadTime = stsCache + 30*time.Second
+		const leadTime = stsCache + 15*time.Second
 		const legacyFinding = "keys.legacy=" + lab.Namespace + "/" + legacySecret
 		rotate := []string{"rotate-key", "--lead-time", leadTime.String(), "--refresh", "all", "--wait", "5m", "--yes"}
 		s.startKeyUsers()
