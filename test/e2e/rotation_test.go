@@ -31,7 +31,7 @@ func TestKeyRotation(t *testing.T) {
 		workers, spec := s.lab.Workers(), s.clusterSpec()
 
 		s.step("the dry run names the legacy Secret, and makes no key")
-		s.wantReport(0, []string{"rotate-key"}, lab.Namespace+"/"+legacySecret)
+		s.wantReport(3, []string{"rotate-key"}, lab.Namespace+"/"+legacySecret)
 		s.wantKeypairs(1, 0)
 
 		s.step("a run is killed as soon as kops has made the key; the next takes that key, and waits out the hour's lead time")
