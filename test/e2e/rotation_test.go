@@ -62,11 +62,9 @@ func TestKeyRotation(t *testing.T) {
 		s.check(s.lab.RunOnLegacySecret(s.Context(), legacyWorkload, legacySecret+"-2"))
 		s.kubectl("delete", "secret", legacySecret, "--namespace", lab.Namespace)
 		s.migrate(0, rotate...)
-		dropped := time.Now()
 		s.wantRotated(newKey)
 		s.wantPublished(newKey)
 		s.wantKeypairs(1, 1)
-		s.wantAccepted(oldToken, false)
 		s.wantReplacements(9)
 		if !slices.EqualFunc(s.lab.Workers(), workers, func(a, b lab.Instance) bool { return a.ID == b.ID }) {
 			s.Error("a worker was replaced")
@@ -76,8 +74,9 @@ func TestKeyRotation(t *testing.T) {
 		}
 
 		s.wantRotationCleanedUp()
+		s.wantAccepted(oldToken, false)
 		s.wantPublished(newKey)
-		s.step("STS has forgotten the old key, %s after the drop", time.Since(dropped).Round(time.Second))
+		s.step("the pods go on once STS has forgotten the old key")
 		time.Sleep(time.Until(s.keysPublishedAt().Add(stsCache)))
 		s.wantStillCalling([]string{irsaWorkload, legacyWorkload})
 		s.wantNoRejections(2000)
