@@ -34,7 +34,7 @@ func TestCompromisedKey(t *testing.T) {
 		s.wantKeypairs(1, 0)
 
 		began := time.Now()
-		s.wantReport(0, []string{"rotate-key", "--compromised", "--refresh", "all", "--yes"})
+		s.wantReport(0, []string{"rotate-key", "--compromised", "--yes"}, "no lead time", lab.Namespace+"/"+legacySecret)
 		s.step("rotate-key --compromised took %s", time.Since(began).Round(time.Second))
 		newKey := s.signingKey()
 		if newKey == oldKey {
