@@ -125,6 +125,7 @@ func dryRun(ctx context.Context, s *session, g *gate) error {
 		checks = append(checks, found...)
 	}
 	checks = append(checks, lookAhead(ctx, g)...)
+	checks = append(checks, s.forecast.Breaks...)
 	s.forecast.wayThrough(s.observer, g.refresh)
 	s.report.Forecast = s.forecast
 	// The waivers of each stage have been applied, and those of the first must not be applied to the others.

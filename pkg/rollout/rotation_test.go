@@ -97,6 +97,10 @@ func TestTheCanaryRestoresAKeyUnlessItHasLeaked(t *testing.T) {
 func TestALeakSaysWhatBreaksAndWaitsForNothing(t *testing.T) {
 	c := newCloud()
 	c.withKeys(false, false).keys.leaked = []string{firstKID}
+	report, err := c.with(rotating, compromised, dry).RotateKey(t.Context(), issuer.Drop, RefreshNone)
+	if c.expecter(t)(issuer.Initial)(report, err); !slices.ContainsFunc(report.Checks, func(c issuer.Check) bool { return c.ID == "holders.pods" && c.Result == issuer.Warn }) {
+		t.Errorf("the dry run doesn't say what breaks: %+v", report.Checks)
+	}
 	var said []string
 	e, start := c.with(rotating, compromised), c.time
 	e.Progress.Out = func(line string) { said = append(said, line) }
@@ -172,6 +176,19 @@ func TestAKeyThatWasLeftTrustedLongAgoIsNoHalfDoneRotation(t *testing.T) {
 	}
 	c.rotateTo(t, issuer.Drop)
 	c.keysAre(t, "kid-3")
+}
+
+func TestTheGateIsShutWhileAStepByHandIsNotRolled(t *testing.T) {
+	for stage, step := range map[issuer.Stage]func(*cloud){
+		issuer.Initial: func(c *cloud) { c.makeKey() },
+		issuer.Trust:   func(c *cloud) { c.pass(time.Hour); c.promote("3") },
+	} {
+		c := newCloud("web")
+		c.rotateTo(t, stage)
+		step(c)
+		c.expecter(t)(stage, "stage.rolled")(c.with(rotating).Verify(t.Context(), VerifyOptions{Gate: true}))
+		c.expecter(t)(stage)(c.with(rotating).Verify(t.Context(), VerifyOptions{Stage: stage.Next()}))
+	}
 }
 
 func TestStatusShowsTheKeys(t *testing.T) {

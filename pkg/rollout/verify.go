@@ -103,6 +103,10 @@ func verifyGate(ctx context.Context, s *session, asked issuer.Stage) error {
 	case asked == "" && now.stage() == issuer.Mixed:
 		return stop(issuer.Found(check.StageRolled, issuer.Fail, "the API servers are half way to %s, so no next stage can begin", t.Stage).
 			WithRemedy("Finish the roll. To ask whether it may go on, add --stage %s.", t.Stage))
+	case asked == "" && more && s.record.Rotation != nil && !s.record.StageOf(now.Specs.Written).Before(t.Stage):
+		// kops has taken this step already, so an open gate would be read as leave to take the one after it.
+		return stop(issuer.Found(check.StageRolled, issuer.Fail, "the keyset is at %s and the API servers are not, so no next stage can begin", t.Stage).
+			WithRemedy("Run `kops update cluster --yes` and roll them. To ask whether that may go on, add --stage %s.", t.Stage))
 	case !more && s.saved == nil && s.record.Rotation == nil && checkFrom(now, true) != nil:
 		return s.require(t.Stage, checkFrom(now, true)...)
 	case !more:
