@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"hash/maphash"
 	"slices"
 	"strings"
 
@@ -31,12 +32,16 @@ func except(checks issuer.Checks, ids ...string) issuer.Checks {
 
 // distinct drops repeats of a finding, where two requirements overlap.
 func distinct(checks issuer.Checks) issuer.Checks {
-	seen := map[issuer.Check]bool{}
-	return slices.DeleteFunc(slices.Clone(checks), func(c issuer.Check) bool {
-		repeat := seen[c]
-		seen[c] = true
-		return repeat
-	})
+	// A large cluster has a finding for each pod. As keys, those would take more room than the list.
+	seed, placeOf := maphash.MakeSeed(), make(map[uint64]int, len(checks))
+	once := slices.Grow(issuer.Checks(nil), len(checks))
+	for _, c := range checks {
+		hash := maphash.Comparable(seed, c)
+		if i, seen := placeOf[hash]; !seen || once[i] != c {
+			placeOf[hash], once = len(once), append(once, c)
+		}
+	}
+	return once
 }
 
 // shortNames writes issuers as OLD and NEW, which keeps lines short.

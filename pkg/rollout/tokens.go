@@ -53,7 +53,9 @@ func (e *Engine) Tokens(ctx context.Context, back bool) (Report, error) {
 		} else if now.accepted().Accepts(outgoing) {
 			checks = append(checks, evictionWarnings(ctx, &gate{observer: s.observer, Transition: Transition{Stage: stage, Removes: outgoing}, refresh: RefreshNeeded, found: found})...)
 		}
-		return s.require(stage, append(checks, found.Checks...)...)
+		// Nothing follows that they could halt, and require would keep several copies of a finding for each pod.
+		s.report.Checks = distinct(s.applyWaivers(stage, slices.Insert(found.Checks, 0, checks...)))
+		return nil
 	})
 }
 
