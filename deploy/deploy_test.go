@@ -10,10 +10,8 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-const account = "system:serviceaccount:issuer-migrate:verify"
-
-// The lab shows that the account's rights suffice. This shows that they go no further.
-func TestTheJobIsAdmittedAndItsAccountCanNotEscalate(t *testing.T) {
+// The lab shows that the accounts' rights suffice. This shows that they go no further.
+func TestTheJobsAreAdmittedAndTheirAccountsCanNotEscalate(t *testing.T) {
 	kubeconfig := testcluster.Start(t, testcluster.Options{Issuers: issuer.Issuers{"https://a.example.com"}}).Kubeconfig(t)
 	kubectl := func(args string) (string, error) {
 		flags := []string{"--kubeconfig", kubeconfig, "--cache-dir", t.TempDir()}
@@ -24,20 +22,27 @@ func TestTheJobIsAdmittedAndItsAccountCanNotEscalate(t *testing.T) {
 	if out, err := kubectl("apply --warnings-as-errors -k ."); err != nil {
 		t.Fatalf("%v (`make tools` installs kubectl)\n%s", err, out)
 	}
-	for action, want := range map[string]string{
-		"create pods -n issuer-migrate":                                     "yes",
-		"create serviceaccounts/default --subresource=token -n kube-public": "yes",
-		"create serviceaccounts/default --subresource=token -n kube-system": "no",
-		"create pods -n kube-system":                                        "no",
-		"list secrets -n issuer-migrate":                                    "no",
-		"update configmaps/issuer-migrate -n kube-system":                   "no",
-		"create pods --subresource=exec -n kube-system":                     "no",
-	} {
-		if got, _ := kubectl("auth can-i --as " + account + " " + action); got != want { // "no" exits 1
-			t.Errorf("may it %s? Got %q, want %q", action, got, want)
+	for namespace, name := range map[string]string{"issuer-migrate": "verify", "issuer-migrate-watch": "watch"} {
+		as := "-n " + namespace + " --as system:serviceaccount:" + namespace + ":" + name + " "
+		for action, want := range map[string]string{
+			"create pods": "yes",
+			"create serviceaccounts/default --subresource=token -n kube-public": "yes",
+			"create serviceaccounts/default --subresource=token -n kube-system": "no",
+			"create pods -n kube-system":                                        "no",
+			"list secrets":                                                      "no",
+			"patch cronjobs":                                                    "no",
+			"create events -n kube-system":                                      "no",
+			"update configmaps/issuer-migrate -n kube-system":                   "no",
+			"patch configmaps/issuer-migrate -n kube-system":                    "no",
+			"update leases/issuer-migrate -n kube-system":                       "no",
+			"create pods --subresource=exec -n kube-system":                     "no",
+		} {
+			if got, _ := kubectl(as + "auth can-i " + action); got != want { // "no" exits 1
+				t.Errorf("may %s %s? Got %q, want %q", name, action, got, want)
+			}
 		}
-	}
-	if out, err := kubectl("-n issuer-migrate --as " + account + ` run root --image=x --privileged --overrides={"spec":{"serviceAccountName":"verify"}}`); err == nil || !strings.Contains(out, "violates PodSecurity") {
-		t.Errorf("a privileged pod was not refused by Pod Security: %v\n%s", err, out)
+		if out, err := kubectl(as + `run root --image=x --privileged --overrides={"spec":{"serviceAccountName":"` + name + `"}}`); err == nil || !strings.Contains(out, "violates PodSecurity") {
+			t.Errorf("a privileged pod of %s was not refused by Pod Security: %v\n%s", name, err, out)
+		}
 	}
 }

@@ -15,11 +15,7 @@ import (
 
 func example(t *testing.T, file string) string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join("../docs/examples", file))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(text)
+	return read(t, filepath.Join("../docs/examples", file))
 }
 
 const workflow = "github.yml"
@@ -28,8 +24,9 @@ func TestTheLintersAcceptTheExamples(t *testing.T) {
 	gitlabScripts := scripts(t, "review")["GitLab"] + "\n" + scripts(t, "roll-out")["GitLab"] + "\n" + scripts(t, "propose")["GitLab"]
 	for command, input := range map[string]string{
 		"actionlint -": example(t, workflow),
+		"actionlint -stdin-filename clusters.yml -":                                    example(t, "clusters.yml"),
 		"check-jsonschema --builtin-schema vendor.gitlab-ci --default-filetype yaml -": example(t, "gitlab.yml"),
-		"shellcheck --shell bash -": gitlabScripts,
+		"shellcheck --shell bash -":                                                    gitlabScripts,
 	} {
 		args := strings.Fields(command)
 		lint := exec.CommandContext(t.Context(), args[0], args[1:]...)

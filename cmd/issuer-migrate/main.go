@@ -5,6 +5,8 @@ package main
 import (
 	"os"
 
+	_ "golang.org/x/crypto/x509roots/fallback" // the image has no certificates of its own
+
 	"issuer-migrate/internal/cli"
 )
 

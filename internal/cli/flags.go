@@ -98,11 +98,17 @@ func (s *settings) addSearch(f *pflag.FlagSet) {
 	f.Var(checkedList{&s.config.Exclude, checkExclusion}, "exclude", "evict no pod of this `workload`: NAMESPACE/NAME or NAMESPACE/*; repeatable, and recorded until --exclude none")
 	f.BoolVar(&e.NodeProbe, "node-probe", true, "read tokens' claims on each node, with a short-lived pod")
 	f.BoolVar(&e.Strict, "strict", false, "demand proof for every pod, not only for system pods")
-	f.StringSliceVar(&e.SystemNamespaces, "system-namespace", nil, "also treat the pods of this `namespace` as system pods; repeatable")
 	f.StringArrayVar(&e.AuditLogs, "audit-log", nil, "a file, folder or pipe at this `path` has shipped audit logs; repeatable")
 	s.addCounting(f)
-	f.StringVar(&e.Probes.Image, "probe-image", "", "busybox `image` for the probes (default: the one of Kubernetes' own tests, remapped by spec.assets)")
+	s.addProbes(f)
 	f.StringVar(&e.Probes.Namespace, "probe-namespace", "kube-system", "`namespace` for the probes")
+}
+
+// addProbes adds what a command needs that checks the system pods, and starts probes.
+func (s *settings) addProbes(f *pflag.FlagSet) {
+	e := &s.config.Search
+	f.StringSliceVar(&e.SystemNamespaces, "system-namespace", nil, "also treat the pods of this `namespace` as system pods; repeatable")
+	f.StringVar(&e.Probes.Image, "probe-image", "", "busybox `image` for the probes (default: the one of Kubernetes' own tests, remapped by spec.assets)")
 	f.IntVar(&e.Probes.Parallel, "probe-parallel", 0, "`number` of nodes to probe at once")
 	f.Var(duration{&e.Probes.Timeout, true}, "probe-timeout", "how long one probe may take")
 }

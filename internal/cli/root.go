@@ -100,7 +100,7 @@ Exit codes: 0 done, 1 could not work, 2 changes pending (--detailed-exitcode),
 		commands []func(*invocation) *cobra.Command
 	}{
 		{"Migrate:", []func(*invocation) *cobra.Command{newPlan, newApply, newRotateKey, newRollback, newCleanup, newEnable}},
-		{"Look:", []func(*invocation) *cobra.Command{newStatus, newVerify, newTokens, newReport}},
+		{"Look:", []func(*invocation) *cobra.Command{newStatus, newVerify, newWatch, newTokens, newReport}},
 		{"Migrate from Git, step by step:", []func(*invocation) *cobra.Command{newNext, newGuard, newPublish, newRefresh}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

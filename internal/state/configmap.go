@@ -72,9 +72,18 @@ func (c *ConfigMap) Save(ctx context.Context, data []byte) error {
 func (c *ConfigMap) Event(ctx context.Context, warning bool, reason, message string) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
+	event := newEvent(corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: namespace, Name: name}, warning, reason, message)
+	if c.seen != nil {
+		event.InvolvedObject.UID = c.seen.UID
+	}
+	// Nothing depends on an event, so a lost one must not stop a roll.
+	_, _ = c.Client.CoreV1().Events(namespace).Create(ctx, event, metav1.CreateOptions{})
+}
+
+func newEvent(about corev1.ObjectReference, warning bool, reason, message string) *corev1.Event {
 	event := &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{GenerateName: name + "-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: namespace, Name: name},
+		InvolvedObject: about,
 		Source:         corev1.EventSource{Component: name},
 		Type:           corev1.EventTypeNormal, Reason: reason, Message: message,
 		FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(), Count: 1,
@@ -82,9 +91,5 @@ func (c *ConfigMap) Event(ctx context.Context, warning bool, reason, message str
 	if warning {
 		event.Type = corev1.EventTypeWarning
 	}
-	if c.seen != nil {
-		event.InvolvedObject.UID = c.seen.UID
-	}
-	// Nothing depends on an event, so a lost one must not stop a roll.
-	_, _ = c.Client.CoreV1().Events(namespace).Create(ctx, event, metav1.CreateOptions{})
+	return event
 }

@@ -58,11 +58,11 @@ func New(config Config) (*Engine, error) {
 			Kops: cli, Boot: stateStore{cli, config.AWS, cloud.Buckets},
 			API: live, ServerLogs: &rejection.ServerLogReader{Client: client}, Cluster: live, Tokens: live, Objects: objects{client},
 			Store: discoveryStore{cloud.Buckets, cloud.CloudFront, cloud.Publisher}, Proof: cloud.Prover, IAM: cloud.IAM,
-			Addons: addons, Clock: sleep.Clock{},
+			Addons: addons, Documents: cloud.Prover, Clock: sleep.Clock{},
 		},
 		Writers: Writers{
 			Kops: cli, Keyset: cli, Publisher: cloud.Publisher, IAM: cloud.IAM, Evictions: objects{client}, Probes: live,
-			Addons: addons, Records: &state.ConfigMap{Client: client}, Lock: state.NewLock(client, live.Now, progress.Say),
+			Addons: addons, Records: &state.ConfigMap{Client: client}, Lock: state.NewLock(client, live.Now, progress.Say), Watch: state.Watch{Client: client},
 		},
 	}, nil
 }

@@ -96,6 +96,9 @@ type Readers struct {
 		PublishedKeys(ctx context.Context, issuerURL string) (oidc.Published, error)
 		RefusedBySTS(ctx context.Context, roleARN, token string) (bool, error)
 	}
+	Documents interface {
+		Compare(ctx context.Context, expected oidc.Expected) issuer.Checks
+	}
 	IAM interface {
 		CheckAccount(ctx context.Context, cluster, region string, instances []string) issuer.Checks
 		// Roles says which roles trust one issuer and not the other.
@@ -148,6 +151,12 @@ type Writers struct {
 		Save(ctx context.Context, data []byte) error
 		Delete(ctx context.Context) error
 		Event(ctx context.Context, warning bool, reason, message string)
+	}
+	// Watch is what the watch keeps in its own namespace.
+	Watch interface {
+		Dates(ctx context.Context) (map[string]string, error)
+		AddDates(ctx context.Context, dates map[string]string) error
+		Event(ctx context.Context, warning bool, reason, message string) error
 	}
 	Lock interface {
 		Acquire(ctx context.Context) (held context.Context, release func(), refusal issuer.Checks, err error)

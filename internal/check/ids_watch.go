@@ -1,0 +1,7 @@
+package check
+
+// The watch.
+var (
+	DiscoveryForeignKey = define("discovery.foreign-key", WaivedByName)
+	KeysAge             = define("keys.age")
+)
