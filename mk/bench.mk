@@ -1,5 +1,5 @@
 PODS ?= 3000,30000
-# kubectl needs some 20 GiB for 150,000 pods: PROGRAM=issuer-migrate leaves it out.
+# For 150,000 pods the API server and etcd need some 17 GiB, and kubectl 20 more: PROGRAM=issuer-migrate leaves kubectl out.
 PROGRAM ?= .
 
 .PHONY: bench

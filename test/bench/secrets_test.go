@@ -32,7 +32,7 @@ func BenchmarkLargeSecrets(b *testing.B) {
 		_, err := cluster.Client.CoreV1().Secrets(metav1.NamespaceDefault).Create(b.Context(), secret, metav1.CreateOptions{})
 		must(b, err)
 	}
-	output := measure(b, cluster.Kubeconfig(b), "issuer-migrate", "tokens", "-o", "json", "--node-probe=false")
+	output := measure(b, cluster.Kubeconfig(b), 0, "issuer-migrate", "tokens", "-o", "json", "--node-probe=false")
 	if got := count(b, output, "holders"); got["Secret"] != *largeSecrets {
 		b.Errorf("found %v, want %d Secrets", got, *largeSecrets)
 	}
