@@ -38,7 +38,7 @@ func (k Keys) checkRotation(running []string) issuer.Check {
 			return issuer.Found(id, issuer.Fail, "a change of signing keys was applied but not rolled: a new API server of the group %s %s", applied.Group, how).WithRemedy(remedy)
 		}
 		how := next.differsFrom(running)
-		if how == "" && (next.Signer != applied.Signer || len(without(applied.Accepts, next.Accepts)) > 0 || !slices.Equal(next.Unread, applied.Unread)) {
+		if how == "" && (next.Signer != applied.Signer || len(issuer.Without(applied.Accepts, next.Accepts)) > 0 || !slices.Equal(next.Unread, applied.Unread)) {
 			how = "would sign with another key, or lose one"
 		}
 		if how != "" {
@@ -59,7 +59,7 @@ func (k Keys) checkRotation(running []string) issuer.Check {
 
 // differsFrom says how a new server's keys are known to differ from the running ones', or returns "".
 func (b BootKeys) differsFrom(running []string) string {
-	switch lost, added := without(running, b.Accepts), without(b.Accepts, running); {
+	switch lost, added := issuer.Without(running, b.Accepts), issuer.Without(b.Accepts, running); {
 	case b.Signer != "" && !slices.Contains(running, b.Signer):
 		return "would sign with the key " + b.Signer + ", which the running ones reject"
 	case len(lost) > 0 && len(b.Unread) == 0:
@@ -74,16 +74,12 @@ func (b BootKeys) differsFrom(running []string) string {
 // running servers show are taken to be in them, unless they could be kOps' former ones.
 func (k Keys) checkUnread(b BootKeys, running []string) issuer.Check {
 	id, files := check.KeysRotation, strings.Join(b.Unread, ", ")
-	if surplus := without(running, b.Accepts); len(surplus) > 0 && len(trusted(k.Keypairs)) < len(k.Keypairs) {
+	if surplus := issuer.Without(running, b.Accepts); len(surplus) > 0 && len(trusted(k.Keypairs)) < len(k.Keypairs) {
 		return issuer.Found(id, issuer.Unknown, "the API servers accept the key %s, which may be yours in %s, or one that kOps has distrusted and a new server would lack", strings.Join(surplus, ", "), files).
 			WithRemedy("If the control plane was rolled after the last `kops distrust keypair`, waive this check.").WithFix(issuer.Consent)
 	}
 	return issuer.Found(id, issuer.Warn, "a new API server gets kOps' keys as the running ones have them, but no file asset shows yours in %s", files).
 		WithRemedy("Keep those files as they are until the migration is over.")
-}
-
-func without(names, others []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(others, name) })
 }
 
 func (k Keys) checkOmitted() issuer.Checks {

@@ -25,7 +25,7 @@ type Pending struct {
 // ForRotation returns the changes as a rotation sees them. Issuer then has its
 // own, and a change of issuers is as unrelated as any other.
 func (p Pending) ForRotation() Pending {
-	p.Issuer, p.Unrelated = p.Keys, without(slices.Concat(p.Unrelated, p.Issuer), p.Keys)
+	p.Issuer, p.Unrelated = p.Keys, issuer.Without(slices.Concat(p.Unrelated, p.Issuer), p.Keys)
 	return p
 }
 

@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 
+	"issuer-migrate/internal/english"
 	"issuer-migrate/internal/text/ticket"
 	"issuer-migrate/pkg/issuer"
 )
@@ -23,7 +24,7 @@ var currentSchema = schema{SchemaVersion: 1}
 // withoutControls drops the control characters that JSON doesn't escape, since JSON is read in terminals too.
 var withoutControls = json.MarshalToFunc(func(out *jsontext.Encoder, s string) error {
 	return out.WriteToken(jsontext.String(strings.Map(func(r rune) rune {
-		if r > '~' && isControl(r) {
+		if r > '~' && english.IsControl(r) {
 			return -1
 		}
 		return r

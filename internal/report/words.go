@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"issuer-migrate/internal/english"
 	"issuer-migrate/pkg/issuer"
@@ -15,15 +14,11 @@ import (
 // print comes from the cluster: names, log lines, the claims of tokens.
 func clean(s string) string {
 	return strings.Map(func(r rune) rune {
-		if r != '\n' && r != '\t' && isControl(r) {
+		if r != '\n' && r != '\t' && english.IsControl(r) {
 			return -1
 		}
 		return r
 	}, s)
-}
-
-func isControl(r rune) bool {
-	return (r < ' ' || r > '~') && unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
 func oneLine(s string) string {

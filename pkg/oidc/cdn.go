@@ -124,7 +124,7 @@ func (v *survey) lookAtCDN(ctx context.Context) (err error) {
 		v.add(fail(idCDN, "Enable it, or let `issuer-migrate cleanup` finish removing it.", "distribution %s, made for %s, is disabled", d.id, s.Store))
 	case d.origin != s.originHost()+path || d.control == "":
 		v.add(fail(idCDN, remedy, "distribution %s should read %s with origin access control, and reads %s", d.id, s.originHost()+path, d.origin))
-	case len(without(s.aliases(), d.aliases)) > 0 || !ownDomain && s.Issuer != PendingIssuer && s.Issuer != "https://"+d.domain:
+	case len(issuer.Without(s.aliases(), d.aliases)) > 0 || !ownDomain && s.Issuer != PendingIssuer && s.Issuer != "https://"+d.domain:
 		v.add(fail(idCDN, remedy, "distribution %s, made for %s, serves %s and not %s", d.id, s.Store, strings.Join(append(d.aliases, d.domain), ", "), s.Issuer))
 	default:
 		v.add(pass(idCDN, "distribution %s (%s) stands in front of %s", d.id, d.domain, s.Store))

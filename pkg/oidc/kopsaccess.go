@@ -81,7 +81,7 @@ func (p provider) kopsWrites(s Site) (actions []string) {
 	if !slices.Equal(slices.Sorted(slices.Values(p.thumbprints)), thumbprints) {
 		actions = append(actions, "iam:UpdateOpenIDConnectProviderThumbprint")
 	}
-	if len(without(p.audiences, s.audiences())) > 0 {
+	if len(issuer.Without(p.audiences, s.audiences())) > 0 {
 		actions = append(actions, "iam:RemoveClientIDFromOpenIDConnectProvider")
 	}
 	return actions

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"issuer-migrate/internal/awspolicy"
+	"issuer-migrate/pkg/issuer"
 )
 
 const orCreateCDN = "keep the bucket private: `issuer-migrate publish --create-cdn` puts CloudFront in front of it, and --to takes the URL of a CDN of your own."
@@ -97,7 +98,7 @@ func (v *survey) restoreBlock(ctx context.Context) error {
 // distribution. One that has been widened since is somebody else's.
 func (s Site) isGrant(statement awspolicy.Statement) bool {
 	return (strings.HasPrefix(statement.Sid, s.sid(publicSid)) || strings.HasPrefix(statement.Sid, s.sid(cdnSid))) &&
-		len(statement.Resource) > 0 && len(without(statement.Resource, s.documentARNs())) == 0
+		len(statement.Resource) > 0 && len(issuer.Without(statement.Resource, s.documentARNs())) == 0
 }
 
 func (s Site) withoutGrants(policy awspolicy.Policy) awspolicy.Policy {

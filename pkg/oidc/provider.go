@@ -55,13 +55,9 @@ func (c *IAM) provider(ctx context.Context, arn awspolicy.Provider) (provider, e
 	return p, nil
 }
 
-func without(all, some []string) []string {
-	return slices.DeleteFunc(slices.Clone(all), func(item string) bool { return slices.Contains(some, item) })
-}
-
 // checkAdoption says what will happen when kOps takes the provider over.
 func (p provider) checkAdoption(s Site) issuer.Check {
-	switch extra := without(p.audiences, s.audiences()); {
+	switch extra := issuer.Without(p.audiences, s.audiences()); {
 	case !p.exists:
 		return pass(idAdoption, "the IAM provider will be made as kOps would make it")
 	case p.cluster != "" && p.cluster != s.Cluster:
@@ -77,7 +73,7 @@ func (c *IAM) providerSteps(p provider, s Site) (steps []step) {
 		what := fmt.Sprintf("create IAM OIDC provider %s for the audiences %s", p.arn, strings.Join(s.audiences(), ", "))
 		return []step{{what, func(ctx context.Context) error { return c.createProvider(ctx, p.arn, s) }}}
 	}
-	for _, audience := range without(s.audiences(), p.audiences) {
+	for _, audience := range issuer.Without(s.audiences(), p.audiences) {
 		steps = append(steps, step{fmt.Sprintf("add the audience %s to %s", audience, p.arn), func(ctx context.Context) error {
 			_, err := c.api.AddClientIDToOpenIDConnectProvider(ctx, &iam.AddClientIDToOpenIDConnectProviderInput{OpenIDConnectProviderArn: &p.arn, ClientID: &audience})
 			return failed("iam:AddClientIDToOpenIDConnectProvider", p.arn, err)
@@ -113,7 +109,7 @@ func (c *IAM) checkProvider(ctx context.Context, s Site) issuer.Check {
 		return unknown(idProvider, err)
 	}
 	p, err := c.provider(ctx, a.provider(s.Issuer))
-	switch missing := without(s.audiences(), p.audiences); {
+	switch missing := issuer.Without(s.audiences(), p.audiences); {
 	case err != nil:
 		return unknown(idProvider, err)
 	case !p.exists:

@@ -98,7 +98,7 @@ func (c *IAM) roles(ctx context.Context, from, to string, edit bool, leave func(
 
 func checkAudiences(outgoing, incoming provider) issuer.Check {
 	const remedy = "List them in serviceAccountIssuerDiscovery.additionalAudiences, and add them to the provider with `issuer-migrate publish --yes`."
-	switch missing := without(outgoing.audiences, incoming.audiences); {
+	switch missing := issuer.Without(outgoing.audiences, incoming.audiences); {
 	case !incoming.exists:
 		return fail(idAudiences, "For a new issuer, run `issuer-migrate publish --yes`. An issuer that is not served publicly can't have one.",
 			"roles trust %s, and %s doesn't exist", outgoing.arn, incoming.arn)
