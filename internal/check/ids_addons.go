@@ -7,6 +7,7 @@ var (
 	AddonsHold         = define("addons.hold", Unwaivable)
 	AddonsOthers       = define("addons.others", WaivedByName)
 	AddonsQuota        = define("addons.quota")
+	AddonsPolicies     = define("addons.policies")
 	AddonsPods         = define("addons.pods", WaivedByName)
 	WebhookCertManager = define("webhook.cert-manager")
 	WebhookOther       = define("webhook.other", Unwaivable)

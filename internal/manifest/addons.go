@@ -2,7 +2,9 @@ package manifest
 
 import (
 	"maps"
+	"path"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +21,9 @@ const (
 	policiesSection         = "externalPolicies"
 	addonNamespace          = "kube-system"
 )
+
+// addonAction finds, in a policy, an action of a service that kOps' add-ons call, or every action.
+var addonAction = regexp.MustCompile(`(?i)"(acm|autoscaling|cognito-idp|ec2|elasticloadbalancing|iam|kms|route53|shield|sqs|sts|waf[\w-]*|\*):|"Action"\s*:[\s\[]*"\*"`)
 
 // ControlPlaneRole returns the name that kOps gives the control plane's IAM role.
 func ControlPlaneRole(cluster string) string { return roleName("masters." + cluster) }
@@ -54,7 +59,12 @@ func (m *Manifest) addons() issuer.Addons {
 	for _, arn := range slices.Sorted(slices.Values(m.cluster.Spec.ExternalPolicies[m.policiesKey()])) {
 		if issuer.IsHold(arn) {
 			a.Hold = append(a.Hold, arn)
+		} else {
+			a.OwnPolicies = append(a.OwnPolicies, path.Base(arn))
 		}
+	}
+	if more := m.cluster.Spec.AdditionalPolicies; addonAction.MatchString(more["master"] + more["control-plane"]) {
+		a.OwnPolicies = append(a.OwnPolicies, "additionalPolicies")
 	}
 	for _, account := range m.accounts() {
 		if !isKept(account) {

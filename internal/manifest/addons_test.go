@@ -56,3 +56,17 @@ func TestAddonStepsLeaveTheRestAlone(t *testing.T) {
 		})
 	}
 }
+
+func TestOwnPoliciesThatAnAddonMayUse(t *testing.T) {
+	for spec, want := range map[string]string{
+		`additionalPolicies: {master: '[{"Action": ["kms:Decrypt"]}]'}`:              "additionalPolicies",
+		`additionalPolicies: {control-plane: '[{"Action": "*"}]'}`:                   "additionalPolicies",
+		`additionalPolicies: {master: '[{"Action": "logs:Put*", "Resource": "*"}]'}`: "",
+		`additionalPolicies: {node: '[{"Action": "ec2:*"}]'}`:                        "",
+		`externalPolicies: {master: ["arn:aws:iam::1:policy/team/ebs-key"]}`:         "ebs-key",
+	} {
+		if got := strings.Join(mustParse(t, head+"  "+spec+"\n").Cluster().Addons.OwnPolicies, " "); got != want {
+			t.Errorf("%s: got %q", spec, got)
+		}
+	}
+}

@@ -64,6 +64,8 @@ type Addons struct {
 	CertManager, OwnCertManager bool
 	// OwnProfile is true if every control-plane group has an instance profile of the user's, from which kOps takes nothing.
 	OwnProfile bool
+	// OwnPolicies names the control plane's policies of the user's that an add-on may rely on.
+	OwnPolicies []string
 }
 
 // AddonFields are the parts of a Cluster spec that the features change.
@@ -85,7 +87,8 @@ func (c Cluster) AddonFields() AddonFields {
 // WithAddonFields returns the cluster with other values.
 func (c Cluster) WithAddonFields(f AddonFields) Cluster {
 	c.ExternalPermissions, c.PodIdentityWebhook = f.OwnRoles, f.Webhook
-	c.Addons = Addons{f.Hold, f.Kept, f.CertManager, f.OwnCertManager, c.Addons.OwnProfile}
+	a := &c.Addons
+	a.Hold, a.Kept, a.CertManager, a.OwnCertManager = f.Hold, f.Kept, f.CertManager, f.OwnCertManager
 	return c
 }
 

@@ -346,7 +346,8 @@ func (en *enabler) look(ctx context.Context) (err error) {
 	s := en.s
 	now := s.snapshot()
 	seen := addonState{spec: now.Manifest.AddonFields(), applied: now.Specs.Applied.AddonFields(), at: s.Clock.Now()}
-	if en.File == nil {
+	// A webhook that has just been turned on is watched at once, whatever kops would say.
+	if en.File == nil && (en.Undo || !slices.Contains(en.taken, issuer.StepWebhook)) {
 		if seen.pending, err = en.preview(ctx); err != nil {
 			return err
 		}

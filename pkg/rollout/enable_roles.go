@@ -134,6 +134,15 @@ func noOthersOnControlPlane(ctx context.Context, g *gate) (checks issuer.Checks)
 	return orPass(checks, check.AddonsOthers, "only kOps' own pods use the control plane's role")
 }
 
+// noOwnPolicies finds what the add-ons may do today beyond kOps' policy, which is all that their roles get.
+func noOwnPolicies(_ context.Context, g *gate) (checks issuer.Checks) {
+	for _, name := range g.After.Addons.OwnPolicies {
+		checks = append(checks, about(name, issuer.Found(check.AddonsPolicies, issuer.Fail, "the control plane's role also has your %s, and the add-ons' roles won't", name).
+			WithRemedy("If an add-on needs it, as for a KMS key or a further DNS zone, leave the add-ons where they are. Otherwise waive this.").WithFix(issuer.Consent)))
+	}
+	return checks
+}
+
 // podsMoved holds once each add-on has all its pods on the credentials that stay, and none on those that go.
 // An SDK that is given a role never falls back on the instance, and one that isn't never looks for a role.
 func podsMoved(ctx context.Context, g *gate) issuer.Checks {
@@ -193,6 +202,6 @@ func assumeAddonRoles(ctx context.Context, g *gate, onlyMade bool) issuer.Checks
 			}
 			return c
 		})
-		return append(checks, assumeAs(ctx, g, signerNow(g), uses)...)
+		return append(checks, assumeNow(ctx, g, uses)...)
 	})
 }

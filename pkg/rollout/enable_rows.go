@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/pkg/issuer"
 )
 
@@ -28,6 +29,7 @@ func addonRows(step issuer.AddonStep, undo bool) []row {
 
 		{tier: evidence, when: func(g *gate) bool { return towardRoles(g) || towardWebhook(g) }, require: issuerAccepted},
 		{tier: evidence, when: func(g *gate) bool { return towardRoles(g) || step == issuer.StepRelease }, require: noOthersOnControlPlane},
+		{tier: evidence, when: towardRoles, require: noOwnPolicies},
 		{tier: evidence, when: func(g *gate) bool { return step == issuer.StepRoles && !drives(g) }, require: madeRolesAssumed},
 		{tier: evidence, when: towardWebhook, require: accountsTrusted},
 		{tier: evidence, when: is(issuer.StepWebhook), require: certManagerReady, action: awaitAddons},
@@ -40,6 +42,8 @@ func addonRows(step issuer.AddonStep, undo bool) []row {
 // guardAddons adds the rows of the steps that applying a manifest would take, and reports whether there are any.
 func guardAddons(s *session, file issuer.Cluster) bool {
 	steps := s.snapshot().Specs.Applied.AddonFields().StepsTo(file.AddonFields())
+	// By itself, cert-manager has nothing to do with IRSA.
+	steps = slices.DeleteFunc(steps, func(step issuer.AddonStep) bool { return step == issuer.StepCertManager })
 	table := slices.Clip(s.table())
 	for _, step := range steps {
 		table = append(append(table, row{tier: preflight, when: always, require: nothingUnderWay}), addonRows(step, false)...)
@@ -62,22 +66,25 @@ func inOrder(ctx context.Context, g *gate) issuer.Checks {
 	return unmet(safeStep(ctx, g))
 }
 
-// signerNow is the issuer that signs while no migration is under way.
-func signerNow(g *gate) string { return g.snapshot().Specs.Applied.Issuers().Signer() }
+// assumeNow is assumeAs while no move is under way, when all servers sign alike.
+func assumeNow(ctx context.Context, g *gate, uses []inventory.RoleUse) issuer.Checks {
+	return assumeAs(ctx, g, g.snapshot().accepted().Signer(), uses)
+}
 
 // issuerAccepted checks all that STS needs of the issuer. Only a role can prove it, and those come later.
 func issuerAccepted(ctx context.Context, g *gate) issuer.Checks {
+	signer := g.snapshot().Specs.Applied.Issuers().Signer()
 	keys, checks := g.API.Keys(ctx, g.snapshot().known())
 	if len(keys.Keys) == 0 {
-		return append(checks, noKeys(check.DiscoveryServed, "judge the documents of "+signerNow(g))...)
+		return append(checks, noKeys(check.DiscoveryServed, "judge the documents of "+signer)...)
 	}
-	for _, c := range g.Proof.Served(ctx, signerNow(g), keys) {
+	for _, c := range g.Proof.Served(ctx, signer, keys) {
 		if c.ID = check.DiscoveryServed; c.Result == issuer.Fail {
 			c.Remedy = "STS must be able to read the issuer's documents. `issuer-migrate verify` says more; if IRSA is not on yet, begin with `issuer-migrate plan`."
 		}
 		checks = append(checks, c)
 	}
-	return append(checks, g.Addons.CheckKopsAudience(ctx, signerNow(g))...)
+	return append(checks, g.Addons.CheckKopsAudience(ctx, signer)...)
 }
 
 // awaitAddons stays for what a row waits for. kOps looks for changed add-ons once a minute, and their controllers do the rest.

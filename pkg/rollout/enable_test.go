@@ -185,6 +185,13 @@ func TestOthersOnTheControlPlaneNeedConsent(t *testing.T) {
 	}
 }
 
+func TestPoliciesThatTheRolesLackNeedConsent(t *testing.T) {
+	w := newAddonWorld()
+	w.tweak = func(c *issuer.Cluster) { c.Addons.OwnPolicies = []string{"ebs-key"} }
+	w.enable(t, forRoles, asIs, allOff, "addons.policies")
+	w.enable(t, forRoles, waiving("addons.policies"), rolesOn)
+}
+
 func TestRolesThatSTSRefusesReachNoPod(t *testing.T) {
 	w := newAddonWorld()
 	w.refuses = true
@@ -284,15 +291,19 @@ func TestEnableFromGit(t *testing.T) {
 }
 
 func TestGuardJudgesTheStepsLive(t *testing.T) {
-	hold := []string{modelHold}
+	plain := newFakeCluster()
+	r, err := plain.with(dry).Guard(t.Context(), plain.describe(plain.spec).WithAddonFields(issuer.AddonFields{CertManager: true}))
+	plain.expecter(t)(issuer.Initial)(r, err) // cert-manager needs no IRSA
+
+	hold, ownWebhook := []string{modelHold}, issuer.AddonFields{CertManager: true, OwnCertManager: true, Webhook: true}
 	for id, c := range map[string]struct {
 		applied, next issuer.AddonFields
 		trouble       func(*addonWorld)
 	}{
 		"enable.order":         {next: issuer.AddonFields{CertManager: true, Webhook: true}},
 		"addons.hold":          {applied: issuer.AddonFields{Hold: hold}, next: issuer.AddonFields{Hold: hold, OwnRoles: true}},
-		"webhook.cert-manager": {next: issuer.AddonFields{CertManager: true}, trouble: func(w *addonWorld) { w.ownCertManager = true }},
-		"webhook.other":        {next: issuer.AddonFields{CertManager: true}, trouble: func(w *addonWorld) { w.hook.Other = "theirs" }},
+		"webhook.cert-manager": {next: ownWebhook},
+		"webhook.other":        {next: ownWebhook, trouble: func(w *addonWorld) { w.hook.Other = "theirs" }},
 		"addons.pods": {issuer.AddonFields{Hold: hold, OwnRoles: true}, issuer.AddonFields{OwnRoles: true}, func(w *addonWorld) {
 			w.roles = map[string]time.Time{modelAccounts[0]: w.inline, modelAccounts[1]: w.inline}
 		}},

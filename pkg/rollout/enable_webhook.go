@@ -73,7 +73,7 @@ func accountsTrusted(ctx context.Context, g *gate) issuer.Checks {
 // assumeAnnotated asks STS, since a trust policy shows neither a role in another account nor an organization's policy.
 func assumeAnnotated(ctx context.Context, g *gate, uses []inventory.RoleUse) (checks issuer.Checks) {
 	for some := range slices.Chunk(uses, maxRolesTried) {
-		for i, c := range assumeAs(ctx, g, signerNow(g), some) {
+		for i, c := range assumeNow(ctx, g, some) {
 			c.ID = check.AccountsTrust
 			checks = append(checks, about(some[i].Namespace+"/"+some[i].Account, c))
 		}
@@ -84,13 +84,13 @@ func assumeAnnotated(ctx context.Context, g *gate, uses []inventory.RoleUse) (ch
 // webhookWorks asks each API server, in a dry run, for a new pod of an annotated account, and assumes the role that it is given.
 func webhookWorks(ctx context.Context, g *gate) issuer.Checks {
 	w, err := fetch(ctx, g.observer, "look at the webhook", g.Addons.Webhook)
-	const cause = "Look at cert-manager's log and the Events in kube-system, and see that the API servers reach pods on port 443. Then enable it again."
+	const cause = "A run with --yes takes the webhook out. Before you enable it again, look at cert-manager's log and the Events in kube-system, and see that the API servers reach pods on port 443."
 	switch {
 	case err != nil:
 		return unknown(check.WebhookAdmits, "tell whether the webhook works", err)
 	case !w.Active && w.Applied:
 		return issuer.Checks{issuer.Found(check.WebhookAdmits, issuer.Fail, "the webhook's configuration has been deleted, and kOps won't apply it again").
-			WithRemedy("With --yes the rest is taken out too. Then enable it again.")}
+			WithRemedy("With --yes the rest is taken out too. Then enable it again.").WithFlag("--yes")}
 	case !w.Active:
 		return issuer.Checks{issuer.Found(check.WebhookAdmits, issuer.Waiting, "kOps has not applied the webhook").
 			WithRemedy("It does within a minute or two. If not, see the log of protokube or kops-channels on the control plane.")}
@@ -110,7 +110,7 @@ func webhookWorks(ctx context.Context, g *gate) issuer.Checks {
 	for _, server := range g.snapshot().known() {
 		switch given, err = g.Addons.Admit(ctx, server, sample.Namespace, sample.Account); {
 		case addon.StopsPods(err):
-			return issuer.Checks{issuer.Found(check.WebhookAdmits, issuer.Fail, "pods can't be created through the API server on %s: %v", server.Node, err).WithRemedy(cause)}
+			return issuer.Checks{issuer.Found(check.WebhookAdmits, issuer.Fail, "pods can't be created through the API server on %s: %v", server.Node, err).WithRemedy(cause).WithFlag("--yes")}
 		case err != nil:
 			doubts = append(doubts, issuer.Found(check.WebhookInjects, issuer.Unknown, "the API server on %s refuses a dry run of a pod for another reason: %v", server.Node, err).
 				WithRemedy("Create a pod of an annotated account yourself, see that it has AWS_ROLE_ARN, and waive this check."))

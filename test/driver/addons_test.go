@@ -3,6 +3,8 @@ package driver
 import (
 	"maps"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +15,7 @@ import (
 
 	"issuer-migrate/internal/kops"
 	"issuer-migrate/internal/manifest"
+	"issuer-migrate/internal/text/terraform"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 )
@@ -93,6 +96,14 @@ func TestAddonSteps(t *testing.T) {
 		t.Error("the add-ons are as they were")
 	}
 	settled(issuer.AddonRoles)
+
+	// With Terraform, the roles are made first by their addresses.
+	dir := t.TempDir()
+	plainKops(t, "", "update", "cluster", "--target=terraform", "--out", dir, "--create-kube-config=false")
+	_, address, _ := strings.Cut(terraform.Apply(dir, roles["dns-controller"]), "aws_iam_role_policy.")
+	if code := string(must(os.ReadFile(filepath.Join(dir, "kubernetes.tf")))); !strings.Contains(code, `resource "aws_iam_role_policy" "`+address+`"`) || !strings.Contains(code, made.Attached[0]) {
+		t.Errorf("kOps' Terraform lacks %s, or the hold", address)
+	}
 
 	write(issuer.AddonRoles, func(f *issuer.AddonFields) { f.OwnRoles, f.Kept = false, made.Roles })
 	update()
