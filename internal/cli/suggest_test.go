@@ -21,7 +21,7 @@ func invoke(t *testing.T, out *strings.Builder, args ...string) (in *invocation)
 	t.Helper()
 	build := map[string]func(*invocation) *cobra.Command{
 		"apply": newApply, "rollback": newRollback, "plan": newPlan, "verify": newVerify, "tokens": newTokens,
-		"refresh": newRefresh, "publish": newPublish, "next": newNext, "status": newStatus, rotateKey: newRotateKey,
+		"refresh": newRefresh, "publish": newPublish, "next": newNext, "status": newStatus, rotateKey: newRotateKey, "enable": newEnable,
 	}[args[0]]
 	cmd := newCommand(func(fresh *invocation) *cobra.Command {
 		in = fresh
