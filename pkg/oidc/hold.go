@@ -72,7 +72,7 @@ func (c *IAM) addonPermissions(ctx context.Context, prefix, controlPlane string,
 		return p, err
 	}
 	p.Covered = len(inline.Beyond(held).Statements) == 0
-	p.Leaving = without(held.Actions(), inline.Actions())
+	p.Leaving = issuer.Without(held.Actions(), inline.Actions())
 	for _, part := range all.Beyond(held).Split(managedPolicyLimit) {
 		sum := sha256.Sum256([]byte(part.String()))
 		p.Needed = append(p.Needed, Hold{fmt.Sprintf("%spolicy%s%s%x.%s", prefix, issuer.HoldPath, issuer.HoldPrefix, sum[:4], controlPlane), part.String()})
