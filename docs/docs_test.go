@@ -150,8 +150,8 @@ func TestTheMapNamesEveryFolder(t *testing.T) {
 		}
 	}
 	for path := range matches("`((?:cmd|internal|pkg)/[^`]+)`", contributing) {
-		if _, err := os.Stat(filepath.Join("..", path)); err != nil {
-			t.Errorf("CONTRIBUTING.md: %v", err)
+		if found, _ := filepath.Glob(filepath.Join("..", path)); len(found) == 0 {
+			t.Errorf("CONTRIBUTING.md names %s, which doesn't exist", path)
 		}
 	}
 }

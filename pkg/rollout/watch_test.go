@@ -67,9 +67,9 @@ type withoutKubelets struct {
 
 func (w withoutKubelets) Sandboxes(context.Context, cluster.Probes) issuer.Checks { return w.found }
 
-// It runs as the account of deploy/watch.yaml. The cases share an API server, and so run in order.
+// It runs as the account of deploy/watch.yaml. The cases share the API servers, and so run in order.
 func TestTheWatchWithAnAPIServer(t *testing.T) {
-	c := testcluster.Start(t, testcluster.Options{Issuers: []string{testcluster.New}})
+	c := testcluster.Start(t)
 	kubeconfig, cache := c.Kubeconfig(t), t.TempDir()
 	kubectl := func(args ...string) {
 		t.Helper()
@@ -123,7 +123,14 @@ func TestTheWatchWithAnAPIServer(t *testing.T) {
 	}
 	const passed = "ChecksPassed"
 
-	if age := run("healthy, with no record", passed, own); !strings.Contains(age.Message, "is unknown: the watch first saw it") {
+	run("without IRSA", passed)
+	c.AddServer(t, testcluster.Options{Issuers: []string{testcluster.Old, testcluster.New}})
+	run("half way to trust, with nothing published", passed)
+	run("half way to trust, in a stranger's bucket", "CheckFailed discovery.foreign-key", other)
+	for _, server := range c.Servers {
+		server.Restart(t, testcluster.Options{Issuers: []string{testcluster.New, testcluster.Old}})
+	}
+	if age := run("at the switch, with no record", passed, own); !strings.Contains(age.Message, "is unknown: the watch first saw it") {
 		t.Errorf("%+v", age)
 	}
 	run("private documents", "CheckFailed discovery.served")
