@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"sigs.k8s.io/yaml"
 
@@ -46,7 +47,7 @@ func TestTheMatrixGivesEveryClusterARowAndFailsForTheUnsafe(t *testing.T) {
 	} {
 		if status.Servers != nil {
 			var out strings.Builder
-			if err := (report.Printer{Out: &out, Format: report.JSON}).Status(status, report.Conclusion{}); err != nil {
+			if err := (report.Printer{Out: &out, Format: report.JSON}).Status(status, time.Now(), report.Conclusion{}); err != nil {
 				t.Fatal(err)
 			}
 			if err := os.WriteFile(filepath.Join(temp, status.Cluster), []byte(out.String()), 0o600); err != nil {
