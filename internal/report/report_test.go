@@ -233,7 +233,8 @@ func checkMarkdown(t *testing.T, source []byte) {
 		case *ast.List:
 			foreign = n.IsOrdered()
 		case *east.TableRow:
-			foreign = !strings.HasPrefix(string(n.LastChild().Lines().Value(source)), "not ") // a bar has ended a cell early
+			state := string(n.LastChild().Lines().Value(source))
+			foreign = !strings.HasPrefix(state, "not ") && state != "trusted" // a bar has ended a cell early
 		}
 		if foreign && entering {
 			t.Errorf("text became a %s in\n%s", n.Kind(), source)
