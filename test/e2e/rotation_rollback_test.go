@@ -32,7 +32,7 @@ func TestKeyRotationUndone(t *testing.T) {
 		s.byHand("promote")
 		newKey := s.signingKey()
 		s.wantStage("switch", true)
-		s.wantInTheWay(s.stoppedBy("verify", "--gate"), "holders.pods="+lab.Namespace+"/read-once")
+		s.wantInTheWay(s.stoppedBy("verify", "--gate", "--yes"), "holders.pods="+lab.Namespace+"/read-once")
 
 		s.step("rotate-key adopts it, and the canary brings the old key back")
 		rotate := []string{"rotate-key", "--enable-audit=false", "--refresh", "all", "--wait", "3m", "--yes"}
