@@ -24,7 +24,7 @@ func TestKeyRotationUndone(t *testing.T) {
 
 		s.step("by hand: it is safe to promote only after the roll and the lead time, and not safe to distrust")
 		s.kops("create", "keypair", "service-account")
-		s.wantReport(3, []string{"verify", "--stage", "switch"}, "stage.rolled")
+		s.wantReport(3, []string{"verify", "--gate"}, "stage.rolled")
 		s.updateAndRoll()
 		s.awaitEndpoints()
 		s.wantInTheWay(s.stoppedBy("verify", "--gate", "--yes"), "keys.served")
