@@ -114,6 +114,7 @@ func TestClusterOfAUsualManifest(t *testing.T) {
 		AuditPolicyFile: "/srv/kubernetes/kube-apiserver/audit.yaml",
 		OwnAudit:        true, AuditPolicies: map[string]string{"/srv/kubernetes/kube-apiserver/audit.yaml": "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: Metadata\n"},
 		CloudLabels: map[string]string{"environment": "prod", "team": "platform"},
+		Addons:      issuer.Addons{CertManager: true},
 		Groups: []issuer.Group{
 			{Name: "control-plane-a", ControlPlane: true, APIServer: true, MinSize: 1},
 			{Name: "control-plane-b", ControlPlane: true, APIServer: true, MinSize: 1},

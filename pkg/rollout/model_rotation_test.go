@@ -111,12 +111,20 @@ func (s *rotator) rollback(to issuer.Stage, which Refresh) (Report, error) {
 func (s *rotator) byHand() {
 	k := s.keys
 	newest := k.keyset[len(k.keyset)-1]
-	if newest.KID == firstKID {
+	switch {
+	case newest.KID == firstKID:
 		s.makeKey()
-	} else {
+	case newest.Distrusted:
+		// After a rollback, the next rotation begins once the record is gone.
+		report, err := s.command("cleanup", func(ctx context.Context, e *Engine) (Report, error) { return e.Cleanup(ctx, nil) })
+		if err != nil || report.Outcome != Done {
+			return
+		}
+		s.makeKey()
+	default:
 		report, err := s.command("verify --gate", func(ctx context.Context, e *Engine) (Report, error) { return e.Verify(ctx, VerifyOptions{Gate: true}) })
 		switch {
-		case err != nil || report.Outcome != Done || newest.Distrusted || report.Stage == issuer.Drop:
+		case err != nil || report.Outcome != Done || report.Stage == issuer.Drop:
 			return
 		case report.Toward == issuer.Switch:
 			s.promote(newest.ID)
@@ -216,6 +224,7 @@ func (s *rotator) leak() {
 		}
 	}
 	s.kills = 0
+	s.pass(5 * time.Minute) // a single control plane may be booting
 	report, err := s.rotate(issuer.Drop, RefreshNeeded)
 	s.expect(report, err, 3)
 }
