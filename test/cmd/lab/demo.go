@@ -38,12 +38,9 @@ func demoRotation(ctx context.Context, l *lab.Lab) error {
 		return err
 	}
 	fmt.Printf("Its workloads call the API and STS with their tokens all the time, and count every refusal. STS keeps keys for %s.\n", demoSTSCache)
-	oldKey, leadTime := l.Servers()[0].Keys[0], (2 * demoSTSCache).String()
-	if err := show(ctx,
-		[]string{"rotate-key", "--lead-time", leadTime},
-		[]string{"rotate-key", "--lead-time", leadTime, "--refresh", "all", "--wait", "5m", "--yes"},
-		[]string{"status"},
-	); err != nil {
+	oldKey := l.Servers()[0].Keys[0]
+	rotate := []string{"rotate-key", "--lead-time", (2 * demoSTSCache).String(), "--refresh", "all", "--wait", "5m"}
+	if err := show(ctx, rotate, append(slices.Clone(rotate), "--yes"), []string{"status"}); err != nil {
 		return err
 	}
 	published, err := l.PublishedKeys(ctx)
