@@ -59,7 +59,7 @@ func BenchmarkTokens(b *testing.B) {
 			}
 		}
 		b.Run(fmt.Sprintf("pods=%d/issuer-migrate/forecast", pods), func(b *testing.B) {
-			tokens(b, 4, 0) // it waits for a switch time
+			tokens(b, 4, 1) // it waits for a switch time, and has one finding for all pods
 		})
 		b.Run(fmt.Sprintf("pods=%d/issuer-migrate/switched", pods), func(b *testing.B) {
 			recordSwitch(b, cluster, servers)
