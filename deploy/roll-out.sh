@@ -12,8 +12,27 @@ shift
 
 issuer-migrate guard -f "$file"
 kops replace -f "$file"
-# shellcheck disable=SC2086 # several flags
-kops update cluster --yes --create-kube-config=false ${UPDATE_FLAGS:-}
+
+update() {
+  # shellcheck disable=SC2086 # several flags
+  kops update cluster --yes --create-kube-config=false ${UPDATE_FLAGS:-} "$@"
+}
+# Names the features that the stored spec has on, and the last update had not. --full prints comments first.
+turned_on=$({ kops get cluster -o json && kops get cluster --full -o json; } | sed '\|^//|d' | jq -rs '
+  map(.spec | [select(.iam.useServiceAccountExternalPermissions) | "roles"] + [select(.podIdentityWebhook.enabled) | "webhook"])
+  | .[0] - .[1] | join(" ")')
+
+if [[ $turned_on == *roles* ]]; then
+  # The add-ons' roles are made, given time to spread and assumed before any pod gets one.
+  update --lifecycle-overrides=ManagedFile=Ignore,AddonManifest=Ignore,BootstrapChannel=Ignore,LaunchTemplate=ExistsAndWarnIfChanges
+  sleep 30
+  issuer-migrate guard -f "$file"
+fi
+update
+if [[ $turned_on == *webhook* ]]; then
+  # It fails closed. This takes it out again if pods can't be created.
+  issuer-migrate next -f "$file" --enable webhook --yes --wait 10m
+fi
 # Keeps the switch time through a roll that changes no signer. --wait is for the lock.
 issuer-migrate status --record --wait 10m
 

@@ -13,22 +13,33 @@ import (
 
 // From Git, the add-ons get their roles and the webhook comes by the commands that next prints.
 func TestEnableFromGit(t *testing.T) {
+	enableFromGit(t, func(g gitops, printed []string) {
+		g.paste(slices.DeleteFunc(printed, func(command string) bool { return strings.HasPrefix(command, "issuer-migrate next ") })...)
+	})
+}
+
+// The same by the script of the example pipelines.
+func TestEnableInAPipeline(t *testing.T) {
+	enableFromGit(t, func(g gitops, _ []string) { g.rollOut() })
+}
+
+func enableFromGit(t *testing.T, rollOut func(g gitops, printed []string)) {
 	long(t)
 	inLab(t, lab.Options{SingleControlPlane: true, DNS: true, IRSA: true, Addons: true}, func(s *scenario) {
 		g := newGitops(s)
 		s.Setenv("ISSUER_MIGRATE_DISCOVERY_STORE", lab.LegacyStore)
-		g.enable("addon-roles", "hold", "roles", "release")
+		g.enable(rollOut, "addon-roles", "hold", "roles", "release")
 		s.wantAddonsOnOwnRoles()
 
 		s.annotateWeb()
-		g.enable("webhook", "cert-manager", "webhook")
+		g.enable(rollOut, "webhook", "cert-manager", "webhook")
 		s.wantWebGivenRole()
 		s.wantNoRejections(1000)
 	})
 }
 
 // enable proposes, reviews and rolls out each of a feature's steps, and fails if next then has another.
-func (g gitops) enable(feature string, steps ...string) {
+func (g gitops) enable(rollOut func(gitops, []string), feature string, steps ...string) {
 	g.Helper()
 	for _, step := range steps {
 		base := g.file("base.yaml", g.run("git", "show", "HEAD:"+gitopsFile))
@@ -43,7 +54,7 @@ func (g gitops) enable(feature string, steps ...string) {
 			review = append(review, "--waive", "holders.unproven")
 		}
 		g.migrate(0, review...)
-		g.paste(slices.DeleteFunc(commands, func(command string) bool { return strings.HasPrefix(command, "issuer-migrate next ") })...)
+		rollOut(g, commands)
 	}
 	summary, _ := g.nextStep(feature)
 	g.wantText(summary, "No step is left")
