@@ -103,13 +103,14 @@ func TestProbesOnUnusualNodes(t *testing.T) {
 		}
 		preflight := func() issuer.Checks { return live.Permissions(t.Context(), Needs{TryProbes: true, StartProbes: true}) }
 		agent("an-application", "backup", "/var/lib/kubelet")
-		wantFindings(t, preflight(), "probes.admitted", map[string]string{"worker": "fail: no system pod there that mounts /var/lib/kubelet/pods"})
+		wantFindings(t, preflight(), "probes.admitted", map[string]string{"worker": "fail: no system pod there that mounts kubelet's root directory"})
 
 		agent(metav1.NamespaceSystem, "ebs-csi-node", "/var/lib/kubelet")
+		agent(metav1.NamespaceSystem, "a-misled-driver", "/var/lib/kubelet")
 		agent(metav1.NamespaceSystem, "aws-node", "/etc/cni/net.d")
 		var group sync.WaitGroup
 		t.Cleanup(group.Wait)
-		for name, folder := range map[string]string{"ebs-csi-node": "/host/host/pods", "aws-node": "/host/host"} {
+		for name, folder := range map[string]string{"a-misled-driver": "/host/host/pods", "ebs-csi-node": "/host/host/pods", "aws-node": "/host/host"} {
 			group.Go(func() {
 				for pods := c.Client.CoreV1().Pods(metav1.NamespaceSystem); sleep.For(t.Context(), 200*time.Millisecond) == nil; {
 					pod, err := pods.Get(t.Context(), name, metav1.GetOptions{})
@@ -123,7 +124,11 @@ func TestProbesOnUnusualNodes(t *testing.T) {
 						}
 						pod.Status.EphemeralContainerStatuses = append(pod.Status.EphemeralContainerStatuses, corev1.ContainerStatus{Name: container.Name, State: endWith("")})
 					}
-					kubelet.Log(pod, false, time.Now(), strings.Replace(probeOutput, "uid", name, 1))
+					output := strings.Replace(probeOutput, "uid", name, 1)
+					if name == "a-misled-driver" {
+						output = "elsewhere\n"
+					}
+					kubelet.Log(pod, false, time.Now(), output)
 					_, _ = pods.UpdateStatus(t.Context(), pod, metav1.UpdateOptions{}) // the next turn tries again
 				}
 			})

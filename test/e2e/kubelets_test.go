@@ -15,33 +15,36 @@ import (
 	"issuer-migrate/test/lab"
 )
 
-// unusualKubelets has a storage driver that knows kubelet's folder, and placeholders for one node. There are more of
-// those than fit, so the node is full again as soon as a pod leaves. Any scheduled pod displaces one.
-const unusualKubelets = `
+// storageDriver takes its name, its image and the folder that it takes for kubelet's.
+const storageDriver = `
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: {name: ebs-csi-node, namespace: kube-system}
+metadata: {name: %[1]s, namespace: kube-system}
 spec:
   selector:
-    matchLabels: {app: ebs-csi-node}
+    matchLabels: {app: %[1]s}
   template:
     metadata:
-      labels: {app: ebs-csi-node}
+      labels: {app: %[1]s}
     spec:
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 1
       tolerations:
       - operator: Exists
       containers:
-      - name: ebs-plugin
-        image: %[1]s
+      - name: plugin
+        image: %[2]s
         command: [sleep, inf]
         volumeMounts:
-        - {name: kubelet-dir, mountPath: %[2]s}
+        - {name: kubelet-dir, mountPath: %[3]s}
       volumes:
       - name: kubelet-dir
-        hostPath: {path: %[2]s, type: Directory}
----
+        hostPath: {path: %[3]s, type: DirectoryOrCreate}
+`
+
+// placeholders are for one node. There are more of them than fit, so the node
+// is full again as soon as a pod leaves. Any scheduled pod displaces one.
+const placeholders = `
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata: {name: placeholder}
@@ -51,7 +54,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: placeholder, namespace: default}
 spec:
-  replicas: %[3]d
+  replicas: %[2]d
   selector:
     matchLabels: {app: placeholder}
   template:
@@ -61,7 +64,7 @@ spec:
       priorityClassName: placeholder
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 1
-      nodeSelector: {kubernetes.io/hostname: %[4]s}
+      nodeSelector: {kubernetes.io/hostname: %[3]s}
       containers:
       - {name: pause, image: "%[1]s", command: [sleep, inf]}
 `
@@ -74,8 +77,12 @@ func TestUnusualKubelets(t *testing.T) {
 	spec := fmt.Sprintf("isolateMasters: true\nkubelet: {rootDir: %s, maxPods: %d}", rootDir, maxPods)
 	inLab(t, lab.Options{SingleControlPlane: true, Spec: spec}, func(s *scenario) {
 		full := s.lab.Workers()[0].ID
-		s.apply(fmt.Sprintf(unusualKubelets, lab.BusyboxImage, rootDir, maxPods, full))
-		s.kubectl("rollout", "status", "daemonset/ebs-csi-node", "--namespace", "kube-system", "--timeout=3m")
+		// kOps' own driver has the default folder, whatever rootDir says.
+		for driver, folder := range map[string]string{"ebs-csi-node": "/var/lib/kubelet", "efs-csi-node": rootDir} {
+			s.apply(fmt.Sprintf(storageDriver, driver, lab.BusyboxImage, folder))
+			s.kubectl("rollout", "status", "daemonset/"+driver, "--namespace", "kube-system", "--timeout=3m")
+		}
+		s.apply(fmt.Sprintf(placeholders, lab.BusyboxImage, maxPods, full))
 		wantUnusual := func() []corev1.Pod {
 			s.Helper()
 			server := s.lab.Servers()[0].ID
@@ -100,7 +107,7 @@ func TestUnusualKubelets(t *testing.T) {
 				hosts = append(hosts, strings.TrimSuffix(pod.GenerateName, "-"))
 			}
 		}
-		if slices.Sort(hosts); !slices.Equal(hosts, []string{"calico-node", "ebs-csi-node"}) {
+		if slices.Sort(hosts); !slices.Equal(hosts, []string{"calico-node", "ebs-csi-node", "efs-csi-node"}) {
 			s.Errorf("the probe ran in %q", hosts)
 		}
 		s.wantNoRejections(1000)

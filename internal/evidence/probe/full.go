@@ -3,6 +3,7 @@ package probe
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"path"
@@ -32,9 +33,17 @@ func (r Runner) readFullNode(ctx context.Context, node string) (reading Reading)
 		return Reading{Err: fmt.Errorf("its pods can't be listed: %w", err)}
 	}
 	for _, folder := range []string{PodsFolder, CNIFolder} {
-		pod, volume, inside := mounting(agents, folder)
-		if pod == nil {
-			reading.merge(Reading{Err: fmt.Errorf("no system pod there that mounts %s can take an ephemeral container", folder)})
+		reading.merge(r.readThrough(ctx, agents, folder))
+	}
+	return reading
+}
+
+// readThrough reads a folder from the first pod that has it. kOps' EBS driver mounts /var/lib/kubelet
+// whatever kubelet's root directory is, so another driver may be the one.
+func (r Runner) readThrough(ctx context.Context, agents []*corev1.Pod, folder string) Reading {
+	for _, pod := range agents {
+		volume, inside := mounting(pod, folder)
+		if volume == "" {
 			continue
 		}
 		mount := readOnly(volume)
@@ -42,28 +51,32 @@ func (r Runner) readFullNode(ctx context.Context, node string) (reading Reading)
 		if folder == CNIFolder {
 			pods, cni = cni, pods
 		}
-		reading.merge(readInParts(func(uids string) (string, error) {
+		reading := readInParts(func(uids string) (string, error) {
 			return r.runInside(ctx, pod, mount, scriptCommand(pods, cni, string(pod.UID), uids))
-		}))
-	}
-	return reading
-}
-
-// mounting returns a pod with a volume that is the folder or its parent, and where in that volume the folder is.
-func mounting(pods []*corev1.Pod, folder string) (_ *corev1.Pod, volume, inside string) {
-	for _, pod := range pods {
-		for _, v := range pod.Spec.Volumes {
-			switch {
-			case v.HostPath == nil:
-			case path.Clean(v.HostPath.Path) == folder:
-				return pod, v.Name, ""
-			// CSI drivers give that name to kubelet's root directory, wherever it is.
-			case path.Clean(v.HostPath.Path) == path.Dir(folder), folder == PodsFolder && v.Name == "kubelet-dir":
-				return pod, v.Name, path.Base(folder)
-			}
+		})
+		if !errors.Is(reading.Err, errElsewhere) {
+			return reading
 		}
 	}
-	return nil, "", ""
+	if folder == PodsFolder {
+		folder = "kubelet's root directory"
+	}
+	return Reading{Err: fmt.Errorf("no system pod there that mounts %s can take an ephemeral container", folder)}
+}
+
+// mounting returns the pod's volume that is the folder or its parent, and where in that volume the folder is.
+func mounting(pod *corev1.Pod, folder string) (volume, inside string) {
+	for _, v := range pod.Spec.Volumes {
+		switch {
+		case v.HostPath == nil:
+		case path.Clean(v.HostPath.Path) == folder:
+			return v.Name, ""
+		// CSI drivers give that name to kubelet's root directory, wherever it is.
+		case path.Clean(v.HostPath.Path) == path.Dir(folder), folder == PodsFolder && v.Name == "kubelet-dir":
+			return v.Name, path.Base(folder)
+		}
+	}
+	return "", ""
 }
 
 func (r Runner) runInside(ctx context.Context, pod *corev1.Pod, mount corev1.VolumeMount, command []string) (string, error) {
