@@ -50,6 +50,30 @@ func TestBrokenWebhook(t *testing.T) {
 	})
 }
 
+// The cluster's own cert-manager gives the webhook its certificate, and kOps doesn't install over it.
+func TestOwnCertManager(t *testing.T) {
+	long(t)
+	inLab(t, lab.Options{SingleControlPlane: true, IRSA: true, Addons: true}, func(s *scenario) {
+		// kOps leaves an add-on running that is turned off. Without its label, it is anybody's.
+		const addonLabel = "addon.kops.k8s.io/name"
+		s.editCluster("certManager: {enabled: true}")
+		s.check(s.lab.ApplyChannel(s.Context()))
+		s.editCluster("certManager: {enabled: false}")
+		s.check(s.lab.ApplyChannel(s.Context()))
+		s.kubectl("label", "deployments", "--namespace", "kube-system", "--selector", addonLabel+"=certmanager.io", addonLabel+"-")
+
+		s.annotateWeb()
+		s.migrate(0, "enable", "webhook", "--yes")
+		s.wantWebGivenRole()
+		s.wantText(s.clusterSpec(), "certManager:\n    enabled: true\n    managed: false")
+		s.check(s.lab.ApplyChannel(s.Context()))
+		if taken := s.kubectl("get", "deployments", "--namespace", "kube-system", "--selector", addonLabel+"=certmanager.io", "-o", "name"); taken != "" {
+			s.Errorf("kOps has taken over %s", taken)
+		}
+		s.wantNoRejections(100)
+	})
+}
+
 // annotateWeb makes the account shop/web, and a role for it.
 func (s *scenario) annotateWeb() {
 	s.Helper()
