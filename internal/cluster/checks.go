@@ -9,14 +9,6 @@ import (
 	"issuer-migrate/pkg/issuer"
 )
 
-// orPass returns the findings, or a pass with the message if there are none.
-func orPass(id string, findings issuer.Checks, message string) issuer.Checks {
-	if len(findings) > 0 {
-		return findings
-	}
-	return issuer.Checks{{ID: id, Result: issuer.Pass, Message: message}}
-}
-
 // podFinding is a check about a pod. problem completes "pod NAMESPACE/NAME ".
 func podFinding(id string, result issuer.Result, pod *corev1.Pod, problem, remedy string) issuer.Check {
 	return issuer.Check{

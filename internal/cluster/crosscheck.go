@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
@@ -22,14 +23,25 @@ const (
 	idleAccount   = "default"
 )
 
-// Token mints a token for a ServiceAccount that lasts ten minutes, the least
-// there is. An empty audience stands for the API server's own.
+// ShortestLife is the least that a token can be asked to last.
+const ShortestLife = 10 * time.Minute
+
+// Token mints a short-lived token for a ServiceAccount. An empty audience stands for the API server's own.
 func (c *Cluster) Token(ctx context.Context, namespace, account, audience string) (string, error) {
-	return mintFor(ctx, c.client, namespace, account, audience)
+	return mintFor(ctx, c.client, namespace, account, audience, ShortestLife)
 }
 
-func mintFor(ctx context.Context, client kubernetes.Interface, namespace, account, audience string) (string, error) {
-	var spec authenticationv1.TokenRequestSpec
+// TokenFrom mints a token on one server, which matters while the servers sign differently.
+func (c *Cluster) TokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string, life time.Duration) (string, error) {
+	minter := c.connect(ctx, []issuer.Server{server})[0]
+	if minter.err != nil {
+		return "", fmt.Errorf("asking the API server on %s: %w", server.Node, minter.err)
+	}
+	return mintFor(ctx, minter.link.Client, namespace, account, audience, life)
+}
+
+func mintFor(ctx context.Context, client kubernetes.Interface, namespace, account, audience string, life time.Duration) (string, error) {
+	spec := authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(life.Seconds()))}
 	if audience != "" {
 		spec.Audiences = []string{audience}
 	}
@@ -40,29 +52,11 @@ func mintFor(ctx context.Context, client kubernetes.Interface, namespace, accoun
 	return token, nil
 }
 
-// TokenFrom is Token from one server, which matters while the servers sign with different issuers.
-func (c *Cluster) TokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string) (string, error) {
-	minter := c.connect(ctx, []issuer.Server{server})[0]
-	if minter.err != nil {
-		return "", fmt.Errorf("asking the API server on %s: %w", server.Node, minter.err)
-	}
-	return mintFor(ctx, minter.link.Client, namespace, account, audience)
-}
-
-// LastingTokenFrom is TokenFrom for a token that must still be valid after three rolls.
-func (c *Cluster) LastingTokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string) (string, error) {
-	minter := c.connect(ctx, []issuer.Server{server})[0]
-	if minter.err != nil {
-		return "", fmt.Errorf("asking the API server on %s: %w", server.Node, minter.err)
-	}
-	return mint(ctx, minter.link.Client, namespace, account, authenticationv1.TokenRequestSpec{Audiences: []string{audience}, ExpirationSeconds: new(int64(12 * 60 * 60))})
-}
-
 func mint(ctx context.Context, client kubernetes.Interface, namespace, account string, spec authenticationv1.TokenRequestSpec) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if spec.ExpirationSeconds == nil {
-		spec.ExpirationSeconds = new(int64(600))
+		spec.ExpirationSeconds = new(int64(ShortestLife.Seconds()))
 	}
 	request, err := client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
 	if err != nil {
@@ -78,7 +72,7 @@ func (c *Cluster) CrossCheck(ctx context.Context, servers []issuer.Server) issue
 	c.announceTokens()
 	reached, findings := c.reach(ctx, id, servers)
 	findings = append(findings, crossCheck(ctx, id, reached)...)
-	return orPass(id, findings, fmt.Sprintf("a new token from each of %s authenticates on all of them", english.Plural(len(reached), "API server")))
+	return issuer.OrPass(id, findings, fmt.Sprintf("a new token from each of %s authenticates on all of them", english.Plural(len(reached), "API server")))
 }
 
 // announceTokens speaks only once, as the checks that mint tokens are polled.

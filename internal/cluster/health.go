@@ -44,7 +44,7 @@ func (c *Cluster) Health(ctx context.Context) issuer.Checks {
 	if err != nil {
 		return issuer.Checks{kube.Unknown(check.ClusterHealth, "look at the cluster", err)}
 	}
-	return orPass(check.ClusterHealth, judgeHealth(nodes, pods, now), "the API servers' nodes and the critical pods are ready, as kOps' validation requires")
+	return issuer.OrPass(check.ClusterHealth, judgeHealth(nodes, pods, now), "the API servers' nodes and the critical pods are ready, as kOps' validation requires")
 }
 
 func judgeHealth(nodes map[string]*nodeStatus, pods []*corev1.Pod, now time.Time) issuer.Checks {

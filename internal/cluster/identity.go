@@ -35,7 +35,7 @@ func (c *Cluster) Identify(ctx context.Context, caPEM []byte) issuer.Checks {
 			Remedy:  "Pick the right --context or --name, or run `kops export kubeconfig --admin`.",
 		}}
 	}
-	return orPass(id, nil, "the kubeconfig leads to the kOps cluster that was named")
+	return issuer.OrPass(id, nil, "the kubeconfig leads to the kOps cluster that was named")
 }
 
 func (c *Cluster) hasAuthority(ctx context.Context, authorities []*x509.Certificate) (bool, error) {

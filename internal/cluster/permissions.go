@@ -145,5 +145,5 @@ func (c *Cluster) reviewAccess(ctx context.Context, needs Needs) issuer.Checks {
 			Remedy:  "Grant these, or get an administrator's kubeconfig with `kops export kubeconfig --admin`.",
 		}}
 	}
-	return orPass(id, nil, "the kubeconfig's user has the permissions that this run needs")
+	return issuer.OrPass(id, nil, "the kubeconfig's user has the permissions that this run needs")
 }

@@ -158,7 +158,7 @@ func (c *Cluster) Sandboxes(ctx context.Context, p Probes) issuer.Checks {
 	if len(isolated) > 0 {
 		message += ", leaving out the isolated control plane"
 	}
-	return orPass(check.NodesSandbox, checks, message)
+	return issuer.OrPass(check.NodesSandbox, checks, message)
 }
 
 // isolatedNodes returns the nodes of API servers that have isolateMasters. It shows in that

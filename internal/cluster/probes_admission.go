@@ -60,7 +60,7 @@ func (c *Cluster) tryProbes(ctx context.Context, needs Needs) issuer.Checks {
 		checks = append(checks, issuer.Found(check.ProbesAdmitted, issuer.Warn, "by spec.assets the probes pull %s, and a dry run can't tell whether it is there", runner.Image).
 			WithRemedy("Unless that is a pull-through proxy, copy %s to it with all its architectures, which keeps the digest, or give --probe-image. `issuer-migrate verify` tries the pull.", DefaultProbeImage))
 	}
-	return orPass(check.ProbesAdmitted, checks, fmt.Sprintf("a dry run of the probes is admitted in %s, with the image %s", runner.Namespace, runner.Image))
+	return issuer.OrPass(check.ProbesAdmitted, checks, fmt.Sprintf("a dry run of the probes is admitted in %s, with the image %s", runner.Namespace, runner.Image))
 }
 
 // isDenial tells a policy's answer from a failure to get one. A webhook chooses its own status code.
@@ -98,5 +98,5 @@ func (c *Cluster) rehearseProbes(ctx context.Context, runner probe.Runner, nodes
 			checks = append(checks, finding)
 		}
 	}
-	return orPass(check.ProbesAdmitted, checks, fmt.Sprintf("the node probe was tried on %s, in %s with the image %s", english.Plural(len(fit), "node"), runner.Namespace, runner.Image))
+	return issuer.OrPass(check.ProbesAdmitted, checks, fmt.Sprintf("the node probe was tried on %s, in %s with the image %s", english.Plural(len(fit), "node"), runner.Namespace, runner.Image))
 }

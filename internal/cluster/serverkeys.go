@@ -35,7 +35,7 @@ func (c *Cluster) keysOf(ctx context.Context, server issuer.Server) ([]string, e
 	if err != nil {
 		return nil, err
 	}
-	token, err := mintFor(ctx, link.Client, idleNamespace, idleAccount, noAudience)
+	token, err := mintFor(ctx, link.Client, idleNamespace, idleAccount, noAudience, ShortestLife)
 	var signer string
 	if err == nil {
 		_, signer, err = signerOfMinted(token)

@@ -108,7 +108,7 @@ func (c *Cluster) Keys(ctx context.Context, servers []issuer.Server) (jose.JSONW
 	for _, id := range ids {
 		keys.Keys = append(keys.Keys, union[id])
 	}
-	return keys, orPass(id, findings, fmt.Sprintf("every API server trusts the same %s", english.Plural(len(ids), "signing key")))
+	return keys, issuer.OrPass(id, findings, fmt.Sprintf("every API server trusts the same %s", english.Plural(len(ids), "signing key")))
 }
 
 // Counters reads each server's authentication metrics. Nothing that this

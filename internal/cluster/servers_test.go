@@ -159,7 +159,7 @@ func TestServers(t *testing.T) {
 			t.Errorf("got %+v", s)
 		}
 		for _, server := range servers {
-			token, err := live.TokenFrom(t.Context(), server, "kube-public", "default", issuer.STSAudience)
+			token, err := live.TokenFrom(t.Context(), server, "kube-public", "default", issuer.STSAudience, time.Hour)
 			noError(t, err)
 			parsed, err := jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.RS256, jose.ES256})
 			noError(t, err)

@@ -70,8 +70,8 @@ func (c *Cluster) System(ctx context.Context, servers []issuer.Server, systemNam
 	}
 	return slices.Concat(
 		view.cni(),
-		orPass(check.SystemReady, append(ready, absent...), summary),
-		orPass(check.SystemRestarts, view.restarts(), "no system pod has restarted, but for those of nodes that were booting or leaving"),
+		issuer.OrPass(check.SystemReady, append(ready, absent...), summary),
+		issuer.OrPass(check.SystemRestarts, view.restarts(), "no system pod has restarted, but for those of nodes that were booting or leaving"),
 		c.authenticates(ctx, servers, view),
 		view.logChecks(),
 	)
@@ -95,7 +95,7 @@ func (v *systemView) cni() issuer.Checks {
 	for _, name := range slices.Sorted(maps.Keys(agents)) {
 		found = append(found, fmt.Sprintf("%s (%s)", name, english.Plural(agents[name], "pod")))
 	}
-	return orPass(check.SystemCNI, nil, "found "+strings.Join(found, ", "))
+	return issuer.OrPass(check.SystemCNI, nil, "found "+strings.Join(found, ", "))
 }
 
 // notReady also returns the message for when there are no findings.

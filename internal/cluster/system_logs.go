@@ -192,7 +192,7 @@ func (v *systemView) logChecks() issuer.Checks {
 		findings = append(findings, issuer.Found(check.SystemLogs, issuer.Warn,
 			"the logs of %s were not read, as their kubelets serve none (isolateMasters or enableDebuggingHandlers)", english.Plural(closed, "system pod")))
 	}
-	return orPass(check.SystemLogs, findings, fmt.Sprintf("no more rejections than before in the logs of %d of %s", read, english.Plural(total, "system pod")))
+	return issuer.OrPass(check.SystemLogs, findings, fmt.Sprintf("no more rejections than before in the logs of %d of %s", read, english.Plural(total, "system pod")))
 }
 
 func (v *systemView) judgeLog(p *systemPod, log containerLog) (issuer.Check, bool) {

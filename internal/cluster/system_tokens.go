@@ -55,7 +55,7 @@ func (c *Cluster) authenticates(ctx context.Context, servers []issuer.Server, v 
 		message = fmt.Sprintf("%s exist, and no pod shows that it is refused; tokens of %s/%s, standing in for %d that this user may not mint for, authenticate on every API server",
 			english.Plural(len(accounts), "system account"), idleNamespace, idleAccount, barred)
 	}
-	return orPass(id, findings, message)
+	return issuer.OrPass(id, findings, message)
 }
 
 func accountOf(pod *corev1.Pod) string {

@@ -63,7 +63,7 @@ func (c *Cluster) Verifiers(ctx context.Context, s Search, earlier map[string]st
 	}
 	const none = "no pod, workload or CSI driver asks for a token with a foreign audience"
 	if s.Keys != nil {
-		return orPass(check.VerifiersOutside, checks, none), nil
+		return issuer.OrPass(check.VerifiersOutside, checks, none), nil
 	}
 	callers, logs, unread := c.discoveryCallers(ctx, s)
 	checks = append(unread, checks...)
@@ -82,7 +82,7 @@ func (c *Cluster) Verifiers(ctx context.Context, s Search, earlier map[string]st
 			delete(named, subject)
 		}
 	}
-	return orPass(check.VerifiersOutside, checks, none+", and "+logs), named
+	return issuer.OrPass(check.VerifiersOutside, checks, none+", and "+logs), named
 }
 
 // patternSyntax is what a waiver would take for a pattern, and what can't be typed.

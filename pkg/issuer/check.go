@@ -128,6 +128,14 @@ func Found(id string, result Result, format string, args ...any) Check {
 	return Check{ID: id, Result: result, Message: fmt.Sprintf(format, args...)}
 }
 
+// OrPass returns the findings or, if there are none, a pass with the message.
+func OrPass(id string, findings Checks, message string) Checks {
+	if len(findings) > 0 {
+		return findings
+	}
+	return Checks{{ID: id, Result: Pass, Message: message}}
+}
+
 // WithRemedy returns the check with a formatted remedy.
 func (c Check) WithRemedy(format string, args ...any) Check {
 	c.Remedy = fmt.Sprintf(format, args...)

@@ -47,6 +47,9 @@ func (e *Engine) Rollback(ctx context.Context, to issuer.Stage, which Refresh) (
 		if to = cmp.Or(to, now.oneBack()); high != issuer.Mixed && high.Before(to) {
 			return fmt.Errorf("no server is past %s, so %s is not a step back: use `issuer-migrate %s --until %s`", high, to, s.record.Command(), to)
 		}
+		if r := s.record.Rotation; r != nil && r.Leftover && to.Before(issuer.Switch) {
+			return stop(noEarlierSigner(r))
+		}
 		return reach(ctx, s, Goal{Stage: to, Back: true, Drives: true}, which)
 	})
 }

@@ -82,7 +82,7 @@ func keepLeakProof(ctx context.Context, g *gate) issuer.Checks {
 		uses = slices.Insert(uses, 0, g.config.Role)
 	}
 	for _, use := range uses[:min(len(uses), 3)] {
-		token, err := g.API.LastingTokenFrom(ctx, now.answered(server), use.Namespace, use.Account, use.Audience)
+		token, err := g.API.TokenFrom(ctx, now.answered(server), use.Namespace, use.Account, use.Audience, 12*time.Hour) // outlasts three rolls
 		if err == nil && g.Proof.AssumeRole(ctx, use.Role, token)[0].Result == issuer.Pass {
 			g.leakProof = &roleToken{use.Role, token}
 			break

@@ -131,7 +131,7 @@ func noOthersOnControlPlane(ctx context.Context, g *gate) (checks issuer.Checks)
 		checks = append(checks, about(name, issuer.Found(check.AddonsOthers, issuer.Fail, "%s runs on the control plane with no role of its own, so it may use permissions that leave", name).
 			WithRemedy("If it calls AWS, give it a role first. Otherwise waive this.").WithFix(issuer.Consent)))
 	}
-	return orPass(checks, check.AddonsOthers, "only kOps' own pods use the control plane's role")
+	return issuer.OrPass(check.AddonsOthers, checks, "only kOps' own pods use the control plane's role")
 }
 
 // noOwnPolicies finds what the add-ons may do today beyond kOps' policy, which is all that their roles get.
@@ -150,7 +150,7 @@ func podsMoved(ctx context.Context, g *gate) issuer.Checks {
 	if own {
 		where = "its own role"
 	}
-	return orPass(eachAddon(ctx, g, check.AddonsPods, func(w addon.Workload) (c issuer.Check) {
+	return issuer.OrPass(check.AddonsPods, eachAddon(ctx, g, check.AddonsPods, func(w addon.Workload) (c issuer.Check) {
 		waiting := func(remedy, format string, args ...any) issuer.Check {
 			return issuer.Found(check.AddonsPods, issuer.Waiting, "%s is not on %s yet: %s", w.Name, where, fmt.Sprintf(format, args...)).WithRemedy("%s", remedy)
 		}
@@ -174,7 +174,7 @@ func podsMoved(ctx context.Context, g *gate) issuer.Checks {
 			c = waiting(look, "it has %d of its %d pods", ready, w.Wanted)
 		}
 		return c
-	}), check.AddonsPods, "each add-on has all its pods on "+where)
+	}), "each add-on has all its pods on "+where)
 }
 
 // rolesAssumed assumes each add-on's role with a token such as its pods get.

@@ -143,11 +143,3 @@ func about(subject string, c issuer.Check) issuer.Check {
 	c.Subject = subject
 	return c
 }
-
-// orPass returns the findings or, if there are none, a pass.
-func orPass(checks issuer.Checks, id, message string) issuer.Checks {
-	if len(checks) == 0 {
-		return issuer.Checks{issuer.Found(id, issuer.Pass, "%s", message)}
-	}
-	return checks
-}

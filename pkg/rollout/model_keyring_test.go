@@ -209,10 +209,6 @@ func (w *world) ServerKeys(ctx context.Context, servers []issuer.Server) []issue
 	return servers
 }
 
-func (w *world) LastingTokenFrom(ctx context.Context, server issuer.Server, _, _, _ string) (string, error) {
-	return server.Keys[0], w.call(ctx)
-}
-
 func (w *world) PublishedKeys(ctx context.Context, _ string) (oidc.Published, error) {
 	err, published := w.call(ctx), oidc.Published{CacheFor: w.keys.cacheFor}
 	for kid := range w.keys.published {

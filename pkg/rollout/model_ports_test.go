@@ -467,7 +467,7 @@ func (w *world) RemoveProbes(ctx context.Context, _ cluster.Probes) error {
 	return w.write(ctx, "probes")
 }
 
-func (w *world) TokenFrom(ctx context.Context, server issuer.Server, _, _, _ string) (string, error) {
+func (w *world) TokenFrom(ctx context.Context, server issuer.Server, _, _, _ string, _ time.Duration) (string, error) {
 	if len(server.Keys) > 0 {
 		return server.Keys[0], w.call(ctx)
 	}

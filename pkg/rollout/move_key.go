@@ -122,3 +122,8 @@ func (s Snapshot) acceptedKeys() (kids []string) {
 	slices.Sort(kids)
 	return slices.Compact(kids)
 }
+
+// signsWith reports whether some server signs with the key.
+func (s Snapshot) signsWith(key issuer.Key) bool {
+	return slices.ContainsFunc(s.Live, func(server issuer.Server) bool { return len(server.Keys) > 0 && server.Keys[0] == key.KID })
+}

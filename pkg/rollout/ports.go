@@ -48,9 +48,7 @@ type Readers struct {
 		CrossCheck(ctx context.Context, servers []issuer.Server) issuer.Checks
 		Keys(ctx context.Context, servers []issuer.Server) (jose.JSONWebKeySet, issuer.Checks)
 		Token(ctx context.Context, namespace, account, audience string) (string, error)
-		TokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string) (string, error)
-		// LastingTokenFrom is TokenFrom for a token that outlasts three rolls.
-		LastingTokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string) (string, error)
+		TokenFrom(ctx context.Context, server issuer.Server, namespace, account, audience string, life time.Duration) (string, error)
 		Counters(ctx context.Context, servers []issuer.Server) ([]issuer.Counters, error)
 	}
 	// ServerLogs has what the servers of a reading have logged about their authentication errors, where that can be read.

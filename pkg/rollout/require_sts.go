@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"issuer-migrate/internal/check"
+	"issuer-migrate/internal/cluster"
 	"issuer-migrate/internal/evidence/inventory"
 	"issuer-migrate/pkg/issuer"
 )
@@ -93,7 +94,7 @@ func assumeAs(ctx context.Context, g *gate, signer string, uses []inventory.Role
 	for i, use := range uses {
 		g.say("assuming %s as %s/%s, with a token from %s", use.Role, use.Namespace, use.Account, server.Node)
 		token, err := fetch(ctx, g.observer, fmt.Sprintf("get a token for %s/%s", use.Namespace, use.Account), func(ctx context.Context) (string, error) {
-			return g.API.TokenFrom(ctx, g.snapshot().answered(server), use.Namespace, use.Account, use.Audience)
+			return g.API.TokenFrom(ctx, g.snapshot().answered(server), use.Namespace, use.Account, use.Audience, cluster.ShortestLife)
 		})
 		if err != nil {
 			checks[i] = issuer.Found(check.STSAssumeRole, issuer.Unknown, "%v", err).WithRemedy("See that the account exists, and that you may create tokens for it.")

@@ -16,20 +16,20 @@ import (
 
 // resolve settles which move this is. There is one record, so a migration and a rotation exclude each other.
 func resolve(ctx context.Context, s *session) (issuer.Checks, error) {
-	keysSeen := s.record.Rotation != nil
+	s.keysSeen = s.record.Rotation != nil
 	s.forgetMove()
 	stored, checks, err := loadRecord(ctx, s)
 	switch {
 	case err != nil || checks.Blocked():
 		return checks, err
 	case stored != nil && stored.Rotation != nil:
-		return resolveRecordedRotation(ctx, s, stored, keysSeen)
+		return resolveRecordedRotation(ctx, s, stored)
 	case s.kind == keysOnly:
-		return resolveNewRotation(ctx, s, stored, keysSeen)
+		return resolveNewRotation(ctx, s, stored)
 	}
 	checks, err = resolveMigration(ctx, s, stored)
 	if err == nil && !checks.Blocked() && s.kind == observedMove {
-		err = adoptRotation(ctx, s, stored, keysSeen)
+		err = adoptRotation(ctx, s, stored)
 	}
 	return checks, err
 }

@@ -16,16 +16,22 @@ import (
 const recentKey = 30 * 24 * time.Hour
 
 // resolveRecordedRotation carries on with the rotation on record, unless it is over and the command asks for another move.
-func resolveRecordedRotation(ctx context.Context, s *session, stored *state.Record, keysSeen bool) (issuer.Checks, error) {
+func resolveRecordedRotation(ctx context.Context, s *session, stored *state.Record) (issuer.Checks, error) {
 	s.record = stored
-	if err := lookAtKeys(ctx, s.observer, keysSeen); err != nil {
+	if err := seeKeys(ctx, s); err != nil {
 		return nil, err
+	}
+	if s.stored != nil {
+		stored.Rotation.Learn(s.stored.keys.Keyset)
 	}
 	s.journal().endStaleAttempt()
 	now, r := s.snapshot(), stored.Rotation
 	low, _ := now.serverSpan()
+	first, last := now.span()
+	// Old keys that are still trusted everywhere are how the cluster was found, so nothing is under way.
+	asFound := r.Leftover && first == issuer.Switch && last == issuer.Switch && now.Phase() == Resting
 	elsewhere := low == issuer.Mixed && !slices.ContainsFunc(now.known(), func(server issuer.Server) bool { return stored.StageOf(server.Issuers) != issuer.Mixed })
-	over := now.unsettled() == "" && (elsewhere || now.idle() && now.headedBackTo() == "")
+	over := now.unsettled() == "" && (elsewhere || (now.idle() || asFound) && now.headedBackTo() == "")
 	switch {
 	case s.kind == issuersOnly || s.kind != keysOnly && s.config.Target.Given():
 		if s.forgetMove(); over {
@@ -34,7 +40,7 @@ func resolveRecordedRotation(ctx context.Context, s *session, stored *state.Reco
 		return issuer.Checks{issuer.Found(check.RecordTarget, issuer.Fail, "the signing key is being rotated, and the issuer can't be moved at the same time").
 			WithRemedy("Finish that with `issuer-migrate rotate-key`, or end it with `issuer-migrate rollback --to-stage initial`. Commands work on the rotation without --discovery-store, --to and --from.")}, nil
 	case s.kind == observedMove && over:
-		return nil, adoptRotation(ctx, s, stored, true)
+		return nil, adoptRotation(ctx, s, stored)
 	case s.kind != keysOnly:
 	case over && r.Incoming == nil && !elsewhere:
 		// No key has been made yet, so the keyset and the flags are read anew. The waivers stay.
@@ -44,10 +50,8 @@ func resolveRecordedRotation(ctx context.Context, s *session, stored *state.Reco
 			stored.Migration = withAudit(m, s.config)
 		}
 		return nil, err
-	case over && !now.finished(), r.Leftover && now.Phase() == Resting:
-		return nil, startRotation(s, stored)
-	case s.config.Compromised && !r.Compromised:
-		// A key that was made before the leak was known may have leaked with the others.
+	case over && !now.finished(), r.Leftover && now.Phase() == Resting,
+		s.config.Compromised && !r.Compromised: // a key that was made before the leak was known may have leaked with the others
 		return nil, startRotation(s, stored)
 	default:
 		stored.Migration = withAudit(stored.Migration, s.config)
@@ -56,7 +60,7 @@ func resolveRecordedRotation(ctx context.Context, s *session, stored *state.Reco
 }
 
 // resolveNewRotation starts a rotation, or adopts one, unless the issuer is being moved.
-func resolveNewRotation(ctx context.Context, s *session, stored *state.Record, keysSeen bool) (issuer.Checks, error) {
+func resolveNewRotation(ctx context.Context, s *session, stored *state.Record) (issuer.Checks, error) {
 	now := s.snapshot()
 	if stored != nil {
 		now.Record = *stored
@@ -66,7 +70,7 @@ func resolveNewRotation(ctx context.Context, s *session, stored *state.Record, k
 		return issuer.Checks{issuer.Found(check.RecordTarget, issuer.Fail, "the issuer is being moved from %s to %s, and the key can't be rotated at the same time", stored.From, stored.To).
 			WithRemedy("Finish that with `issuer-migrate apply`, or end it with `issuer-migrate rollback --to-stage initial`.")}, nil
 	}
-	if err := readKeys(ctx, s.observer, keysSeen); err != nil {
+	if err := seeKeys(ctx, s); err != nil {
 		return nil, err
 	}
 	return nil, startRotation(s, stored)
@@ -81,13 +85,13 @@ func startRotation(s *session, earlier *state.Record) error {
 }
 
 // adoptRotation takes up a rotation that was begun by hand, if there is one and nothing else is under way.
-func adoptRotation(ctx context.Context, s *session, earlier *state.Record, keysSeen bool) error {
+func adoptRotation(ctx context.Context, s *session, earlier *state.Record) error {
 	now := s.snapshot()
 	awaitsMigration := s.record.Rotation == nil && s.record.From != s.record.To && s.record.To != "" && !now.finished()
 	if s.stored == nil || s.config.Target.Given() || !now.idle() || awaitsMigration {
 		return nil
 	}
-	if err := readKeys(ctx, s.observer, keysSeen); err != nil {
+	if err := seeKeys(ctx, s); err != nil {
 		return err
 	}
 	if r := rotationIn(s.snapshot(), time.Time{}); r != nil && r.Incoming != nil {
@@ -138,19 +142,16 @@ func rotationIn(s Snapshot, recent time.Time) *issuer.Rotation {
 			inUse = append(inUse, issuer.Key{KID: kid, Distrusted: true})
 		}
 	}
-	signs := func(key issuer.Key) bool {
-		return slices.ContainsFunc(s.Live, func(server issuer.Server) bool { return len(server.Keys) > 0 && server.Keys[0] == key.KID })
-	}
 	r := &issuer.Rotation{Served: map[string]time.Time{issuer.OldKey: {}}}
 	if newest, rest := inUse[0], inUse[1:]; len(rest) > 0 && !newest.Distrusted {
-		halfDone := slices.ContainsFunc(rest, func(key issuer.Key) bool { return key.Primary || key.Distrusted || signs(key) })
+		halfDone := slices.ContainsFunc(rest, func(key issuer.Key) bool { return key.Primary || key.Distrusted || s.signsWith(key) })
 		if halfDone || !newest.Created.Before(recent) {
 			r.Incoming, inUse = &issuer.Key{ID: newest.ID, KID: newest.KID, Created: newest.Created}, rest
 		}
 	}
 	for _, key := range inUse {
 		old := issuer.Key{ID: key.ID, KID: key.KID, Created: key.Created}
-		if key.Primary || signs(key) {
+		if key.Primary || s.signsWith(key) {
 			r.Outgoing = slices.Insert(r.Outgoing, 0, old)
 		} else {
 			r.Outgoing = append(r.Outgoing, old)
@@ -159,22 +160,13 @@ func rotationIn(s Snapshot, recent time.Time) *issuer.Rotation {
 	return r
 }
 
-// lookAtKeys adds to the first look what a recorded rotation goes by.
-func lookAtKeys(ctx context.Context, o *observer, seen bool) error {
-	err := readKeys(ctx, o, seen)
-	if o.stored != nil {
-		o.record.Rotation.Learn(o.stored.keys.Keyset)
-	}
-	return err
-}
-
-// readKeys asks the servers and kOps for their keys, unless the last look has seen them.
-func readKeys(ctx context.Context, o *observer, seen bool) error {
-	if seen {
+// seeKeys adds the servers' and kOps' keys to a look that lacks them.
+func seeKeys(ctx context.Context, s *session) error {
+	if s.keysSeen {
 		return nil
 	}
-	if o.servers = o.API.ServerKeys(ctx, o.servers); o.stored == nil {
+	if s.servers, s.keysSeen = s.API.ServerKeys(ctx, s.servers), true; s.stored == nil {
 		return nil
 	}
-	return o.stored.readKeys(ctx)
+	return s.stored.readKeys(ctx)
 }

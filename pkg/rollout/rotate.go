@@ -51,6 +51,12 @@ func checkFinished(r *issuer.Rotation, now time.Time) issuer.Check {
 	return found
 }
 
+// noEarlierSigner keeps a rollback from promoting a key that has not signed for a long time, if it ever did.
+func noEarlierSigner(r *issuer.Rotation) issuer.Check {
+	return issuer.Found(check.RecordTarget, issuer.Fail, "the key %s signed long before this record began, which is only about removing older keys, so there is no signer to go back to", r.Incoming.ID).
+		WithRemedy("`issuer-migrate rollback --to-stage switch` trusts the older keys again, if they were dropped. `issuer-migrate rotate-key` makes a new key.")
+}
+
 // offerAuditPatch adds to the report the edit that the spec's owner is to make: the audit log before the switch, and its removal after the drop.
 func offerAuditPatch(s *session) {
 	now := s.snapshot()
@@ -117,8 +123,7 @@ func describeKeys(ctx context.Context, o *observer, status *issuer.Status) {
 		if key.Distrusted && !slices.Contains(now.acceptedKeys(), key.KID) {
 			continue
 		}
-		signs := slices.ContainsFunc(now.Live, func(s issuer.Server) bool { return len(s.Keys) > 0 && s.Keys[0] == key.KID })
-		status.Keys = append(status.Keys, issuer.KeyStatus{Key: key, Signs: signs || len(now.Specs.Keys.Keyset) == 1 && now.Manifest.SigningKeyFile == ""})
+		status.Keys = append(status.Keys, issuer.KeyStatus{Key: key, Signs: now.signsWith(key) || len(now.Specs.Keys.Keyset) == 1 && now.Manifest.SigningKeyFile == ""})
 	}
 	if len(status.Keys) > 1 && now.idle() {
 		status.Explanation = append(status.Explanation, "There is more than one signing key. `issuer-migrate verify --gate` says whether the next step of a rotation is safe, and `issuer-migrate rotate-key` takes it.")

@@ -178,6 +178,23 @@ func TestAKeyThatWasLeftTrustedLongAgoIsNoHalfDoneRotation(t *testing.T) {
 	c.keysAre(t, "kid-3")
 }
 
+func TestAskingAboutALeftoverKeyStartsNothing(t *testing.T) {
+	c, ctx := newCloud("web"), t.Context()
+	c.withKeys(true, true)
+	if _, err := c.with(rotating).Verify(ctx, VerifyOptions{Gate: true}); err != nil || !bytes.Contains(c.record, []byte(`"leftover"`)) {
+		t.Fatalf("%v, and the record is %s", err, c.record)
+	}
+	for _, to := range []issuer.Stage{"", issuer.Trust, issuer.Initial} {
+		c.expecter(t)(issuer.Switch, "record.target")(c.with(rotating).Rollback(ctx, to, RefreshAll))
+		c.keysAre(t, firstKID, "kid-1")
+	}
+	moving := func(c *Config) { c.Target = issuer.Target{To: "https://elsewhere.example.com"} }
+	report, err := c.with(moving, dry).Apply(ctx, issuer.Drop, RefreshAll)
+	if err != nil || report.Migration.To != "https://elsewhere.example.com" {
+		t.Errorf("the issuer can't be moved: %v %v", err, obstacles(report))
+	}
+}
+
 func TestTheGateIsShutWhileAStepByHandIsNotRolled(t *testing.T) {
 	for stage, step := range map[issuer.Stage]func(*cloud){
 		issuer.Initial: func(c *cloud) { c.makeKey() },

@@ -22,6 +22,8 @@ type session struct {
 	opening issuer.Checks
 	// kind is the kind of move that the command works on.
 	kind kind
+	// keysSeen is true if the last look was a rotation's, and so has the keys.
+	keysSeen bool
 	// gatesAsked has the stages whose gate has been asked beyond the preflight.
 	gatesAsked map[issuer.Stage]bool
 	// proof has the last results of the checks that were made since the stage began to be rolled out.
