@@ -70,9 +70,11 @@ func (c chooser) takes(h issuer.Holder) bool {
 func (c chooser) pods(match func(issuer.Holder) bool) (pods []issuer.PodRef) {
 	// A holder whose finding the user has waived is left alone.
 	waived := map[string]bool{}
-	for _, found := range c.peek(c.found.Checks) {
-		if found.Result == issuer.Waived && found.Subject != "" {
-			waived[found.Subject] = true
+	for some := range slices.Chunk(c.found.Checks, copiedAtOnce) {
+		for _, found := range c.peek(some) {
+			if found.Result == issuer.Waived && found.Subject != "" {
+				waived[found.Subject] = true
+			}
 		}
 	}
 	listed := map[string]bool{}

@@ -30,11 +30,11 @@ func except(checks issuer.Checks, ids ...string) issuer.Checks {
 	return slices.DeleteFunc(slices.Clone(checks), func(c issuer.Check) bool { return slices.Contains(ids, c.ID) })
 }
 
-// distinct drops repeats of a finding, where two requirements overlap.
+// distinct drops repeats of a finding, where two requirements overlap. Like slices.Compact, it overwrites its argument.
 func distinct(checks issuer.Checks) issuer.Checks {
 	// A large cluster has a finding for each pod. As keys, those would take more room than the list.
 	seed, placeOf := maphash.MakeSeed(), make(map[uint64]int, len(checks))
-	once := slices.Grow(issuer.Checks(nil), len(checks))
+	once := checks[:0]
 	for _, c := range checks {
 		hash := maphash.Comparable(seed, c)
 		if i, seen := placeOf[hash]; !seen || once[i] != c {

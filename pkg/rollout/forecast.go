@@ -151,6 +151,6 @@ func startForecast(ctx context.Context, s *session, g *gate) issuer.Checks {
 		f.Plan.Stage = now.stage()
 	}
 	checks := append(g.waivePreflight(s.opening), g.ask(ctx, inTier(preflight))...)
-	g.addWork(distinct(checks), true)
+	g.addWork(distinct(slices.Clone(checks)), true)
 	return checks
 }

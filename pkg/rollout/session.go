@@ -149,7 +149,7 @@ func (s *session) pass(ctx context.Context, g *gate, actions ...*action) error {
 		if startsRemoving(g) {
 			s.journal().openGate(g.Removes)
 		}
-		s.log(history.Opened(g.Stage, distinct(checks), g.found.Searched...))
+		s.log(history.Opened(g.Stage, distinct(slices.Clone(checks)), g.found.Searched...))
 	}
 	return halt
 }

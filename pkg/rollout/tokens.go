@@ -53,8 +53,11 @@ func (e *Engine) Tokens(ctx context.Context, back bool) (Report, error) {
 		} else if now.accepted().Accepts(outgoing) {
 			checks = append(checks, evictionWarnings(ctx, &gate{observer: s.observer, Transition: Transition{Stage: stage, Removes: outgoing}, refresh: RefreshNeeded, found: found})...)
 		}
-		// Nothing follows that they could halt, and require would keep several copies of a finding for each pod.
-		s.report.Checks = distinct(s.applyWaivers(stage, slices.Insert(found.Checks, 0, checks...)))
+		// Nothing follows that they could halt, and require would keep several copies of them.
+		s.report.Checks = distinct(slices.Insert(found.Checks, 0, checks...))
+		for some := range slices.Chunk(s.report.Checks, copiedAtOnce) {
+			copy(some, s.applyWaivers(stage, some))
+		}
 		return nil
 	})
 }

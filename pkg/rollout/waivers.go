@@ -21,6 +21,9 @@ type waivers struct {
 
 const over issuer.Stage = "over"
 
+// copiedAtOnce is how many of a search's findings go to the waivers, which copy them. A large cluster has one for each pod.
+const copiedAtOnce = 1000
+
 // apply marks the findings that the waivers of this call, or the recorded ones, lift for a stage.
 // A preflight check is about the cluster and not the stage, so its waiver holds for the whole call. So does a consent.
 func (w *waivers) apply(recorded []issuer.Waiver, stage issuer.Stage, preflight bool, checks issuer.Checks) issuer.Checks {

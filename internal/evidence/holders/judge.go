@@ -217,7 +217,11 @@ func (j *judge) note(check issuer.Check) {
 // notePods makes the pods' findings, in the room that the pods themselves leave: a large cluster has none for both.
 func (j *judge) notePods() {
 	j.Pods, j.byUID, j.givers = nil, nil, nil
-	j.findings[checkPods] = slices.Grow(j.findings[checkPods], len(j.unnoted)+spare)
+	room := len(j.unnoted) + spare
+	for _, others := range j.findings { // they join this list in the end
+		room += len(others)
+	}
+	j.findings[checkPods] = slices.Grow(j.findings[checkPods], room)
 	for _, pod := range j.unnoted {
 		j.note(j.finding(checkPods, pod.result, j.holders[pod.holder]))
 	}
