@@ -65,7 +65,7 @@ func TestOwnCertManager(t *testing.T) {
 		s.annotateWeb()
 		s.migrate(0, "enable", "webhook", "--yes")
 		s.wantWebGivenRole()
-		s.wantText(s.clusterSpec(), "certManager:\n    enabled: true\n    managed: false")
+		s.wantText(s.clusterSpec(), "certManager: enabled: true managed: false")
 		s.check(s.lab.ApplyChannel(s.Context()))
 		if taken := s.kubectl("get", "deployments", "--namespace", "kube-system", "--selector", addonLabel+"=certmanager.io", "-o", "name"); taken != "" {
 			s.Errorf("kOps has taken over %s", taken)
