@@ -13,17 +13,23 @@ import (
 
 // From Git, the add-ons get their roles and the webhook comes by the commands that next prints.
 func TestEnableFromGit(t *testing.T) {
-	enableFromGit(t, func(g gitops, printed []string) {
+	enableFromGit(t, func(g gitops, _ string, printed []string) {
 		g.paste(slices.DeleteFunc(printed, func(command string) bool { return strings.HasPrefix(command, "issuer-migrate next ") })...)
 	})
 }
 
 // The same by the script of the example pipelines.
 func TestEnableInAPipeline(t *testing.T) {
-	enableFromGit(t, func(g gitops, _ []string) { g.rollOut() })
+	enableFromGit(t, func(g gitops, step string, _ []string) {
+		output := g.rollOut()
+		guards, watched := strings.Count(output, "A safe step"), strings.Contains(output, "No step is left")
+		if (guards == 2) != (step == "roles") || watched != (step == "webhook") {
+			g.Errorf("at the step %s, roll-out.sh printed\n%s", step, output)
+		}
+	})
 }
 
-func enableFromGit(t *testing.T, rollOut func(g gitops, printed []string)) {
+func enableFromGit(t *testing.T, rollOut func(g gitops, step string, printed []string)) {
 	long(t)
 	inLab(t, lab.Options{SingleControlPlane: true, DNS: true, IRSA: true, Addons: true}, func(s *scenario) {
 		g := newGitops(s)
@@ -39,7 +45,7 @@ func enableFromGit(t *testing.T, rollOut func(g gitops, printed []string)) {
 }
 
 // enable proposes, reviews and rolls out each of a feature's steps, and fails if next then has another.
-func (g gitops) enable(rollOut func(gitops, []string), feature string, steps ...string) {
+func (g gitops) enable(rollOut func(gitops, string, []string), feature string, steps ...string) {
 	g.Helper()
 	for _, step := range steps {
 		base := g.file("base.yaml", g.run("git", "show", "HEAD:"+gitopsFile))
@@ -54,7 +60,7 @@ func (g gitops) enable(rollOut func(gitops, []string), feature string, steps ...
 			review = append(review, "--waive", "holders.unproven")
 		}
 		g.migrate(0, review...)
-		rollOut(g, commands)
+		rollOut(g, step, commands)
 	}
 	summary, _ := g.nextStep(feature)
 	g.wantText(summary, "No step is left")

@@ -76,11 +76,11 @@ func (g gitops) paste(commands ...string) {
 	}
 }
 
-// rollOut runs the script that the example pipelines use.
-func (g gitops) rollOut() {
+// rollOut runs the script that the example pipelines use, and returns what it printed.
+func (g gitops) rollOut() string {
 	g.Helper()
 	g.step("$ roll-out.sh")
-	g.run(filepath.Join(g.deploy, "roll-out.sh"), append([]string{gitopsFile}, lab.RollArgs()...)...)
+	return g.run(filepath.Join(g.deploy, "roll-out.sh"), append([]string{gitopsFile}, lab.RollArgs()...)...)
 }
 
 // awaitSwitchTime returns the recorded switch time, once it has come.
