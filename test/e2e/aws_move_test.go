@@ -87,7 +87,7 @@ func TestAWSMoveBetweenBuckets(t *testing.T) {
 
 		s.step("the drop")
 		s.wantText(s.migrate(0, "apply", "--yes", "--refresh=all").Stdout,
-			"issuer-migrate cleanup", "sts:AssumeRoleWithWebIdentity", "useServiceAccountExternalPermissions", "podIdentityWebhook")
+			"issuer-migrate cleanup", "sts:AssumeRoleWithWebIdentity", "issuer-migrate enable addon-roles", "issuer-migrate enable webhook")
 		s.wantIssuers(next)
 		s.wantText(s.kops("update", "cluster"), "No changes need to be applied")
 		if user, kops := m.trust(userRole), m.trust(kopsRole); !strings.Contains(user, "lab-legacy") || strings.Contains(kops, "lab-legacy") {

@@ -54,15 +54,16 @@ func TestBrokenWebhook(t *testing.T) {
 func TestOwnCertManager(t *testing.T) {
 	long(t)
 	inLab(t, lab.Options{SingleControlPlane: true, IRSA: true, Addons: true}, func(s *scenario) {
+		s.annotateWeb()
 		// kOps leaves an add-on running that is turned off. Without its label, it is anybody's.
 		const addonLabel = "addon.kops.k8s.io/name"
 		s.editCluster("certManager: {enabled: true}")
 		s.check(s.lab.ApplyChannel(s.Context()))
 		s.editCluster("certManager: {enabled: false}")
 		s.check(s.lab.ApplyChannel(s.Context()))
+		s.kubectl("wait", "deployments", "--namespace", "kube-system", "--selector", addonLabel+"=certmanager.io", "--for=condition=Available", "--timeout=3m")
 		s.kubectl("label", "deployments", "--namespace", "kube-system", "--selector", addonLabel+"=certmanager.io", addonLabel+"-")
 
-		s.annotateWeb()
 		s.migrate(0, "enable", "webhook", "--yes")
 		s.wantWebGivenRole()
 		s.wantText(s.clusterSpec(), "certManager: enabled: true managed: false")
