@@ -94,7 +94,7 @@ func TestAWSMoveFromHandMadeIRSAAndCleanup(t *testing.T) {
 
 		s.step("cleanup lists, and leaves what a role trusts")
 		s.wantText(s.migrate(3, "cleanup", "--yes").Stdout, "cleanup.roles", userRole)
-		s.wantText(s.migrate(2, "cleanup", "--allow-role-edits", "--detailed-exitcode").Stdout, "delete IAM OIDC provider", "own/keys.json", "delete the record")
+		s.wantText(s.migrate(2, "cleanup", "--allow-role-edits", "--detailed-exitcode").Stdout, "delete IAM OIDC provider", "delete the documents in s3://"+handMadeBucket+"/own", "delete the record")
 		if err := m.assume(handMadeIssuer); err != nil {
 			s.Fatalf("before the cleanup, the old issuer is refused: %v", err)
 		}
@@ -103,6 +103,9 @@ func TestAWSMoveFromHandMadeIRSAAndCleanup(t *testing.T) {
 		s.wantText(s.migrate(0, "cleanup", "--allow-role-edits", "--yes").Stdout, "Report on ", "the stage drop", "bucket "+handMadeBucket+" stays")
 		if old, next := m.assume(handMadeIssuer), m.assume(lab.DiscoveryIssuer); old == nil || next != nil || strings.Contains(m.trust(userRole), handMadeBucket) {
 			s.Errorf("the old issuer gets %v, the new one %v, and the role has %s", old, next, m.trust(userRole))
+		}
+		if status := m.fetch(handMadeIssuer, "keys.json"); status == http.StatusOK {
+			s.Error("the old keys are still served")
 		}
 		if left := s.kubectl("-n", "kube-system", "get", "configmap,lease", "-o", "name"); strings.Contains(left, "/issuer-migrate\n") {
 			s.Errorf("the record or the lock is left:\n%s", left)
