@@ -115,7 +115,7 @@ func TestKilledAndResumed(t *testing.T) {
 		kill("with the last server booting", s.afterTerminating(9))
 
 		// The run that only has the soak left still says what comes after the migration.
-		s.wantText(s.migrate(0, applyArgs()...).Stdout, "podIdentityWebhook")
+		s.wantText(s.migrate(0, applyArgs()...).Stdout, "issuer-migrate enable webhook")
 		s.wantMigrated()
 		s.wantReplacements(9) // none twice
 		s.wantNoRejections(2000)
