@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -65,7 +66,12 @@ func (s *scenario) shortenSoak() { s.Setenv("ISSUER_MIGRATE_SOAK", "2s") }
 // dropLock spares the scenario the 20 s in which a dead run's lock lapses.
 func (s *scenario) dropLock() {
 	s.Helper()
-	s.kubectl("delete", "lease", "issuer-migrate", "--namespace", "kube-system", "--ignore-not-found")
+	s.eventually(time.Minute, func() error { // a server that is on its way out may cut the request short
+		if r := s.try("kubectl", "delete", "lease", "issuer-migrate", "--namespace", "kube-system", "--ignore-not-found"); r.Code != 0 {
+			return errors.New(r.Stderr)
+		}
+		return nil
+	})
 }
 
 func TestKilledAndResumed(t *testing.T) {
