@@ -12,11 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
-
 	"issuer-migrate/internal/kops"
-	"issuer-migrate/internal/manifest"
 	"issuer-migrate/pkg/issuer"
 	"issuer-migrate/pkg/oidc"
 	"issuer-migrate/pkg/rollout"
@@ -29,15 +25,7 @@ var addonResources = regexp.MustCompile(`resource "(aws_iam_role|aws_iam_role_po
 // The commands that `next --enable addon-roles --terraform` prints, there and back.
 func TestTerraformMovesTheAddonsAndBack(t *testing.T) {
 	config, ctx, dir := create(t), t.Context(), t.TempDir()
-	k, cloud := &kops.CLI{Path: "kops", Name: name}, oidc.New(config, oidc.Options{}).IAM
-	controlPlane, roles := manifest.ControlPlaneRole(name), map[string]string{}
-	for account := range issuer.AddonAccess {
-		roles[account] = manifest.AddonRole(name, account)
-	}
-	look := func() oidc.AddonPermissions { return must(cloud.AddonPermissions(ctx, controlPlane, roles)) }
-	channel := func() string {
-		return *must(s3.NewFromConfig(config).HeadObject(ctx, &s3.HeadObjectInput{Bucket: aws.String("state"), Key: aws.String(name + "/addons/bootstrap-channel.yaml")})).ETag
-	}
+	k, cloud := &kops.CLI{Path: "kops", Name: name}, newAddonCloud(t, config)
 
 	terraformed{T: t, kops: k, dir: dir}.render(issuer.Fields{Issuer: "https://cdn.example.com", Discovery: &issuer.Discovery{Store: "s3://oidc/a", EnableProvider: true}})
 	terraform.Write(t, dir, "import.tf", fmt.Appendf(nil, "import {\n  to = aws_iam_role.%s\n  id = %q\n}\n", strings.ReplaceAll(controlPlane, ".", "-"), controlPlane))
@@ -75,44 +63,35 @@ func TestTerraformMovesTheAddonsAndBack(t *testing.T) {
 				apply(command.Line)
 			}
 		}
-		if applied := must(k.Applied(ctx)).AddonFields(); !applied.Equal(fields) || !slices.Equal(look().Attached, fields.Hold) {
-			t.Fatalf("after %s, %+v is applied, and IAM has %+v", step, applied, look())
+		if applied := must(k.Applied(ctx)).AddonFields(); !applied.Equal(fields) || !slices.Equal(cloud.look().Attached, fields.Hold) {
+			t.Fatalf("after %s, %+v is applied, and IAM has %+v", step, applied, cloud.look())
 		}
-	}
-	hold := func(f *issuer.AddonFields) {
-		for _, needed := range look().Needed {
-			if err := cloud.CreateHold(ctx, needed); err != nil {
-				t.Fatal(err)
-			}
-			f.Hold = append(f.Hold, needed.ARN)
-		}
-		slices.Sort(f.Hold)
 	}
 	release := func(f *issuer.AddonFields) { f.Hold, f.Kept = nil, nil }
 
-	published := channel()
-	take(issuer.StepHold, hold, nil)
+	published := cloud.channel()
+	take(issuer.StepHold, cloud.hold, nil)
 	var made oidc.AddonPermissions
 	take(issuer.StepRoles, func(f *issuer.AddonFields) { f.OwnRoles = true }, func() {
-		if made = look(); channel() != published || must(k.Applied(ctx)).ExternalPermissions {
+		if made = cloud.look(); cloud.channel() != published || must(k.Applied(ctx)).ExternalPermissions {
 			t.Error("the apply for the roles has published the add-ons")
 		}
 	})
-	if !made.Covered || made.Roles["dns-controller"] == "" || !maps.Equal(made.Roles, look().Roles) || channel() == published {
-		t.Fatalf("before the add-ons were published: %+v; after: %+v", made, look())
+	if !made.Covered || made.Roles["dns-controller"] == "" || !maps.Equal(made.Roles, cloud.look().Roles) || cloud.channel() == published {
+		t.Fatalf("before the add-ons were published: %+v; after: %+v", made, cloud.look())
 	}
-	if p := look(); !p.Covered || !slices.Contains(p.Leaving, "ec2:CreateVolume") {
+	if p := cloud.look(); !p.Covered || !slices.Contains(p.Leaving, "ec2:CreateVolume") {
 		t.Errorf("with the pods on their way: %+v", p)
 	}
 	take(issuer.StepRelease, release, nil)
 
-	take(issuer.StepHold, hold, nil)
+	take(issuer.StepHold, cloud.hold, nil)
 	take(issuer.StepReturn, func(f *issuer.AddonFields) { f.OwnRoles, f.Kept = false, made.Roles }, nil)
-	if p := look(); !maps.Equal(p.Roles, made.Roles) || channel() != published {
+	if p := cloud.look(); !maps.Equal(p.Roles, made.Roles) || cloud.channel() != published {
 		t.Errorf("on the way back: %+v", p)
 	}
 	take(issuer.StepRemove, release, nil)
-	if p := look(); len(p.Roles) > 0 {
+	if p := cloud.look(); len(p.Roles) > 0 {
 		t.Errorf("back at the start: %+v", p)
 	}
 }
